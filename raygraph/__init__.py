@@ -1,0 +1,35 @@
+"""Train graph neural networks on Ray, from node and edge tables to predictions."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from raygraph.batching.settings import NodeWise
+    from raygraph.errors import RaygraphError
+    from raygraph.graph import Graph
+    from raygraph.loaders.ppr import get_ppr
+    from raygraph.pipeline import Pipeline
+    from raygraph.training.trainer import lightning_trainer
+
+__version__ = "0.1.0"
+__all__ = ["Graph", "NodeWise", "Pipeline", "RaygraphError", "get_ppr", "lightning_trainer"]
+
+# Ray and torch take seconds to import, so each name is loaded when it is first used.
+_MODULE_OF = {
+    "Graph": "raygraph.graph",
+    "NodeWise": "raygraph.batching.settings",
+    "Pipeline": "raygraph.pipeline",
+    "RaygraphError": "raygraph.errors",
+    "get_ppr": "raygraph.loaders.ppr",
+    "lightning_trainer": "raygraph.training.trainer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'raygraph' has no attribute {name!r}")
+    return getattr(import_module(_MODULE_OF[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,96 @@
+"""Node-wise IBMB: each output's context is its top nodes by PPR, and close outputs share a batch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from raygraph import progress
+from raygraph.batching.executor import Executor
+from raygraph.batching.schedule import permutation
+from raygraph.batching.settings import NodeWise
+from raygraph.kernels import ppr
+from raygraph.kernels.csr import CSR, Topology, index_dtype
+from raygraph.kernels.grouping import group_by_influence
+from raygraph.kernels.subgraph import Subgraph, induce
+
+# Part of a plan's key. Raise it when the same recipe would give other batches.
+ALGORITHM_VERSION = 1
+
+_SEEDS_PER_PIECE = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The settings that decide one plan. Without `mixed_batch_size`, a batch is one group."""
+
+    num_auxiliary_nodes: int
+    alpha: float
+    eps: float
+    group_size: int
+    mixed_batch_size: int | None = None
+    seed: int | None = None
+
+    @classmethod
+    def of(cls, settings: NodeWise, *, training: bool) -> "Recipe":
+        small_groups = min(settings.group_size, settings.batch_size)
+        return cls(
+            num_auxiliary_nodes=settings.num_auxiliary_nodes,
+            alpha=settings.alpha,
+            eps=settings.eps,
+            group_size=small_groups if training else settings.eval_batch_size,
+            mixed_batch_size=settings.batch_size if training else None,
+            seed=settings.seed if training else None,
+        )
+
+
+def plan_batches(
+    executor: Executor, num_nodes: int, outputs: np.ndarray, recipe: Recipe
+) -> Iterator[Subgraph]:
+    """Yields batches in which each of the distinct `outputs` is an output exactly once."""
+    if len(outputs) == 0:
+        return
+    context, influence = score_outputs(executor, num_nodes, outputs, recipe)
+    batches = _pack(group_by_influence(influence, recipe.group_size), recipe)
+    del influence
+    pieces = ((outputs[members], context.entries_of(members)) for members in batches)
+    with progress.stage("Cutting subgraphs", len(batches), "batches") as advance:
+        for subgraph in executor.map(_induce_piece, None, pieces):
+            yield subgraph
+            advance(1)
+
+
+def score_outputs(
+    executor: Executor, num_nodes: int, outputs: np.ndarray, recipe: Recipe
+) -> tuple[CSR, list[ppr.Scores]]:
+    """Each output's auxiliary nodes, and its PPR on the other outputs, by place in `outputs`."""
+    position = np.full(num_nodes, -1, index_dtype(num_nodes))
+    position[outputs] = np.arange(len(outputs))
+    pieces = np.array_split(outputs, -(-len(outputs) // _SEEDS_PER_PIECE))
+    context, influence = [], []
+    with progress.stage("Personalized PageRank", len(outputs), "nodes") as advance:
+        for best, among_outputs in executor.map(_score_piece, (recipe, position), pieces):
+            context.append(best)
+            influence.append(among_outputs)
+            advance(best.num_rows)
+    return CSR.stack(context), influence
+
+
+def _pack(groups: CSR, recipe: Recipe) -> list[np.ndarray]:
+    if recipe.mixed_batch_size is None:
+        return np.split(groups.indices, groups.indptr[1:-1])
+    # Cutting the shuffled groups evenly splits one group a batch at most, and evens out the steps.
+    shuffled = groups.entries_of(permutation(groups.num_rows, recipe.seed or 0))
+    return np.array_split(shuffled, -(-len(shuffled) // recipe.mixed_batch_size))
+
+
+def _score_piece(
+    topology: Topology, shared: tuple[Recipe, np.ndarray], seeds: np.ndarray
+) -> tuple[CSR, ppr.Scores]:
+    recipe, position = shared
+    scores = ppr.push(topology.symmetric, seeds, recipe.alpha, recipe.eps)
+    return ppr.top_k(scores, recipe.num_auxiliary_nodes), ppr.restrict(scores, position)
+
+
+def _induce_piece(topology: Topology, _: None, piece: tuple[np.ndarray, np.ndarray]) -> Subgraph:
+    return induce(topology.incoming, *piece)

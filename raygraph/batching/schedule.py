@@ -1,0 +1,43 @@
+"""Which batch each rank takes at each step. A pure function, so ranks agree without talking."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Step(NamedTuple):
+    batch: int | None  # None on a filler step
+    loss_weight: float
+
+
+def permutation(count: int, *keys: int) -> np.ndarray:
+    """A permutation that depends on the keys, hashed together, and on nothing else.
+
+    It sorts raw PCG64 output, which numpy keeps stable across releases, unlike its shuffles.
+    """
+    words = [word for key in keys for word in divmod(key, 1 << 32)]
+    return np.argsort(np.random.PCG64(words).random_raw(count), kind="stable")
+
+
+def steps_per_rank(num_batches: int, world_size: int) -> int:
+    return -(-num_batches // world_size)
+
+
+def deal(order: Sequence[int], num_outputs: Sequence[int], rank: int, world_size: int) -> list[Step]:
+    """Gives each step the next `world_size` batches of `order`, one for each rank.
+
+    A batch's weight is its share of the step's outputs times `world_size`, which makes the
+    average of the ranks' weighted mean losses the mean loss over all of the step's outputs.
+    With `order=[2, 0, 1]`, `num_outputs=[1, 5, 3]` and two ranks, rank 0 gets
+    `[(2, 1.5), (1, 2.0)]` and rank 1 gets `[(0, 0.5), (None, 0.0)]`.
+    """
+    steps = []
+    for start in range(0, len(order), world_size):
+        together = order[start : start + world_size]
+        if rank < len(together):
+            share = num_outputs[together[rank]] / sum(num_outputs[batch] for batch in together)
+            steps.append(Step(together[rank], share * world_size))
+        else:
+            steps.append(Step(None, 0.0))
+    return steps

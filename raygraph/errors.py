@@ -1,0 +1,17 @@
+"""Errors whose message is the whole story: the value, the cause and the way out."""
+
+from numbers import Integral
+
+
+class RaygraphError(Exception):
+    """A fault that the user can mend. Commands print it without a traceback."""
+
+
+class InputError(RaygraphError, ValueError):
+    """An argument or a table holds a value that cannot be used."""
+
+
+def require_integer(name: str, value: object, *, minimum: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be an integer of at least {minimum}, not {value!r}.")
+    return int(value)

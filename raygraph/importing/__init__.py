@@ -1,0 +1,1 @@
+"""Deciding what graph an input describes, and handing it to the store."""

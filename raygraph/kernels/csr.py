@@ -1,0 +1,66 @@
+"""Compressed sparse rows: the one layout of topology and of ragged results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+SATURATED_DEGREE = np.iinfo(np.uint16).max
+
+
+def index_dtype(count: int) -> np.dtype:
+    """int32 where it can number `count` things, else int64."""
+    return np.dtype(np.int32 if count <= np.iinfo(np.int32).max else np.int64)
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """`[2, 0, 1]` gives `[0, 2, 2, 3]`, as int64."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+@dataclass(frozen=True, eq=False)
+class CSR:
+    """Row `i` holds `indices[indptr[i]:indptr[i + 1]]`. `indptr` is int64."""
+
+    indptr: np.ndarray
+    indices: np.ndarray
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.indptr) - 1
+
+    @cached_property
+    def short_degree(self) -> np.ndarray:
+        """Row lengths capped at `SATURATED_DEGREE`: small enough to stay in the CPU's cache."""
+        return np.minimum(np.diff(self.indptr), SATURATED_DEGREE).astype(np.uint16)
+
+    def row_of_each_entry(self) -> np.ndarray:
+        return np.repeat(np.arange(self.num_rows, dtype=self.indices.dtype), np.diff(self.indptr))
+
+    def entries_of(self, rows: np.ndarray) -> np.ndarray:
+        """The given rows' entries, one row after the other."""
+        lengths = self.indptr[rows + 1] - self.indptr[rows]
+        offsets = offsets_of(lengths)
+        shift = np.repeat(self.indptr[rows] - offsets[:-1], lengths)
+        return self.indices[np.arange(offsets[-1]) + shift]
+
+    @staticmethod
+    def stack(pieces: Sequence["CSR"]) -> "CSR":
+        """The rows of one or more pieces, in order."""
+        lengths = np.concatenate([np.diff(piece.indptr) for piece in pieces])
+        return CSR(offsets_of(lengths), np.concatenate([piece.indices for piece in pieces]))
+
+
+@dataclass(frozen=True, eq=False)
+class Topology:
+    """A graph as the planner sees it.
+
+    `incoming` has the sources of each node's edges; an edge's id is its position there.
+    `symmetric` has every edge in both directions, and is `incoming` itself where that does.
+    """
+
+    incoming: CSR
+    symmetric: CSR

@@ -1,0 +1,53 @@
+"""Sorting edge lists in time linear in their length. Callers check that ids are in range."""
+
+import numpy as np
+
+from raygraph.kernels.csr import CSR, index_dtype, offsets_of
+from raygraph.kernels.jit import frozen, kernel
+
+
+def bucket(rows: np.ndarray, values: np.ndarray, num_rows: int) -> CSR:
+    """Puts each value in its row, keeping the given order within a row."""
+    indptr = offsets_of(np.bincount(rows, minlength=num_rows))
+    indices = np.empty_like(values, order="C")
+    _scatter(frozen(rows, index_dtype(num_rows)), frozen(values), indptr[:-1].copy(), indices)
+    return CSR(indptr, indices)
+
+
+def edge_order(major: np.ndarray, minor: np.ndarray, num_major: int, num_minor: int) -> CSR:
+    """Edge positions by `major`, and within a row by `minor`, then by position."""
+    positions = np.arange(len(major), dtype=index_dtype(len(major)))
+    by_minor = bucket(minor, positions, num_minor).indices
+    return bucket(major[by_minor], by_minor, num_major)
+
+
+def is_symmetric(graph: CSR) -> bool:
+    """Whether each edge has a reverse, counting repeats. Rows must be sorted."""
+    transposed = bucket(graph.indices, graph.row_of_each_entry(), graph.num_rows)
+    return np.array_equal(transposed.indptr, graph.indptr) and np.array_equal(
+        transposed.indices, graph.indices
+    )
+
+
+def symmetrize(graph: CSR) -> CSR:
+    """Every linked pair once in each direction, with sorted rows."""
+    rows = graph.row_of_each_entry()
+    rows, columns = np.concatenate([rows, graph.indices]), np.concatenate([graph.indices, rows])
+    order = edge_order(rows, columns, graph.num_rows, graph.num_rows).indices
+    rows, columns = rows[order], columns[order]
+    first = starts_of_runs(rows, columns)
+    return CSR(offsets_of(np.bincount(rows[first], minlength=graph.num_rows)), columns[first])
+
+
+def starts_of_runs(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """True where a pair differs from the pair before it."""
+    first = np.ones(len(rows), bool)
+    first[1:] = (rows[1:] != rows[:-1]) | (columns[1:] != columns[:-1])
+    return first
+
+
+@kernel
+def _scatter(rows: np.ndarray, values: np.ndarray, cursor: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(rows)):
+        out[cursor[rows[i]]] = values[i]
+        cursor[rows[i]] += 1

@@ -1,0 +1,1 @@
+"""Iterables of PyG batches, and the drop-ins for PyG functions."""

@@ -1,0 +1,1 @@
+"""Everything on disk: input tables, graph stores, plans, runs and predictions."""

@@ -1,0 +1,81 @@
+"""Arrow IPC files of one column in one uncompressed record batch, which map without a copy."""
+
+import hashlib
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from raygraph.errors import RaygraphError
+from raygraph.store.location import Location
+
+_OPTIONS = pa.ipc.IpcWriteOptions(allow_64bit=True)
+_ROWS_PER_DIGEST_UPDATE = 1 << 16
+
+
+def flat_arrow(array: np.ndarray) -> pa.Array:
+    """All values in one dimension. Booleans become bytes, since numpy cannot view Arrow's bits."""
+    flat = np.ascontiguousarray(array).reshape(-1)
+    return pa.array(flat.view(np.uint8) if flat.dtype == bool else flat)
+
+
+def array_digest(array: np.ndarray) -> str:
+    digest = hashlib.sha256(f"{array.dtype.name}{list(array.shape)}".encode())
+    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def write_array(path: Path, array: np.ndarray) -> str:
+    """Writes a numeric array of any shape, and returns its digest."""
+    column, width = flat_arrow(array), math.prod(array.shape[1:])
+    if array.ndim > 1:
+        column = pa.FixedSizeListArray.from_arrays(column, width)
+    metadata = {"dtype": array.dtype.name, "shape": json.dumps(array.shape)}
+    return _write(path, column, array_digest(array), metadata)
+
+
+def read_array(file: Location, digest: str) -> np.ndarray:
+    """A read-only view of the file."""
+    column, metadata = _read(file, digest)
+    shape = json.loads(metadata[b"shape"])
+    flat = column.values if len(shape) > 1 else column
+    return flat.to_numpy().view(metadata[b"dtype"].decode()).reshape(shape)
+
+
+def write_values(path: Path, values: pa.Array) -> str:
+    """Writes a user's own values, such as ids or class names, and returns their digest."""
+    digest = hashlib.sha256(str(values.type).encode())
+    # Arrow's buffers hold padding and offsets, so equal values need not have equal bytes.
+    for start in range(0, len(values), _ROWS_PER_DIGEST_UPDATE):
+        piece = values.slice(start, _ROWS_PER_DIGEST_UPDATE)
+        digest.update(json.dumps(piece.to_pylist(), default=str).encode())
+    return _write(path, values, digest.hexdigest(), {})
+
+
+def read_values(file: Location, digest: str) -> pa.Array:
+    return _read(file, digest)[0]
+
+
+def _write(path: Path, column: pa.Array, digest: str, metadata: dict[str, str]) -> str:
+    batch = pa.record_batch({"values": column}, metadata={**metadata, "digest": digest})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with pa.ipc.new_file(str(path), batch.schema, options=_OPTIONS) as writer:
+        writer.write_batch(batch)
+    return digest
+
+
+def _read(file: Location, digest: str) -> tuple[pa.Array, dict[bytes, bytes]]:
+    try:
+        with file.map() as source:
+            batch = pa.ipc.open_file(source).get_batch(0)
+    except (pa.ArrowException, OSError) as error:
+        raise RaygraphError(f"Cannot read {file}: {error}") from error
+    metadata = batch.schema.metadata or {}
+    if metadata.get(b"digest") != digest.encode():
+        raise RaygraphError(
+            f"{file} is not the file that its store's manifest listed: the store was replaced or "
+            "altered after it was opened. Open it again, or import the graph again."
+        )
+    return batch.column(0), metadata

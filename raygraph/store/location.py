@@ -1,0 +1,89 @@
+"""A local path or a URI, behind one interface."""
+
+import os
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import pyarrow as pa
+from pyarrow import fs
+
+from raygraph.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Location:
+    """`address` is an absolute path or a URI, so it means the same in every process."""
+
+    address: str
+
+    @staticmethod
+    def of(given: PathLike) -> "Location":
+        text = os.fspath(given)
+        if not text:
+            raise InputError("A path is empty.")
+        if text.startswith("file://"):
+            return Location.of(_resolve(text)[1])
+        if "://" in text:
+            return Location(text)
+        return Location(str(Path(text).expanduser().resolve()))
+
+    def __str__(self) -> str:
+        return self.address
+
+    def __truediv__(self, name: str) -> "Location":
+        base, mark, options = (self.address, "", "") if self.local else self.address.partition("?")
+        return Location(f"{base.rstrip('/')}/{name}{mark}{options}")
+
+    @property
+    def local(self) -> Path | None:
+        return None if "://" in self.address else Path(self.address)
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return _resolve(self.address)[0]
+
+    @property
+    def path(self) -> str:
+        """The path within `filesystem`."""
+        return _resolve(self.address)[1]
+
+    @property
+    def name(self) -> str:
+        return self.path.rstrip("/").rpartition("/")[2]
+
+    def info(self) -> fs.FileInfo:
+        return self.filesystem.get_file_info(self.path)
+
+    def is_file(self) -> bool:
+        return self.info().type == fs.FileType.File
+
+    def is_folder(self) -> bool:
+        return self.info().type == fs.FileType.Directory
+
+    def listing(self, *, recursive: bool = False) -> dict[str, fs.FileInfo]:
+        """What the folder holds, by relative path. Empty where there is no folder."""
+        if not self.is_folder():
+            return {}
+        root = self.path.strip("/")
+        infos = self.filesystem.get_file_info(fs.FileSelector(self.path, recursive=recursive))
+        return dict(sorted((info.path.strip("/")[len(root) :].lstrip("/"), info) for info in infos))
+
+    def open(self) -> pa.NativeFile:
+        return self.filesystem.open_input_file(self.path)
+
+    def map(self) -> pa.NativeFile:
+        """Like `open`, but reads from a local file are views of a read-only mapping."""
+        return pa.memory_map(self.address) if self.local else self.open()
+
+
+@lru_cache(maxsize=1024)
+def _resolve(address: str) -> tuple[fs.FileSystem, str]:
+    if "://" not in address:
+        return fs.LocalFileSystem(), address
+    try:
+        return fs.FileSystem.from_uri(address)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"Cannot use {address}: {error}") from error

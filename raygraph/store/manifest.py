@@ -1,0 +1,73 @@
+"""The JSON file that makes a folder a graph store, a plan or a run. It is written last."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from raygraph.errors import RaygraphError
+from raygraph.store.location import Location
+
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of folder. Its manifest has `format`, `version`, and `files` with their sizes."""
+
+    name: str
+    version: int
+    noun: str
+    remedy: str  # what to do about a damaged one
+    derived: tuple[str, ...] = ()  # subfolders that are added later and can be computed again
+
+    def write(self, folder: Path, content: dict[str, Any]) -> None:
+        paths = sorted(path for path in folder.rglob("*") if path.is_file())
+        files = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
+        manifest = {"format": self.name, "version": self.version, **content, "files": files}
+        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+
+    def peek(self, folder: Location) -> dict[str, Any] | None:
+        """The manifest, unchecked, if the folder has one of this format."""
+        if not (folder.is_folder() and (folder / MANIFEST).is_file()):
+            return None
+        try:
+            with (folder / MANIFEST).open() as file:
+                manifest = json.loads(file.read())
+        except ValueError:
+            return None
+        ours = isinstance(manifest, dict) and manifest.get("format") == self.name
+        return manifest if ours and isinstance(manifest.get("files"), dict) else None
+
+    def read(self, folder: Location) -> dict[str, Any]:
+        """The manifest, once its version is known and every file it lists is whole."""
+        manifest = self.peek(folder)
+        if manifest is None:
+            if not folder.is_folder() and not folder.is_file():
+                raise RaygraphError(f"There is no {self.noun} at {folder}: it does not exist.")
+            raise RaygraphError(
+                f"{folder} is not a {self.noun}, or only a half-written one: it has no valid "
+                f"{MANIFEST} for one. Check the path, or {self.remedy}."
+            )
+        if manifest.get("version") != self.version:
+            raise RaygraphError(
+                f"{folder} is a {self.noun} of format version {manifest.get('version')}, and this "
+                f"raygraph reads version {self.version}. Upgrade raygraph."
+            )
+        for name, size in manifest["files"].items():
+            found = (folder / name).info().size
+            if found != size:
+                fault = "is missing" if found is None else f"has {found:,} bytes and not {size:,}"
+                raise self.damaged(folder, f"{name} {fault}")
+        return manifest
+
+    def damaged(self, folder: Location, fault: str) -> RaygraphError:
+        return RaygraphError(
+            f"The {self.noun} at {folder} is damaged: {fault}. Restore it, or {self.remedy}."
+        )
+
+
+def digest_of(content: Any) -> str:
+    """SHA-256 of JSON-like content, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
