@@ -32,7 +32,9 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def stage(name: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+def stage(
+    name: str, total: int, unit: str, *, in_logs: bool = True
+) -> Iterator[Callable[[int], None]]:
     """Yields `advance(count)`, which moves a bar on a terminal and writes sparse lines in a log."""
     on_terminal = sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)
     done, last_line = 0, time.monotonic()
@@ -42,7 +44,7 @@ def stage(name: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
         done += count
         if on_terminal:
             bar.update(count)
-        elif time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+        elif in_logs and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             say(f"{name}: {done:,} of {total:,} {unit}")
 

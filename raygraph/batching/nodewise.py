@@ -1,4 +1,4 @@
-"""Node-wise IBMB: each output's context is its top nodes by PPR, and close outputs share a batch."""
+"""Node-wise IBMB: an output's context is its top nodes by PPR, and close outputs share a batch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,8 @@ from raygraph.kernels.subgraph import Subgraph, induce
 # Part of a plan's key. Raise it when the same recipe would give other batches.
 ALGORITHM_VERSION = 1
 
-_SEEDS_PER_PIECE = 4096
+SEEDS_PER_PIECE = 4096
+_MIXING_KEY = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,6 @@ class Recipe:
     eps: float
     group_size: int
     mixed_batch_size: int | None = None
-    seed: int | None = None
 
     @classmethod
     def of(cls, settings: NodeWise, *, training: bool) -> "Recipe":
@@ -40,7 +40,6 @@ class Recipe:
             eps=settings.eps,
             group_size=small_groups if training else settings.eval_batch_size,
             mixed_batch_size=settings.batch_size if training else None,
-            seed=settings.seed if training else None,
         )
 
 
@@ -66,7 +65,7 @@ def score_outputs(
     """Each output's auxiliary nodes, and its PPR on the other outputs, by place in `outputs`."""
     position = np.full(num_nodes, -1, index_dtype(num_nodes))
     position[outputs] = np.arange(len(outputs))
-    pieces = np.array_split(outputs, -(-len(outputs) // _SEEDS_PER_PIECE))
+    pieces = np.array_split(outputs, -(-len(outputs) // SEEDS_PER_PIECE))
     context, influence = [], []
     with progress.stage("Personalized PageRank", len(outputs), "nodes") as advance:
         for best, among_outputs in executor.map(_score_piece, (recipe, position), pieces):
@@ -80,7 +79,7 @@ def _pack(groups: CSR, recipe: Recipe) -> list[np.ndarray]:
     if recipe.mixed_batch_size is None:
         return np.split(groups.indices, groups.indptr[1:-1])
     # Cutting the shuffled groups evenly splits one group a batch at most, and evens out the steps.
-    shuffled = groups.entries_of(permutation(groups.num_rows, recipe.seed or 0))
+    shuffled = groups.entries_of(permutation(groups.num_rows, _MIXING_KEY))
     return np.array_split(shuffled, -(-len(shuffled) // recipe.mixed_batch_size))
 
 

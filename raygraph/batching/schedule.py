@@ -24,7 +24,9 @@ def steps_per_rank(num_batches: int, world_size: int) -> int:
     return -(-num_batches // world_size)
 
 
-def deal(order: Sequence[int], num_outputs: Sequence[int], rank: int, world_size: int) -> list[Step]:
+def deal(
+    order: Sequence[int], num_outputs: Sequence[int], rank: int, world_size: int
+) -> list[Step]:
     """Gives each step the next `world_size` batches of `order`, one for each rank.
 
     A batch's weight is its share of the step's outputs times `world_size`, which makes the

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from raygraph.errors import InputError, require_integer
 
+ALL_NODES = "all"  # the name under which every node is planned, as if it were a split
+
 # Below this, a push threshold would underflow the float32 scores.
 _SMALLEST_THRESHOLD = 1e-30
 
@@ -30,7 +32,6 @@ class NodeWise:
         group_size: The most outputs in a group of mutually influential nodes. A training batch
             mixes many groups, because one large group has nearly one label and trains slowly.
         eval_batch_size: The most output nodes in any other batch, each of which is one group.
-        seed: Decides which groups share a training batch.
     """
 
     num_auxiliary_nodes: int = 16
@@ -39,14 +40,13 @@ class NodeWise:
     batch_size: int = 1024
     group_size: int = 32
     eval_batch_size: int = 8192
-    seed: int = 0
 
     def __post_init__(self) -> None:
         check_push_settings(self.alpha, self.eps)
         # Plain Python numbers, so that equal settings give equal plan keys.
         for name in ("alpha", "eps"):
             object.__setattr__(self, name, float(getattr(self, name)))
-        for name in ("num_auxiliary_nodes", "seed"):
-            object.__setattr__(self, name, require_integer(name, getattr(self, name), minimum=0))
-        for name in ("batch_size", "group_size", "eval_batch_size"):
-            object.__setattr__(self, name, require_integer(name, getattr(self, name), minimum=1))
+        for name in ("num_auxiliary_nodes", "batch_size", "group_size", "eval_batch_size"):
+            minimum = 0 if name == "num_auxiliary_nodes" else 1
+            value = require_integer(name, getattr(self, name), minimum=minimum)
+            object.__setattr__(self, name, value)

@@ -33,7 +33,10 @@ def distinct_rows(
     keep = starts_of_runs(src[order], dst[order])
     if attributes and not keep.all():
         in_long_run = np.flatnonzero(~keep | np.append(~keep[1:], False))
-        keys = [np.cumsum(keep)[in_long_run], *(values[order[in_long_run]] for values in attributes)]
+        keys = [
+            np.cumsum(keep)[in_long_run],
+            *(values[order[in_long_run]] for values in attributes),
+        ]
         # Comparing bytes lets NaN agree with NaN, and works for any mix of types.
         rows = np.hstack([key.reshape(len(in_long_run), -1).view(np.uint8) for key in keys])
         _, firsts = np.unique(rows.view(f"V{rows.shape[1]}"), return_index=True)

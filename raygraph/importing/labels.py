@@ -34,7 +34,9 @@ def read_target(nodes: TableFile, column: str) -> Column:
         labels = labels.cast(pa.float64())
         numbers = labels.to_numpy(zero_copy_only=False)
         if (row := cells.first_true(np.isinf(numbers))) is not None:
-            raise InputError(f'{nodes.at(row)}: "{column}" is infinite. Mend it, or leave it empty.')
+            raise InputError(
+                f'{nodes.at(row)}: "{column}" is infinite. Mend it, or leave it empty.'
+            )
         if np.any(numbers % 1 > 0):
             return Column.whole(TARGET, numbers.astype(np.float32), column)
         labels = pc.if_else(np.isnan(numbers) | (numbers == UNLABELLED), None, labels)

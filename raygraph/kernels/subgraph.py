@@ -52,7 +52,7 @@ def induce(incoming: CSR, outputs: np.ndarray, context: np.ndarray) -> Subgraph:
 
 
 @kernel
-def _slot(node_in: np.ndarray, node: int, bits: int) -> int:
+def _slot(node_in: np.ndarray, node: int, bits: int) -> np.int64:
     """Where `node` is in an open-addressing table, or the empty place where it would go."""
     slot = np.int64((uint64(node) * _GOLDEN_RATIO) >> uint64(64 - bits))
     while node_in[slot] != node and node_in[slot] >= 0:

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from raygraph.errors import RaygraphError
-from raygraph.store.location import Location
+from raygraph.store.location import Location, PathLike
 from raygraph.store.manifest import Format, digest_of
-from raygraph.store.publish import publish_folder, visible_entries
+from raygraph.store.publish import NotWritableError, publish_folder, visible_entries
 
 PLAN_FORMAT = Format(
     name="raygraph.plan", version=1, noun="plan", remedy="delete that folder to plan again"
@@ -82,6 +82,10 @@ class Plan:
         return len(self.num_outputs)
 
 
+def plans_root(graph: Location, chosen: PathLike | None) -> Location:
+    return graph / "plans" if chosen is None else Location.of(chosen)
+
+
 def find_plan(root: Location, inputs: dict[str, Any]) -> Plan | None:
     folder = _folder_for(root, inputs)
     if not visible_entries(folder):
@@ -105,6 +109,10 @@ def write_plan(
         with publish_folder(folder, PLAN_FORMAT) as staged:
             summary = _write_batches(staged / _BATCHES, digest_of(inputs), batches)
             PLAN_FORMAT.write(staged, {"name": name, "inputs": inputs, **summary})
+    except NotWritableError as error:
+        raise RaygraphError(
+            f"{error} Keep the plans elsewhere with --plans (plans=... in Python)."
+        ) from error
     except (RaygraphError, OSError):
         # If another job published first, its plan is equal to this one.
         if PLAN_FORMAT.peek(folder) is None:

@@ -16,6 +16,10 @@ from raygraph.store.manifest import MANIFEST, Format
 _SCRATCH_PREFIX = ".raygraph-partial-"
 
 
+class NotWritableError(RaygraphError):
+    pass
+
+
 def check_destination(folder: Location, kind: Format, *, overwrite: bool) -> None:
     """Passes a new or empty folder, and with `overwrite` one that holds only a `kind`."""
     if folder.is_file():
@@ -99,7 +103,7 @@ def _scratch(destination: Location) -> Iterator[Path]:
     try:
         scratch.mkdir(parents=True)
     except OSError as error:
-        raise RaygraphError(f"Cannot write to {destination}: {error.strerror}.") from error
+        raise NotWritableError(f"Cannot write to {destination}: {error.strerror}.") from error
     try:
         yield scratch
     finally:

@@ -73,8 +73,9 @@ class EdgeType(RowType):
 
 
 def parse_node_type(entry: dict[str, Any]) -> NodeType:
-    target = entry["target"] and Attribute(**entry["target"])
-    return NodeType(**_with_attributes(entry) | {"target": target})
+    parsed = _with_attributes(entry)
+    parsed["target"] = entry["target"] and Attribute(**entry["target"])
+    return NodeType(**parsed)
 
 
 def parse_edge_type(entry: dict[str, Any]) -> EdgeType:

@@ -1,0 +1,5 @@
+import sys
+
+from raygraph.cli import main
+
+sys.exit(main())

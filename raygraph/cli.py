@@ -1,0 +1,225 @@
+"""The command line. A command's code is imported only when it runs, so that help is instant."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from raygraph import __version__
+from raygraph.batching.settings import ALL_NODES, NodeWise
+from raygraph.errors import RaygraphError
+from raygraph.training.settings import DEFAULT_LR, STOCK_MODELS
+
+_BATCHING_HELP = {
+    "num_auxiliary_nodes": "context nodes for each output node",
+    "alpha": "PPR's teleport probability",
+    "eps": "PPR's error bound",
+    "batch_size": "output nodes in a training batch",
+    "group_size": "output nodes in each of the groups that a training batch mixes",
+    "eval_batch_size": "output nodes in any other batch",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        args.run(args)
+    except (RaygraphError, OSError) as error:
+        if getattr(args, "verbose", False):
+            raise
+        print(f"raygraph: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("raygraph: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def build_parser() -> ArgumentParser:
+    # Abbreviations stay off: a new flag could make one ambiguous and break a user's script.
+    parser = ArgumentParser(
+        prog="raygraph",
+        description="Train graph neural networks on Ray, from node and edge tables to predictions.",
+        epilog="Commands use the Ray cluster at RAY_ADDRESS, or else start a local one.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"raygraph {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, run: Callable[[Namespace], None], summary: str) -> ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(run=run)
+        return sub
+
+    _demo_flags(command("demo", _demo, "run the whole job on a generated graph"))
+    _import_flags(command("import", _import, "turn node and edge tables into a graph store"))
+    _info_flags(command("info", _info, "describe a graph store and its plans"))
+    _plan_flags(command("plan", _plan, "compute batches ahead of time (train plans what it lacks)"))
+    _train_flags(command("train", _train, "train a stock node classifier"))
+    _predict_flags(command("predict", _predict, "write a prediction for every node"))
+    return parser
+
+
+def _demo_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="FOLDER", help="new or empty (default: a temporary one)")
+    _verbose_flag(parser)
+
+
+def _demo(args: Namespace) -> None:
+    from raygraph.commands.demo import demo
+
+    def run_command(argv: list[str]) -> None:
+        step = build_parser().parse_args(argv)
+        step.run(step)
+
+    demo(args.out, run_command, verbose=args.verbose)
+
+
+def _import_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--nodes", required=True, metavar="FILE", help="Parquet or CSV, a row for each node")
+    add("--edges", required=True, metavar="FILE", help="Parquet or CSV, a row for each edge")
+    add("--out", required=True, metavar="GRAPH", help="a new or empty folder")
+    for name, what in (("id", "node ids"), ("src", "edge sources"), ("dst", "edge destinations")):
+        add(f"--{name}", default=name, metavar="COLUMN", help=f"{what} (default: {name})")
+    add("--label", metavar="COLUMN", help="labels (default: label, if present)")
+    add("--split", metavar="COLUMN", help="train, val or test (default: split, if present)")
+    add("--features", nargs="+", metavar="COLUMN", help="(default: the other numeric columns)")
+    add("--directed", action="store_true", help="do not add the reverse of each edge")
+    add("--partitions", type=int, metavar="K", help="(default: one per 2 GiB of features, or 2)")
+    add("--overwrite", action="store_true", help="replace a graph store at --out")
+
+
+def _import(args: Namespace) -> None:
+    from raygraph.graph import Graph
+
+    Graph.from_tables(**{name: value for name, value in vars(args).items() if name != "run"})
+
+
+def _info_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("graph", metavar="GRAPH")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    _plans_flag(parser)
+
+
+def _info(args: Namespace) -> None:
+    from raygraph.commands.info import info
+
+    info(args.graph, plans=args.plans, as_json=args.json)
+
+
+def _plan_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("graph", metavar="GRAPH")
+    parser.add_argument(
+        "--splits",
+        nargs="+",
+        choices=["train", "val", "test", ALL_NODES],
+        help=f"{ALL_NODES} is what predict needs (default: what train needs)",
+    )
+    parser.add_argument("--actors", type=int, metavar="N", help="(default: up to one per CPU)")
+    _plans_flag(parser)
+    _verbose_flag(parser)
+    _batching_flags(parser)
+
+
+def _plan(args: Namespace) -> None:
+    from raygraph.commands.plan import plan
+
+    plan(args.graph, _batching(args), **_pick(args, "splits", "actors", "plans", "verbose"))
+
+
+def _train_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("graph", metavar="GRAPH")
+    parser.add_argument("--out", required=True, metavar="RUN", help="a new or empty folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace a run at --out")
+    _worker_flags(parser)
+    add = parser.add_argument_group("model and optimiser").add_argument
+    add("--model", choices=list(STOCK_MODELS), default="sage", help="(default: sage)")
+    for name, kind in (("layers", int), ("hidden", int), ("dropout", float)):
+        defaults = ", ".join(f"{key} {getattr(each, name)}" for key, each in STOCK_MODELS.items())
+        add(
+            f"--{name}",
+            type=kind,
+            metavar="N" if kind is int else "P",
+            help=f"(default: {defaults})",
+        )
+    add("--epochs", type=int, metavar="N", help="(default: 20 to 200, fewer for more batches)")
+    add("--lr", type=float, default=DEFAULT_LR, metavar="X", help=f"(default: {DEFAULT_LR})")
+    add("--weight-decay", type=float, metavar="X", help="(default: 0.5 / training nodes)")
+    add("--seed", type=int, default=0, metavar="S", help="(default: 0)")
+    _batching_flags(parser)
+
+
+def _train(args: Namespace) -> None:
+    from raygraph.commands.train import train
+
+    chosen = _pick(args, "layers", "hidden", "dropout")
+    changes = {name: value for name, value in chosen.items() if value is not None}
+    train(
+        args.graph,
+        args.out,
+        replace(STOCK_MODELS[args.model], **changes),
+        _batching(args),
+        **_pick(args, "epochs", "lr", "weight_decay", "seed", "overwrite"),
+        **_pick(args, "workers", "device", "plans", "verbose"),
+    )
+
+
+def _predict_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("run_path", metavar="RUN")
+    parser.add_argument(
+        "--out", required=True, metavar="FILE.parquet", help="id, prediction, score"
+    )
+    parser.add_argument(
+        "--graph", metavar="GRAPH", help="where the run's graph is, if it has moved"
+    )
+    _worker_flags(parser)
+
+
+def _predict(args: Namespace) -> None:
+    from raygraph.commands.predict import predict
+
+    options = _pick(args, "workers", "device", "plans", "verbose")
+    predict(args.run_path, args.out, graph_path=args.graph, **options)
+
+
+def _worker_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--workers", type=int, default=1, metavar="N", help="(default: 1)")
+    parser.add_argument(
+        "--device",
+        choices=["auto", "cpu", "gpu"],
+        default="auto",
+        help="auto gives each worker a GPU if the cluster has any (default: auto)",
+    )
+    _plans_flag(parser)
+    _verbose_flag(parser)
+
+
+def _plans_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--plans", metavar="FOLDER", help="where plans are (default: GRAPH/plans)")
+
+
+def _verbose_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--verbose", action="store_true", help="show Ray's output, and tracebacks")
+
+
+def _batching_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("batching").add_argument
+    add("--batching", choices=["ibmb-node"], default="ibmb-node", help="(default: ibmb-node)")
+    for field in fields(NodeWise):
+        add(
+            f"--{field.name.replace('_', '-')}",
+            type=type(field.default),
+            default=field.default,
+            metavar="N" if isinstance(field.default, int) else "X",
+            help=f"{_BATCHING_HELP[field.name]} (default: {field.default})",
+        )
+
+
+def _batching(args: Namespace) -> NodeWise:
+    return NodeWise(**_pick(args, *_BATCHING_HELP))
+
+
+def _pick(args: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names}

@@ -1,0 +1,1 @@
+"""Connecting to Ray, and the actors that compute plans, host features and track the cache."""

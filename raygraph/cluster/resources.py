@@ -1,0 +1,96 @@
+"""Whether the cluster can host a set of workers. Ray itself would wait for ever without a word."""
+
+import json
+import time
+from collections.abc import Iterable, Mapping
+
+import ray
+from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
+from ray._private.state import available_resources_per_node
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+from raygraph import progress
+from raygraph.errors import RaygraphError
+from raygraph.progress import counted
+
+Resources = Mapping[str, float]
+
+# Leaves the rest of a large node to Ray Data, the feature actors and other jobs.
+_MOST_CPUS_PER_WORKER = 8
+_RELEASE_SECONDS = 3.0
+
+
+def require(count: int, each: Resources, noun: str) -> None:
+    """Refuses `count` workers that can never start, and says so if they will have to wait."""
+    each = {name: amount for name, amount in each.items() if amount > 0}
+    if not each:
+        return
+    wanted = f"{counted(count, noun)} with {_amounts(each)}" + (" each" if count > 1 else "")
+    room = _room(_node_totals(), each)
+    if room >= count:
+        if _room(available_resources_per_node().values(), each) < count:
+            progress.say(f"Waiting for other work to leave room for {wanted}.")
+        return
+    present = _amounts({name: ray.cluster_resources().get(name, 0) for name in each})
+    if not can_grow():
+        raise RaygraphError(
+            f"The cluster can never run {wanted}: it has {present}, which is room for {room}, and "
+            "it does not autoscale. Ask for less, or use a larger cluster."
+        )
+    progress.say(
+        f"Waiting for the autoscaler to make room for {wanted}; the cluster has {present}."
+    )
+
+
+def total(resource: str) -> int:
+    return int(ray.cluster_resources().get(resource, 0))
+
+
+def free_cpus() -> float:
+    return ray.available_resources().get("CPU", 0)
+
+
+def await_free_cpus(count: float) -> None:
+    """Gives Ray a moment to count the CPUs of ended actors as free, as the next stage asks."""
+    deadline = time.monotonic() + _RELEASE_SECONDS
+    while free_cpus() < count and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def share_for_each(count: int, *, gpu: bool) -> dict[str, float]:
+    """What each of `count` workers should claim: an even share of the CPUs, and maybe a GPU."""
+    extra = {"GPU": 1.0} if gpu else {}
+    free = list(available_resources_per_node().values())
+    for cpus in range(_MOST_CPUS_PER_WORKER, 1, -1):
+        if _room(free, {"CPU": cpus, **extra}) >= count:
+            return {"CPU": cpus, **extra}
+    return {"CPU": 1, **extra}
+
+
+def can_grow() -> bool:
+    """Whether an autoscaler manages the nodes. Ray has no public way to ask."""
+    client = internal_kv_get_gcs_client()
+    # Autoscaler v2 knows each node by its cloud instance.
+    if any(node.instance_id for node in get_cluster_resource_state(client).node_states):
+        return True
+    # Autoscaler v1 also watches fixed clusters, whose node types it calls "node_<id>".
+    status = json.loads(client.internal_kv_get(DEBUG_AUTOSCALING_STATUS.encode()) or "{}")
+    node_types = status.get("autoscaler_report", {}).get("active_nodes", {})
+    return any(not name.startswith("node_") for name in node_types)
+
+
+def _node_totals() -> list[Resources]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def _room(nodes: Iterable[Resources], each: Resources) -> int:
+    """How many workers fit, when none may span two nodes."""
+    return sum(
+        min(int(node.get(name, 0) / amount + 1e-9) for name, amount in each.items())
+        for node in nodes
+    )
+
+
+def _amounts(resources: Resources) -> str:
+    return " and ".join(f"{amount:g} {name}" for name, amount in resources.items())

@@ -1,0 +1,76 @@
+"""Attaching to a running Ray cluster, or starting a private one."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray._private import ray_constants
+from ray.exceptions import RayTaskError
+
+from raygraph import progress
+from raygraph.errors import RaygraphError
+
+
+def connect(*, quiet: bool = False) -> None:
+    """Uses the current connection, else `RAY_ADDRESS`, else a new Ray on the loopback address.
+
+    With `quiet`, Ray's and the workers' output stays in Ray's log files.
+    """
+    if ray.is_initialized():
+        return
+    options: dict[str, Any] = {"log_to_driver": not quiet, "logging_level": logging.WARNING}
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
+        _start_local(options, quiet)
+    elif "://" in address:
+        raise RaygraphError(
+            f"RAY_ADDRESS is {address}, which is for submitting jobs, and raygraph has to run on "
+            "the cluster itself. Use `ray job submit -- raygraph ...`, or unset RAY_ADDRESS."
+        )
+    else:
+        try:
+            ray.init(address, **options)
+        except ConnectionError as error:
+            raise RaygraphError(
+                f"No Ray cluster answers at RAY_ADDRESS={address}. Start it, or unset RAY_ADDRESS."
+            ) from error
+
+
+def _start_local(options: dict[str, Any], quiet: bool) -> None:
+    progress.say("Starting a local Ray.")
+    # Ray has no argument for this. It reads the variable once, when it is imported.
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    for library in ("GLOO", "NCCL"):
+        os.environ.setdefault(
+            f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo"
+        )
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    # The dashboard slows the start, but without it Ray Train keeps warning whoever sees its logs.
+    ray.init("local", include_dashboard=not quiet, **options)
+
+
+@contextmanager
+def own_errors() -> Iterator[None]:
+    """Raises a `RaygraphError` from a task or an actor as itself, without Ray's wrapping."""
+    try:
+        yield
+    except RayTaskError as error:
+        if (own := find_own_error(error)) is not None:
+            raise own from error
+        raise
+
+
+def find_own_error(error: BaseException | None) -> RaygraphError | None:
+    while error is not None:
+        if isinstance(error, RayTaskError):
+            error = error.cause
+        elif isinstance(error, RaygraphError):
+            return error
+        else:
+            error = error.__cause__
+    return None

@@ -1,0 +1,1 @@
+"""What each command does. `cli` parses the arguments and calls one function here."""

@@ -1,0 +1,26 @@
+"""`raygraph plan`."""
+
+from collections.abc import Sequence
+
+from raygraph.batching.plans import plan_requests
+from raygraph.batching.settings import NodeWise
+from raygraph.cluster.planning import obtain_plans
+from raygraph.commands.workers import ray_session
+from raygraph.store.graph import GraphStore
+from raygraph.store.location import Location
+from raygraph.store.plan import plans_root
+
+
+def plan(
+    graph: str,
+    batching: NodeWise,
+    *,
+    splits: Sequence[str] | None,
+    actors: int | None,
+    plans: str | None,
+    verbose: bool,
+) -> None:
+    store = GraphStore(Location.of(graph))
+    requests = plan_requests(store, batching, splits)
+    with ray_session(verbose=verbose):
+        obtain_plans(store, requests, plans_root(store.location, plans), actors)

@@ -1,0 +1,26 @@
+"""Which worker this process is."""
+
+import sys
+
+import torch.distributed as dist
+
+
+def in_ray_train_worker() -> bool:
+    train = sys.modules.get("ray.train")  # A worker has imported it; others need not pay for it.
+    if train is None:
+        return False
+    try:
+        train.get_context()
+    except RuntimeError:
+        return False
+    return True
+
+
+def rank_and_world_size() -> tuple[int, int]:
+    """From Ray Train, else from torch.distributed, else 0 and 1."""
+    if in_ray_train_worker():
+        context = sys.modules["ray.train"].get_context()
+        return context.get_world_rank(), context.get_world_size()
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    return 0, 1

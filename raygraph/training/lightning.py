@@ -1,0 +1,16 @@
+"""The one place that chooses between Lightning's two packages.
+
+They reject each other's objects, and Ray and PyG both prefer `lightning` where it is installed.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pytorch_lightning as pl
+else:
+    try:
+        import lightning.pytorch as pl
+    except ModuleNotFoundError:
+        import pytorch_lightning as pl
+
+__all__ = ["pl"]

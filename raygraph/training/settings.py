@@ -1,0 +1,66 @@
+"""The stock models' settings and defaults, which import without torch."""
+
+import math
+from dataclasses import dataclass
+
+from raygraph.errors import InputError, require_integer
+
+ATTENTION_HEADS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    kind: str
+    layers: int
+    hidden: int
+    dropout: float
+    layer_norm: bool
+
+    def __post_init__(self) -> None:
+        require_integer("--layers", self.layers, minimum=1)
+        require_integer("--hidden", self.hidden, minimum=1)
+        if not 0 <= self.dropout < 1:
+            raise InputError(f"--dropout must be at least 0 and below 1, not {self.dropout}.")
+        if self.kind == "gat" and self.hidden % ATTENTION_HEADS:
+            raise InputError(
+                f"--hidden must be a multiple of gat's {ATTENTION_HEADS} heads, not {self.hidden}."
+            )
+
+
+STOCK_MODELS = {
+    "gcn": ModelSettings(kind="gcn", layers=2, hidden=64, dropout=0.5, layer_norm=False),
+    "sage": ModelSettings(kind="sage", layers=3, hidden=128, dropout=0.2, layer_norm=True),
+    "gat": ModelSettings(kind="gat", layers=3, hidden=128, dropout=0.2, layer_norm=True),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitSettings:
+    """Adam, with a learning rate that falls along a cosine to zero at the last step."""
+
+    epochs: int
+    lr: float
+    weight_decay: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        require_integer("--epochs", self.epochs, minimum=1)
+        if not 0 <= self.seed < 1 << 63:
+            raise InputError(f"--seed must be at least 0 and below 2^63, not {self.seed}.")
+        if not 0 < self.lr < math.inf:
+            raise InputError(f"--lr must be a positive number, not {self.lr}.")
+        if not 0 <= self.weight_decay < math.inf:
+            raise InputError(f"--weight-decay must be 0 or more, not {self.weight_decay}.")
+
+
+DEFAULT_LR = 0.01
+
+
+def default_epochs(num_batches: int) -> int:
+    """Larger training sets need more steps, but fewer passes."""
+    return max(round(200 / math.sqrt(num_batches)), 20)
+
+
+def default_weight_decay(num_labels: int) -> float:
+    """A fixed Gaussian prior on the weights: against a mean loss, it fades as labels grow."""
+    return 0.5 / num_labels

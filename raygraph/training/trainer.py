@@ -1,0 +1,37 @@
+"""A Lightning `Trainer` that is set up for Ray Train."""
+
+from typing import Any
+
+from raygraph.loaders.ranks import in_ray_train_worker
+from raygraph.training.lightning import pl
+
+
+def lightning_trainer(**kwargs: Any) -> pl.Trainer:
+    """A `Trainer` that runs DDP among a Ray Train run's workers, or on one device outside one.
+
+    Every argument goes to `Trainer` and overrides these defaults. In a worker, the progress bar
+    is off, and checkpoints are written only by callbacks that are passed in.
+    """
+    if not in_ray_train_worker():
+        return pl.Trainer(**{"devices": 1, **kwargs})
+
+    from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment, prepare_trainer
+    from ray.train.torch import get_device
+
+    device = get_device()
+    callbacks = _as_list(kwargs.get("callbacks"))
+    defaults: dict[str, Any] = {
+        "accelerator": device.type,
+        "devices": 1 if device.type == "cpu" else "auto",
+        "strategy": RayDDPStrategy(),
+        "enable_progress_bar": any(isinstance(c, pl.callbacks.ProgressBar) for c in callbacks),
+        "enable_checkpointing": any(isinstance(c, pl.callbacks.Checkpoint) for c in callbacks),
+    }
+    plugins = _as_list(kwargs.get("plugins"))
+    if not any(isinstance(plugin, RayLightningEnvironment) for plugin in plugins):
+        plugins.append(RayLightningEnvironment())
+    return prepare_trainer(pl.Trainer(**defaults | kwargs | {"plugins": plugins}))
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
