@@ -50,6 +50,8 @@ def _start_local(options: dict[str, Any], quiet: bool) -> None:
             f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo"
         )
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # Only clouds preempt.
     # The dashboard slows the start, but without it Ray Train keeps warning whoever sees its logs.
     ray.init("local", include_dashboard=not quiet, **options)
 

@@ -12,7 +12,7 @@ from raygraph.batching.settings import ALL_NODES, NodeWise
 from raygraph.cluster import resources
 from raygraph.cluster.session import own_errors
 from raygraph.commands.workers import ray_session, require_workers
-from raygraph.errors import RaygraphError
+from raygraph.errors import RaygraphError, require_integer
 from raygraph.graph import Graph
 from raygraph.pipeline import Pipeline
 from raygraph.progress import counted
@@ -34,6 +34,7 @@ def predict(
     plans: str | None,
     verbose: bool,
 ) -> None:
+    require_integer("--workers", workers, minimum=1)
     run, weights = read_run(Location.of(run_path))
     graph, file = _graph_of(run, graph_path), Location.of(out)
     check_replaceable(file)

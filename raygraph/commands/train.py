@@ -17,7 +17,7 @@ from raygraph.batching.settings import NodeWise
 from raygraph.cluster import resources
 from raygraph.cluster.session import find_own_error
 from raygraph.commands.workers import ray_session, require_workers
-from raygraph.errors import InputError, RaygraphError
+from raygraph.errors import InputError, RaygraphError, require_integer
 from raygraph.graph import Graph
 from raygraph.pipeline import Pipeline
 from raygraph.progress import counted
@@ -52,6 +52,7 @@ def train(
     verbose: bool,
 ) -> dict[str, Any]:
     """Writes the run and returns its metrics. None for a setting takes its default."""
+    require_integer("--workers", workers, minimum=1)
     graph, destination = Graph.open(graph_path), Location.of(out)
     num_labels = len(output_nodes(graph._store, "train"))
     feature_columns = _check_trainable(graph)

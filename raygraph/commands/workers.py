@@ -1,7 +1,6 @@
 """What the commands that run on Ray share: a quiet connection, and resources for each worker."""
 
 import logging
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,6 @@ import ray
 
 from raygraph.cluster import resources
 from raygraph.cluster.session import connect
-from raygraph.errors import require_integer
 
 
 @contextmanager
@@ -21,7 +19,6 @@ def ray_session(*, verbose: bool) -> Iterator[None]:
         return
     if not verbose:
         warnings.filterwarnings("ignore", module=r"ray\b")
-        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
         logging.getLogger("ray.train").setLevel(logging.ERROR)
     connect(quiet=not verbose)
     try:
@@ -32,7 +29,6 @@ def ray_session(*, verbose: bool) -> Iterator[None]:
 
 def require_workers(count: int, device: str, noun: str) -> bool:
     """Refuses workers that can never start. Returns whether each of them takes a GPU."""
-    require_integer("--workers", count, minimum=1)
     gpu = device == "gpu" or (device == "auto" and resources.total("GPU") > 0)
     resources.require(count, {"CPU": 1, "GPU": int(gpu)}, noun)
     return gpu

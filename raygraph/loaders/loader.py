@@ -7,7 +7,8 @@ from torch_geometric.data import Data
 
 from raygraph.batching.schedule import deal, permutation, steps_per_rank
 from raygraph.errors import require_integer
-from raygraph.loaders.batch import filler, to_data
+from raygraph.loaders.batch import to_data
+from raygraph.loaders.filler import filler
 from raygraph.loaders.ranks import rank_and_world_size
 from raygraph.loaders.stream import Stream
 

@@ -99,7 +99,7 @@ class Stream:
             join_features,
             batch_size=None,
             batch_format="pyarrow",
-            compute=ray.data.TaskPoolStrategy(size=_TASKS_PER_RANK),
+            compute=ray.data.TaskPoolStrategy(size=min(_TASKS_PER_RANK, len(tasks))),
             # Trainers may hold every CPU, and then a task that claimed one would never run.
             num_cpus=0,
         )

@@ -30,7 +30,8 @@ def lightning_trainer(**kwargs: Any) -> pl.Trainer:
     plugins = _as_list(kwargs.get("plugins"))
     if not any(isinstance(plugin, RayLightningEnvironment) for plugin in plugins):
         plugins.append(RayLightningEnvironment())
-    return prepare_trainer(pl.Trainer(**defaults | kwargs | {"plugins": plugins}))
+    kwargs["plugins"] = plugins
+    return prepare_trainer(pl.Trainer(**defaults | kwargs))
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -1,0 +1,133 @@
+import json
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from pyarrow import parquet
+
+from raygraph.cli import main
+from raygraph.synthetic import generate_graph
+from tests.graphs import snapshot, write_table
+
+pytestmark = pytest.mark.usefixtures("two_cpus")
+
+
+@pytest.fixture(scope="module")
+def job(two_cpus, tmp_path_factory):
+    """A trained run on string ids and labels, with features far from unit size."""
+    folder = tmp_path_factory.mktemp("job")
+    tables = generate_graph(
+        num_nodes=900, num_edges=4000, num_features=8, num_classes=3, community_size=100
+    )
+    names = np.array([f"node {i:04}" for i in range(900)])[::-1]
+    nodes = {
+        "id": names,
+        "features": list(np.stack(tables.nodes["features"].to_numpy()) * 1e3 + 5e5),
+        "label": np.array(["red", "green", "blue"])[tables.nodes["label"]],
+        "split": tables.nodes["split"],
+    }
+    write_table(folder / "nodes", nodes)
+    write_table(folder / "edges", {end: names[tables.edges[end]] for end in ("src", "dst")})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        assert main(["import", "--nodes", "nodes", "--edges", "edges", "--out", "graph"]) == 0
+        sizes = ["--batch-size", "200", "--eval-batch-size", "400", "--epochs", "12"]
+        flags = ["--model", "gat", "--workers", "2", *sizes]
+        assert main(["train", "graph", "--out", "run", *flags]) == 0
+        assert main(["predict", "run", "--out", "predictions.parquet"]) == 0
+    return folder
+
+
+def test_predictions_have_the_users_ids_and_labels(job):
+    nodes, predictions = (
+        parquet.read_table(job / name) for name in ("nodes", "predictions.parquet")
+    )
+    assert predictions.schema == pa.schema(
+        {"id": "string", "prediction": "string", "score": "float32"}
+    )
+    assert predictions["id"].equals(nodes["id"])
+    assert (predictions["prediction"].to_numpy() == nodes["label"].to_numpy()).mean() > 0.85
+    assert all(1 / 3 <= score <= 1 for score in predictions["score"].to_pylist())
+
+
+def test_two_prediction_workers_give_the_same_file(job, command, tmp_path):
+    again = shutil.copy(job / "predictions.parquet", tmp_path)
+    command("predict", job / "run", "--out", again, "--workers", 2)
+    found, expected = parquet.read_table(again), parquet.read_table(job / "predictions.parquet")
+    assert found.drop_columns("score").equals(expected.drop_columns("score"))
+    np.testing.assert_allclose(found["score"], expected["score"], rtol=1e-4)
+
+
+def test_the_checkpoint_is_that_of_the_best_epoch(job):
+    from raygraph import NodeWise, Pipeline
+    from raygraph.training.models import build_model
+    from raygraph.training.settings import STOCK_MODELS
+
+    metrics = json.loads((job / "run/metrics.json").read_text())
+    best = max(metrics["epochs"], key=lambda epoch: (epoch["val_accuracy"], -epoch["val_loss"]))
+    assert metrics["best_epoch"] == best["epoch"] < len(metrics["epochs"]) == 12
+
+    model = build_model(STOCK_MODELS["gat"], 8, 3).eval()
+    model.load_state_dict(torch.load(job / "run/best.pt", weights_only=True))
+    with Pipeline(job / "graph", NodeWise(eval_batch_size=400)).prepare(
+        ["val", "test"]
+    ) as pipeline:
+        for split in ("val", "test"):
+            (batch,) = pipeline.loader(split)
+            loss = torch.nn.functional.cross_entropy(model(batch), batch.y[batch.output_node_mask])
+            assert loss.item() == pytest.approx(metrics[f"{split}_loss"], rel=1e-4)
+
+
+def test_metrics_count_each_node_once(job):
+    splits = parquet.read_table(job / "nodes")["split"].to_pylist()
+    metrics = json.loads((job / "run/metrics.json").read_text())
+    counts = {(epoch["train_nodes"], epoch["val_nodes"]) for epoch in metrics["epochs"]}
+    assert counts == {(splits.count("train"), splits.count("val"))}
+    assert metrics["test_nodes"] == splits.count("test")
+
+
+def test_info_describes_the_store_and_its_plans(job, command):
+    facts = json.loads(command("info", job / "graph", "--json"))
+    edges = parquet.read_table(job / "edges").to_pylist()
+    pairs = {pair for e in edges for pair in ((e["src"], e["dst"]), (e["dst"], e["src"]))}
+    assert (facts["num_nodes"], facts["num_edges"]) == (900, len(pairs))
+    assert [plan["split"] for plan in facts["plans"]] == ["all", "test", "train", "val"]
+    text = command("info", job / "graph")
+    assert "3 classes: blue, green, red" in text
+    assert f"{facts['splits']['train']['nodes']} outputs in 3 batches" in text
+
+
+def test_plans_can_be_made_ahead_and_elsewhere(job, command, tmp_path):
+    before = snapshot(job)
+    command("plan", job / "graph", "--plans", tmp_path, "--splits", "val", "--alpha", 0.5)
+    (plan,) = json.loads(command("info", job / "graph", "--plans", tmp_path, "--json"))["plans"]
+    assert (plan["split"], plan["settings"]["alpha"]) == ("val", 0.5)
+    assert snapshot(job) == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [(["--workers", 3], "3 training workers with 1 CPU each"), (["--device", "gpu"], "0 GPU")],
+)
+def test_workers_that_can_never_start_are_refused(job, refusal, tmp_path, flags, expected):
+    assert expected in refusal("train", job / "graph", "--out", tmp_path / "run", *flags)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_run_that_diverges_fails_and_keeps_the_earlier_one(job, refusal):
+    before = snapshot(job / "run")
+    flags = ["--overwrite", "--model", "gcn", "--lr", "1e30", "--epochs", 5, "--plans", job / "p"]
+    assert "training has diverged" in refusal("train", job / "graph", "--out", job / "run", *flags)
+    assert snapshot(job / "run") == before
+
+
+def test_predict_refuses_another_graph_or_file(job, refusal, numbered, tmp_path):
+    before = snapshot(job)
+    flags = ["--out", tmp_path / "out", "--graph", numbered.path]
+    assert "not the graph that this run was trained on" in refusal("predict", job / "run", *flags)
+    for name in ("nodes", "run/metrics.json"):
+        assert "holds something other" in refusal("predict", job / "run", "--out", job / name)
+    assert "is a folder" in refusal("predict", job / "run", "--out", job)
+    assert snapshot(job) == before

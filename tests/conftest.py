@@ -1,0 +1,75 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.graphs import numbered_data
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="module")
+def two_cpus():
+    """A real local Ray. It lasts for a module, so that others can start clusters of their own."""
+    import ray
+
+    from raygraph.cluster.session import connect
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
+        patch.setenv("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)  # Workers import test modules.
+        connect(quiet=True)
+        yield ray.get_runtime_context().gcs_address
+        ray.shutdown()
+
+
+@pytest.fixture(scope="module")
+def numbered(tmp_path_factory):
+    """`numbered_data()` in three partitions."""
+    from raygraph import Graph
+
+    return Graph.from_pyg(numbered_data(), tmp_path_factory.mktemp("numbered"), partitions=3)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("RAYGRAPH_TEST_DATA"):
+        pytest.skip("RAYGRAPH_TEST_DATA is not set")
+    return Path(os.environ["RAYGRAPH_TEST_DATA"]).resolve(strict=True)
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command line in this process, and returns what it printed."""
+    from raygraph.cli import main
+
+    def run(*words):
+        capsys.readouterr()
+        code = main([str(word) for word in words])
+        printed = capsys.readouterr()
+        assert code == 0, printed.err
+        return printed.out
+
+    return run
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Runs a command that must fail with one message, and returns that."""
+    from raygraph.cli import main
+
+    def run(*words):
+        capsys.readouterr()
+        assert main([str(word) for word in words]) == 1
+        printed = capsys.readouterr().err
+        assert printed.count("raygraph: error: ") == 1
+        (message,) = printed.partition("raygraph: error: ")[2].splitlines()
+        return message
+
+    return run

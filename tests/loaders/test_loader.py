@@ -1,0 +1,188 @@
+"""The stream of one process on real Ray. tests/training has it under Ray Train."""
+
+import pickle
+import random
+
+import numpy as np
+import pytest
+import ray
+import torch
+
+from raygraph import Graph, NodeWise, Pipeline, RaygraphError
+from raygraph.batching.schedule import permutation
+from raygraph.loaders import stream
+from tests.graphs import NUM_NODES, SPLITS, numbered_data, snapshot, stored_edges
+
+pytestmark = pytest.mark.usefixtures("two_cpus")
+
+BATCHING = NodeWise(num_auxiliary_nodes=4, batch_size=13, group_size=4, eval_batch_size=12)
+
+
+@pytest.fixture(scope="module")
+def shared(two_cpus, numbered):
+    with Pipeline(numbered, BATCHING, seed=7).prepare(["train", "val", "test", "all"]) as pipeline:
+        yield pipeline
+
+
+@pytest.fixture
+def pipeline(shared):
+    """As a worker gets it, with an empty cache."""
+    shared._cache.forget()
+    return pickle.loads(ray.cloudpickle.dumps(shared))
+
+
+def outputs(loader):
+    return [batch.n_id[batch.output_node_mask].tolist() for batch in loader]
+
+
+def rows_served(pipeline):
+    return sum(pipeline._features.rows_served())
+
+
+def rows_in(plan):
+    return sum(plan.num_nodes) + sum(plan.num_edges)
+
+
+@pytest.mark.parametrize("split", ["train", "all"])
+def test_batches_keep_the_contract(pipeline, numbered, split):
+    edges, seen = stored_edges(numbered._store), []
+    for batch in pipeline.loader(split):
+        assert batch.validate()
+        nodes, ends = batch.n_id, batch.n_id[batch.edge_index].t().tolist()
+        assert torch.equal(batch.x, torch.stack([nodes, -nodes], 1).float())
+        assert torch.equal(batch.y, nodes % 3)
+        assert torch.equal(batch.odd, nodes % 2 == 1)
+        assert batch.edge_attr.tolist() == ends == [list(edges[e]) for e in batch.e_id]
+        assert sorted(map(tuple, ends)) == sorted(e for e in edges if set(e) <= set(nodes.tolist()))
+        assert batch.output_node_mask.nonzero().flatten().tolist() == list(range(batch.batch_size))
+        assert batch.loss_weight == 1
+        seen += nodes[batch.output_node_mask].tolist()
+    assert sorted(seen) == list(SPLITS.get(split, range(NUM_NODES)))
+
+
+def test_batches_pass_through_ray_data_and_rows_through_actors(pipeline, monkeypatch):
+    datasets, make = [], stream.Stream.dataset
+    monkeypatch.setattr(stream, "_MOST_BATCHES_PER_TASK", 2)
+    monkeypatch.setattr(
+        stream.Stream, "dataset", lambda *given: datasets.append(make(*given)) or datasets[-1]
+    )
+    before = rows_served(pipeline)
+    assert len(list(pipeline.loader("train"))) == 5
+    assert rows_served(pipeline) - before == rows_in(pipeline._plans["train"])
+    (dataset,) = datasets
+    assert "MapBatches(join_features): 3 tasks executed" in dataset.stats()
+
+
+def test_the_order_depends_on_the_seed_and_the_epoch_alone(pipeline):
+    plan = pipeline._plans["train"]
+    planned = [each["n_id"][: each["hop_ends"][0]].tolist() for each in plan.file.read(range(5))]
+    next(iter(pipeline.loader("train")))
+    for epoch in range(3):
+        assert outputs(pipeline.loader("train")) == [planned[i] for i in permutation(5, 7, epoch)]
+    for rank in range(2):
+        loader = pipeline.loader("train", rank=rank, world_size=2)
+        loader.set_epoch(9)
+        share = [planned[i] for i in permutation(5, 7, 9)[rank::2]]
+        assert outputs(loader) == share + [[]] * rank
+        assert len(loader) == 3
+    assert outputs(pipeline.loader("val")) == outputs(pipeline.loader("val"))
+
+
+def test_ranks_on_a_node_share_the_cache(pipeline):
+    outputs(pipeline.loader("train"))
+    before = rows_served(pipeline)
+    shares = [outputs(pipeline.loader("train", rank=rank, world_size=2)) for rank in range(2)]
+    assert sum(len(nodes) for share in shares for nodes in share) == len(SPLITS["train"])
+    assert rows_served(pipeline) == before
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 6000])
+def test_a_small_cache_costs_lookups_only(numbered, pipeline, cache_bytes):
+    with Pipeline(numbered, BATCHING, seed=7, cache_bytes=cache_bytes).prepare("train") as small:
+        for _ in range(2):
+            assert outputs(small.loader("train")) == outputs(pipeline.loader("train"))
+        epochs_of_rows = rows_served(small) / rows_in(small._plans["train"])
+    assert epochs_of_rows == 2 if cache_bytes == 0 else 1 < epochs_of_rows < 2
+
+
+def test_batches_cached_by_a_process_that_has_ended_are_fetched_again(pipeline):
+    @ray.remote(num_cpus=0)
+    class EarlierWorker:
+        def read(self):
+            return outputs(pipeline.loader("val"))
+
+    worker = EarlierWorker.remote()
+    expected = ray.get(worker.read.remote())
+    ray.kill(worker)
+    with pytest.raises(ray.exceptions.RayActorError):
+        ray.get([worker.read.remote() for _ in range(20)])
+    assert outputs(pipeline.loader("val")) == expected
+
+
+def test_a_change_in_place_does_not_reach_later_epochs(pipeline):
+    def epoch():
+        batches = list(pipeline.loader("val"))
+        copies = [batch.clone().to_dict() for batch in batches]
+        for batch in batches:
+            batch.apply_(torch.Tensor.zero_)
+        return copies
+
+    first = epoch()
+    for _ in range(2):
+        torch.testing.assert_close(epoch(), first)
+
+
+def test_global_random_state_is_left_alone(numbered, tmp_path):
+    def state():
+        return (
+            random.getstate(),
+            pickle.dumps(np.random.get_state()),
+            torch.get_rng_state().tolist(),
+        )
+
+    before = state()
+    with Pipeline(numbered, BATCHING, plans=tmp_path).prepare("train") as pipeline:
+        outputs(pipeline.loader("train"))
+    assert state() == before
+
+
+def test_stored_plans_are_reused(shared, numbered, capsys):
+    before = snapshot(numbered._store.location.local)
+    with Pipeline(numbered.path, BATCHING).prepare():
+        assert capsys.readouterr().err.count(", reused.") == 3
+    assert snapshot(numbered._store.location.local) == before
+
+
+def test_half_precision_features_arrive_as_float32_and_attributes_can_be_left_out(tmp_path):
+    data = numbered_data()
+    data.x = data.x.half()
+    with Pipeline(Graph.from_pyg(data, tmp_path), attributes=["x"]).prepare("val") as pipeline:
+        (batch,) = pipeline.loader("val")
+    assert (batch.x.dtype, batch.x[:, 0].tolist()) == (torch.float32, batch.n_id.tolist())
+    assert ("odd" in batch, batch.edge_attr) == (False, None)
+
+
+def test_a_plan_that_vanishes_is_a_clear_error(numbered, tmp_path):
+    with Pipeline(numbered, plans=tmp_path).prepare("val") as pipeline:
+        next(tmp_path.glob("*/batches.arrow")).unlink()
+        with pytest.raises(RaygraphError, match=r"^The plan at .* is damaged"):
+            outputs(pipeline.loader("val"))
+
+
+def test_misuse_is_named(numbered, pipeline, tmp_path):
+    from ray.train import ScalingConfig
+
+    with pytest.raises(RaygraphError, match=r'"train" is not prepared'):
+        Pipeline(numbered).loader("train")
+    with pytest.raises(RaygraphError, match=r'no split "dev"'):
+        Pipeline(numbered).prepare(["dev"])
+    with pytest.raises(RaygraphError, match=r'no attribute "z"'):
+        Pipeline(numbered, attributes=["z"])
+    with pytest.raises(RaygraphError, match="world_size must be an integer of at least 3, not 2"):
+        pipeline.loader("train", rank=2, world_size=2)
+    with pytest.raises(RaygraphError, match="can never run 3 training workers"):
+        Pipeline(numbered).prepare(scaling_config=ScalingConfig(num_workers=3))
+    data = numbered_data()
+    data.n_id = torch.arange(NUM_NODES)
+    with pytest.raises(RaygraphError, match=r'"n_id" has the name of another field'):
+        Pipeline(Graph.from_pyg(data, tmp_path))

@@ -1,0 +1,50 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from raygraph.kernels.subgraph import induce
+from raygraph.loaders.batch import to_data
+from raygraph.loaders.contents import Contents
+from raygraph.training.models import build_model
+from raygraph.training.settings import STOCK_MODELS
+from tests.graphs import topology_of
+
+
+def random_batch(num_edges):
+    """With parallel edges, loops, and nodes that reach no output."""
+    src, dst = np.random.default_rng(0).integers(40, size=(2, num_edges))
+    incoming = topology_of(40, np.append(src, src[:20]), np.append(dst, dst[:20])).incoming
+    subgraph = induce(incoming, np.array([7, 3, 30]), np.arange(40))
+    batch = to_data(subgraph._asdict(), Contents([], [], None), 1.0)
+    batch.x = torch.randn(40, 5, generator=torch.Generator().manual_seed(0))
+    return batch
+
+
+def on_every_node(model, batch):
+    x = batch.x
+    for conv, activation in zip(model.convs, [*model.activations, lambda x: x], strict=True):
+        x = activation(conv(x, batch.edge_index))
+    return x[batch.output_node_mask]
+
+
+@pytest.mark.parametrize("num_edges", [0, 70])
+@pytest.mark.parametrize("layers", [1, 3, 9])
+@pytest.mark.parametrize("kind", STOCK_MODELS)
+def test_skipping_rows_changes_neither_logits_nor_gradients(kind, layers, num_edges):
+    torch.manual_seed(0)
+    model = build_model(replace(STOCK_MODELS[kind], layers=layers, hidden=8), 5, 3).eval()
+    batch, parameters = random_batch(num_edges), list(model.convs.parameters())
+    found, expected = (
+        (logits, torch.autograd.grad(logits.square().sum(), parameters))
+        for logits in (model(batch), on_every_node(model, batch))
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_only_large_features_are_standardised():
+    model = build_model(STOCK_MODELS["sage"], 4, 3)
+    model.standardize(torch.tensor([0.01, 5e4, 0, 2000]), torch.tensor([0.1, 1e4, 10, 0]))
+    assert model.shift.tolist() == [0, 5e4, 0, 2000]
+    assert model.scale.tolist() == pytest.approx([1, 1e-4, 0.1, 5e-4])
