@@ -1,4 +1,4 @@
-"""Where planning work runs. The planner cuts the pieces, so no executor can change a result."""
+"""Where planning work runs. A result must not depend on how its work is cut into pieces."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +13,10 @@ Result = TypeVar("Result")
 
 
 class Executor(Protocol):
+    @property
+    def width(self) -> int:
+        """How many pieces run at once."""
+
     def map(
         self, work: Callable[[Topology, Any, Piece], Result], shared: Any, pieces: Iterable[Piece]
     ) -> Iterator[Result]:
@@ -24,16 +28,16 @@ class Threads:
     """Runs in this process. The kernels release the GIL."""
 
     topology: Topology
-    num_threads: int
+    width: int
 
     def map(
         self, work: Callable[[Topology, Any, Piece], Result], shared: Any, pieces: Iterable[Piece]
     ) -> Iterator[Result]:
         running: deque[Future[Result]] = deque()
-        with ThreadPoolExecutor(self.num_threads) as pool:
+        with ThreadPoolExecutor(self.width) as pool:
             for piece in pieces:
                 running.append(pool.submit(work, self.topology, shared, piece))
-                if len(running) > 2 * self.num_threads:
+                if len(running) > 2 * self.width:
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from raygraph.kernels.subgraph import Subgraph, induce
 # Part of a plan's key. Raise it when the same recipe would give other batches.
 ALGORITHM_VERSION = 1
 
-SEEDS_PER_PIECE = 4096
+SEEDS_PER_BLOCK = 1024  # what the kernels take at a time
+_MOST_BLOCKS_PER_PIECE = 32
 _MIXING_KEY = 0
 
 
@@ -65,14 +67,23 @@ def score_outputs(
     """Each output's auxiliary nodes, and its PPR on the other outputs, by place in `outputs`."""
     position = np.full(num_nodes, -1, index_dtype(num_nodes))
     position[outputs] = np.arange(len(outputs))
-    pieces = np.array_split(outputs, -(-len(outputs) // SEEDS_PER_PIECE))
+    pieces = _shrinking_pieces(outputs, executor.width)
     context, influence = [], []
     with progress.stage("Personalized PageRank", len(outputs), "nodes") as advance:
-        for best, among_outputs in executor.map(_score_piece, (recipe, position), pieces):
+        results = executor.map(_score_piece, (recipe, position), pieces)
+        for best, among_outputs in chain.from_iterable(results):
             context.append(best)
             influence.append(among_outputs)
             advance(best.num_rows)
     return CSR.stack(context), influence
+
+
+def _shrinking_pieces(seeds: np.ndarray, width: int) -> Iterator[np.ndarray]:
+    """Large pieces keep the calls to actors few, and small last ones let them finish together."""
+    while len(seeds):
+        blocks = min(max(len(seeds) // (2 * width * SEEDS_PER_BLOCK), 1), _MOST_BLOCKS_PER_PIECE)
+        piece, seeds = np.split(seeds, [blocks * SEEDS_PER_BLOCK])
+        yield piece
 
 
 def _pack(groups: CSR, recipe: Recipe) -> list[np.ndarray]:
@@ -85,10 +96,14 @@ def _pack(groups: CSR, recipe: Recipe) -> list[np.ndarray]:
 
 def _score_piece(
     topology: Topology, shared: tuple[Recipe, np.ndarray], seeds: np.ndarray
-) -> tuple[CSR, ppr.Scores]:
+) -> list[tuple[CSR, ppr.Scores]]:
     recipe, position = shared
-    scores = ppr.push(topology.symmetric, seeds, recipe.alpha, recipe.eps)
-    return ppr.top_k(scores, recipe.num_auxiliary_nodes), ppr.restrict(scores, position)
+    results = []
+    for block in np.array_split(seeds, -(-len(seeds) // SEEDS_PER_BLOCK)):
+        scores = ppr.push(topology.symmetric, block, recipe.alpha, recipe.eps)
+        best = ppr.top_k(scores, recipe.num_auxiliary_nodes)
+        results.append((best, ppr.restrict(scores, position)))
+    return results
 
 
 def _induce_piece(topology: Topology, _: None, piece: tuple[np.ndarray, np.ndarray]) -> Subgraph:

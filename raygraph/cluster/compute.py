@@ -40,6 +40,7 @@ class Actors:
     """
 
     def __init__(self, store: GraphStore, count: int) -> None:
+        self.width = count
         self._cpus_free_before = resources.free_cpus()
         actor = ray.remote(num_cpus=1, max_restarts=3, max_task_retries=3)(ComputeActor)
         self._actors: list[Any] = [actor.remote(store) for _ in range(count)]
@@ -62,10 +63,14 @@ class Actors:
                 actor = free.popleft()
                 in_order.append(actor.run.remote(work, shared_ref, piece))
                 running[in_order[-1]] = actor
-                if len(in_order) > _RESULTS_AHEAD_PER_ACTOR * len(self._actors):
+                if len(in_order) > _RESULTS_AHEAD_PER_ACTOR * self.width:
                     yield ray.get(in_order.popleft())
             while in_order:
                 yield ray.get(in_order.popleft())
+
+    def await_all(self) -> None:
+        with own_errors():
+            ray.get(list(self._started))
 
     def close(self) -> None:
         for actor in self._actors:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from raygraph import progress
-from raygraph.batching.nodewise import SEEDS_PER_PIECE
 from raygraph.batching.plans import PlanRequest
 from raygraph.cluster import resources
 from raygraph.cluster.compute import Actors
@@ -14,6 +13,8 @@ from raygraph.progress import counted
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.plan import Plan, find_plan
+
+_SEEDS_WORTH_AN_ACTOR = 10_000
 
 
 def obtain_plans(
@@ -31,8 +32,8 @@ def obtain_plans(
 
     needed = 1 if num_actors is None else require_integer("num_actors", num_actors, minimum=1)
     resources.require(needed, {"CPU": 1}, "planning actor")
-    pieces = max(-(-len(request.outputs) // SEEDS_PER_PIECE) for request in missing)
-    count = num_actors or max(min(pieces, resources.total("CPU")), 1)
+    worthwhile = -(-sum(len(request.outputs) for request in missing) // _SEEDS_WORTH_AN_ACTOR)
+    count = num_actors or max(min(worthwhile, resources.total("CPU")), 1)
     with closing(Actors(store, count)) as actors:
         for request in missing:
             start = time.perf_counter()

@@ -49,7 +49,7 @@ def test_plans_from_threads_and_from_one_and_two_actors_are_equal(tmp_path):
 
 def test_work_is_shared_among_the_actors_and_comes_back_in_order(numbered):
     with closing(Actors(numbered._store, 2)) as actors:
-        ray.get(list(actors._started))
+        actors.await_all()
         results = list(actors.map(lambda _, add, piece: (piece + add, os.getpid()), 5, range(40)))
     assert [value for value, _ in results] == list(range(5, 45))
     assert len({process for _, process in results} - {os.getpid()}) == 2
@@ -101,7 +101,7 @@ def test_what_a_fixed_cluster_can_never_hold_is_refused(count, each, message):
 
 def test_waiting_for_other_work_is_announced(numbered, capsys):
     with closing(Actors(numbered._store, 2)) as actors:
-        ray.get(list(actors._started))
+        actors.await_all()
         while resources.free_cpus():
             pass
         resources.require(1, {"CPU": 1}, "worker")

@@ -1,6 +1,7 @@
 """The guarantees under a user's own TorchTrainer. One run for each number of workers."""
 
 import copy
+import pickle
 
 import pytest
 import torch
@@ -110,9 +111,9 @@ def run(request, pipelines, tmp_path_factory):
         ranks = [None] * torch.distributed.get_world_size()
         own = {count: observe(pipeline) for count, pipeline in pipelines.items()}
         torch.distributed.all_gather_object(ranks, own)
-        return ranks
+        return pickle.dumps(ranks)  # Ray Train refuses to return tensors.
 
-    return fit(train_loop, request.param, tmp_path_factory.mktemp("run")).return_value
+    return pickle.loads(fit(train_loop, request.param, tmp_path_factory.mktemp("run")).return_value)
 
 
 @pytest.fixture(params=BATCHINGS, ids="{}-batches".format)
