@@ -144,7 +144,7 @@ def _train_flags(parser: ArgumentParser) -> None:
             metavar="N" if kind is int else "P",
             help=f"(default: {defaults})",
         )
-    add("--epochs", type=int, metavar="N", help="(default: 20 to 200, fewer for more batches)")
+    add("--epochs", type=int, metavar="N", help="(default: 20 to 200, fewer if they are long)")
     add("--lr", type=float, default=DEFAULT_LR, metavar="X", help=f"(default: {DEFAULT_LR})")
     add("--weight-decay", type=float, metavar="X", help="(default: 0.5 / training nodes)")
     add("--seed", type=int, default=0, metavar="S", help="(default: 0)")

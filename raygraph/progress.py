@@ -1,6 +1,6 @@
 """What raygraph tells the user while it works, on standard error.
 
-`logging.getLogger("raygraph").setLevel(logging.WARNING)` silences all of it.
+`logging.getLogger("raygraph").setLevel(logging.WARNING)` leaves only the warnings.
 """
 
 import logging
@@ -29,6 +29,10 @@ if logger.level == logging.NOTSET:
 
 def say(message: str) -> None:
     logger.info(message)
+
+
+def warn(message: str) -> None:
+    logger.warning("Warning: %s", message)
 
 
 @contextmanager

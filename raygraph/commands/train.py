@@ -56,8 +56,9 @@ def train(
     graph, destination = Graph.open(graph_path), Location.of(out)
     num_labels = len(output_nodes(graph._store, "train"))
     feature_columns = _check_trainable(graph)
+    steps = -(-num_labels // (batching.batch_size * workers))
     settings = FitSettings(
-        epochs=default_epochs(-(-num_labels // batching.batch_size)) if epochs is None else epochs,
+        epochs=default_epochs(steps) if epochs is None else epochs,
         lr=lr,
         weight_decay=default_weight_decay(num_labels) if weight_decay is None else weight_decay,
         seed=seed,

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)$"
+WITH_COMMAS = r"^[+-]?\d[\d.]*,\d[\d.,]*$"
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
 _NO_NUMBER = r"(?i)^(|na|n/a|#n/a|nan|null|none)$"
 _SAVED_INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
@@ -72,6 +73,11 @@ def numbers_if_all_are(text: pa.Array) -> pa.Array:
         return present.cast(pa.float64())
     integers = integers_if_lossless(present)
     return text if is_text(integers.type) else integers
+
+
+def first_non_number(text: pa.Array) -> int | None:
+    trimmed = pc.utf8_trim_whitespace(text).fill_null("")
+    return first_true(~matches(trimmed, f"{NUMBER}|{_NO_NUMBER}"))
 
 
 def mostly(text: pa.Array, pattern: str) -> bool:

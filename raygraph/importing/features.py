@@ -11,7 +11,8 @@ from raygraph.importing import cells
 from raygraph.store.tables import TableFile
 
 _BRACKETED = r"(?s)^\[\s*[-+.\d].*\]$"
-_NUMBER_OR_TRUTH = rf"{cells.NUMBER}|^(true|false)$"
+# "1,200.5" and "0,5" are ambiguous. Counting them as numbers gets them an error and not ignored.
+_NUMBER_OR_TRUTH = rf"{cells.NUMBER}|{cells.WITH_COMMAS}|^(true|false)$"
 
 
 def is_numeric(table: TableFile, column: str) -> bool:

@@ -1,9 +1,12 @@
 """The label and split columns."""
 
+import unicodedata
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing import cells
 from raygraph.importing.features import Matrix, holds_vectors
@@ -48,7 +51,18 @@ def read_target(nodes: TableFile, column: str) -> Column:
             "Name another column with --label."
         )
     places, classes = cells.categorize(labels)
+    if cells.is_text(classes.type):
+        _warn_of_lookalikes(nodes, classes.to_pylist())
     return Column.whole(TARGET, places, column, classes)
+
+
+def _warn_of_lookalikes(nodes: TableFile, classes: list[str]) -> None:
+    first_like: dict[str, str] = {}
+    for name in classes:
+        key = unicodedata.normalize("NFKC", name).casefold().strip(" \t.\0")
+        if (other := first_like.setdefault(key, name)) != name:
+            progress.warn(f"{nodes.name}: the labels {other!a} and {name!a} are two classes.")
+            return
 
 
 def read_splits(nodes: TableFile, column: str) -> dict[str, np.ndarray]:

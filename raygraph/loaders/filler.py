@@ -15,7 +15,7 @@ _RESHAPES = (torch.reshape, Tensor.reshape, Tensor.view)
 
 
 def filler(contents: Contents) -> Data:
-    """A graph without nodes, which adds nothing to a gradient, a metric or a BatchNorm statistic."""
+    """A graph without nodes: it adds nothing to a gradient, a metric or a BatchNorm statistic."""
     nothing, zero = np.empty(0, np.int64), np.zeros(1, np.int64)
     arrays = {"n_id": nothing, "src": nothing, "e_id": nothing, "indptr": zero, "hop_ends": zero}
     arrays |= {column_of(each): np.empty(0, each.dtype) for each in contents.attributes}

@@ -56,9 +56,9 @@ class FitSettings:
 DEFAULT_LR = 0.01
 
 
-def default_epochs(num_batches: int) -> int:
-    """Larger training sets need more steps, but fewer passes."""
-    return max(round(200 / math.sqrt(num_batches)), 20)
+def default_epochs(steps_per_epoch: int) -> int:
+    """Longer epochs call for more steps in all, but for fewer epochs."""
+    return max(round(200 / math.sqrt(steps_per_epoch)), 20)
 
 
 def default_weight_decay(num_labels: int) -> float:

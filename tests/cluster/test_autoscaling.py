@@ -6,14 +6,15 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import ray
-import yaml
 from ray.autoscaler._private.fake_multi_node import node_provider
+from ray.autoscaler._private.util import prepare_config
 
 from raygraph.cluster import resources
 
@@ -22,24 +23,47 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(params=["v1", "v2"])
 def head_without_cpus(request, tmp_path, monkeypatch):
-    config = yaml.safe_load(Path(node_provider.__file__).with_name("example.yaml").read_text())
-    config["available_node_types"] = {
-        "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-        "worker": {"resources": {"CPU": 2}, "node_config": {}, "min_workers": 0, "max_workers": 1},
+    config = {
+        "cluster_name": "test",
+        "max_workers": 1,
+        "auth": {},
+        "provider": {
+            "type": "external",
+            "module": f"{node_provider.__name__}.FakeMultiNodeProvider",
+            # The provider starts raylets itself, so no command is ever run on a node.
+            "disable_node_updaters": True,
+            "disable_launch_config_check": True,
+            "use_node_id_as_ip": True,
+        },
+        "head_node_type": "ray.head.default",
+        "available_node_types": {
+            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "worker": {"resources": {"CPU": 2}, "node_config": {}, "max_workers": 1},
+        },
+        "file_mounts": {},
+        "cluster_synced_files": [],
+        "idle_timeout_minutes": 5,
+        "setup_commands": [],
+        "initialization_commands": [],
     }
+    for kind in ("head", "worker"):
+        config |= {f"{kind}_setup_commands": [], f"{kind}_start_ray_commands": []}
     head = node_provider.FAKE_HEAD_NODE_ID
     environment = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
     environment |= {"RAY_enable_autoscaler_v2": str(int(request.param == "v2"))}
     if request.param == "v2":
         config["provider"] |= {"launch_multiple": True, "head_node_id": head}
         environment |= {"RAY_CLOUD_INSTANCE_ID": head, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head}
-    (tmp_path / "cluster.json").write_text(json.dumps(config))
+    (tmp_path / "cluster.json").write_text(json.dumps(prepare_config(config)))
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
 
     ray_command = str(Path(sys.executable).with_name("ray"))
     subprocess.run([ray_command, "get-auth-token", "--generate"], check=True, capture_output=True)
     options = ["--num-cpus=0", "--include-dashboard=false", "--port=6379"]
+    # Keeps Ray from noting this as the current cluster. pytest's paths are too long for sockets.
+    scratch = tempfile.TemporaryDirectory()
+    options.append(f"--temp-dir={scratch.name}")
     process = subprocess.Popen(
         [ray_command, "start", "--head", "--block", "--autoscaling-config=cluster.json", *options],
         cwd=tmp_path,
@@ -56,6 +80,7 @@ def head_without_cpus(request, tmp_path, monkeypatch):
         process.wait(60)
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+        scratch.cleanup()
 
 
 def wait_until(condition):

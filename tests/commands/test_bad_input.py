@@ -62,6 +62,8 @@ def vectors(*rows):
         (vectors([1, 2], [3, 4], [5, None]), EDGES, [], 'row 3: column "a" has a missing value'),
         (vectors([1, 2], [3], [5, 6]), EDGES, [], "has 1 values, but row 1 has 2"),
         (vectors([1, 2], None, [5, 6]), EDGES, [], "has 0 values, but row 1 has 2"),
+        ('id,a\nu,"1,5"\nv,"2,5"\nw,"3,5"\n', EDGES, [], 'row 1: column "a" holds "1,5"'),
+        (NODES, "src,dst,w\nu,v,1\nv,w,#REF!\n", [], 'edges.csv, row 2: column "w" holds "#REF!"'),
         ({"id": [0.5, 1]}, EDGES, [], "ids must be integers or strings"),
         (NODES + "z,4,x,tarin\n", EDGES, [], 'row 4: split "tarin" is not train, val or test'),
         (NODES + "z,4\n", EDGES, [], "Expected 4 columns, got 2"),

@@ -2,11 +2,13 @@
 
 import pickle
 import random
+import threading
 
 import numpy as np
 import pytest
 import ray
 import torch
+from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
 from raygraph import Graph, NodeWise, Pipeline, RaygraphError
 from raygraph.batching.schedule import permutation
@@ -86,6 +88,17 @@ def test_the_order_depends_on_the_seed_and_the_epoch_alone(pipeline):
         assert outputs(loader) == share + [[]] * rank
         assert len(loader) == 3
     assert outputs(pipeline.loader("val")) == outputs(pipeline.loader("val"))
+
+
+def test_a_pass_that_is_abandoned_stops_ray_data(pipeline, monkeypatch):
+    monkeypatch.setattr(stream, "_MOST_BATCHES_PER_TASK", 1)
+    for _ in range(3):  # as Lightning's sanity check does
+        next(iter(pipeline.loader("all")))
+    assert sum(map(len, outputs(pipeline.loader("all")))) == NUM_NODES
+    for thread in threading.enumerate():
+        if isinstance(thread, StreamingExecutor):
+            thread.join(20)
+            assert not thread.is_alive()
 
 
 def test_ranks_on_a_node_share_the_cache(pipeline):
