@@ -1,1 +1,1 @@
-"""Speed and accuracy, beside the peers. Run `python -m benchmarks`; see docs/benchmarks.md."""
+"""Speed and memory, beside the peers. Run `python -m benchmarks`; see docs/benchmarks.md."""

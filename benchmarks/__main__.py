@@ -5,10 +5,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, actors, graphs, ppr, startup
+from benchmarks import actors, graphs, loaders, ppr, startup
 from raygraph import Graph
 
-PARTS = ["ppr", "size", "actors", "startup", "accuracy"]
+PARTS = ["ppr", "size", "actors", "loaders", "tour", "startup"]
 
 
 def main() -> None:
@@ -20,10 +20,13 @@ def main() -> None:
         default=os.environ.get("RAYGRAPH_TEST_DATA"),
         help="the folder of real graphs (default: RAYGRAPH_TEST_DATA)",
     )
+    parser.add_argument("--peer", type=Path, help="a Python with PyG's compiled extras")
     args = parser.parse_args()
     logging.getLogger("raygraph").setLevel(logging.WARNING)
     if args.data is None:
         print("Without --data, the real graphs are left out.")
+    if args.peer is None:
+        print("Without --peer, the loaders are left out.")
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
@@ -39,10 +42,13 @@ def main() -> None:
             "ppr": lambda: ppr.beside_pyg(large_graphs()),
             "size": lambda: ppr.by_graph_size(scratch),
             "actors": lambda: actors.one_and_two(large_graphs()),
+            "loaders": lambda: loaders.beside_pyg(
+                large_graphs()["arxiv-shaped"], args.peer, scratch
+            ),
+            "tour": loaders.tour,
             "startup": lambda: startup.help_and_demo(scratch),
-            "accuracy": lambda: accuracy.on_real_graphs(args.data, scratch),
         }
-        chosen = [part for part in args.only if args.data or part != "accuracy"]
+        chosen = [part for part in args.only if args.peer or part != "loaders"]
         missed = [line for part in chosen for line in parts[part]().missed]
     if missed:
         raise SystemExit("\nTargets missed:\n" + "\n".join(missed))

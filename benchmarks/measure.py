@@ -6,14 +6,18 @@ from collections.abc import Callable, Sequence
 
 
 def medians(contenders: Sequence[Callable[[], object]], repeats: int) -> list[float]:
-    """Median seconds of each. They take turns, so that a drift in the machine hits all alike."""
+    return [statistics.median(record) for record in timings(contenders, repeats)]
+
+
+def timings(contenders: Sequence[Callable[[], object]], repeats: int) -> list[list[float]]:
+    """Each one's seconds. They take turns, so that a drift in the machine hits all alike."""
     seconds: list[list[float]] = [[] for _ in contenders]
     for _ in range(repeats):
         for contender, record in zip(contenders, seconds, strict=True):
             start = time.perf_counter()
             contender()
             record.append(time.perf_counter() - start)
-    return [statistics.median(record) for record in seconds]
+    return seconds
 
 
 class Table:

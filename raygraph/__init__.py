@@ -4,19 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from raygraph.batching.settings import NodeWise
+    from raygraph.batching.settings import BatchWise, NodeWise
     from raygraph.errors import RaygraphError
     from raygraph.graph import Graph
+    from raygraph.loaders.ibmb import IBMBBatchLoader, IBMBNodeLoader
     from raygraph.loaders.ppr import get_ppr
+    from raygraph.loaders.samplers import IBMBOrderedSampler, IBMBWeightedSampler
     from raygraph.pipeline import Pipeline
     from raygraph.training.trainer import lightning_trainer
 
 __version__ = "0.1.0"
-__all__ = ["Graph", "NodeWise", "Pipeline", "RaygraphError", "get_ppr", "lightning_trainer"]
+__all__ = [
+    "BatchWise",
+    "Graph",
+    "IBMBBatchLoader",
+    "IBMBNodeLoader",
+    "IBMBOrderedSampler",
+    "IBMBWeightedSampler",
+    "NodeWise",
+    "Pipeline",
+    "RaygraphError",
+    "get_ppr",
+    "lightning_trainer",
+]
 
 # Ray and torch take seconds to import, so each name is loaded when it is first used.
 _MODULE_OF = {
+    "BatchWise": "raygraph.batching.settings",
     "Graph": "raygraph.graph",
+    "IBMBBatchLoader": "raygraph.loaders.ibmb",
+    "IBMBNodeLoader": "raygraph.loaders.ibmb",
+    "IBMBOrderedSampler": "raygraph.loaders.samplers",
+    "IBMBWeightedSampler": "raygraph.loaders.samplers",
     "NodeWise": "raygraph.batching.settings",
     "Pipeline": "raygraph.pipeline",
     "RaygraphError": "raygraph.errors",

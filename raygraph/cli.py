@@ -7,17 +7,20 @@ from dataclasses import fields, replace
 from typing import Any
 
 from raygraph import __version__
-from raygraph.batching.settings import ALL_NODES, NodeWise
-from raygraph.errors import RaygraphError
+from raygraph.batching.settings import ALL_NODES, BATCHINGS, ORDERS, Batching
+from raygraph.errors import InputError, RaygraphError
 from raygraph.training.settings import DEFAULT_LR, STOCK_MODELS
 
-_BATCHING_HELP = {
-    "num_auxiliary_nodes": "context nodes for each output node",
-    "alpha": "PPR's teleport probability",
-    "eps": "PPR's error bound",
-    "batch_size": "output nodes in a training batch",
-    "group_size": "output nodes in each of the groups that a training batch mixes",
-    "eval_batch_size": "output nodes in any other batch",
+_BATCHING_FLAGS = {
+    "batch_size": (int, "output nodes in a training batch"),
+    "eval_batch_size": (int, "output nodes in any other batch"),
+    "max_nodes": (int, "the most nodes in a batch, context included"),
+    "alpha": (float, "PageRank's teleport probability"),
+    "num_auxiliary_nodes": (int, "ibmb-node: context nodes for each output node"),
+    "eps": (float, "ibmb-node: PPR's error bound"),
+    "group_size": (int, "ibmb-node: output nodes in each group that a training batch mixes"),
+    "expand_ratio": (float, "ibmb-batch: context nodes, as a multiple of a part's size"),
+    "iterations": (int, "ibmb-batch: steps of the power iteration"),
 }
 
 
@@ -147,6 +150,7 @@ def _train_flags(parser: ArgumentParser) -> None:
     add("--epochs", type=int, metavar="N", help="(default: 20 to 200, fewer if they are long)")
     add("--lr", type=float, default=DEFAULT_LR, metavar="X", help=f"(default: {DEFAULT_LR})")
     add("--weight-decay", type=float, metavar="X", help="(default: 0.5 / training nodes)")
+    add("--order", choices=ORDERS, default="rand", help="of training batches (default: rand)")
     add("--seed", type=int, default=0, metavar="S", help="(default: 0)")
     _batching_flags(parser)
 
@@ -154,14 +158,12 @@ def _train_flags(parser: ArgumentParser) -> None:
 def _train(args: Namespace) -> None:
     from raygraph.commands.train import train
 
-    chosen = _pick(args, "layers", "hidden", "dropout")
-    changes = {name: value for name, value in chosen.items() if value is not None}
     train(
         args.graph,
         args.out,
-        replace(STOCK_MODELS[args.model], **changes),
+        replace(STOCK_MODELS[args.model], **_given(args, "layers", "hidden", "dropout")),
         _batching(args),
-        **_pick(args, "epochs", "lr", "weight_decay", "seed", "overwrite"),
+        **_pick(args, "epochs", "lr", "weight_decay", "order", "seed", "overwrite"),
         **_pick(args, "workers", "device", "plans", "verbose"),
     )
 
@@ -206,19 +208,26 @@ def _verbose_flag(parser: ArgumentParser) -> None:
 
 def _batching_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("batching").add_argument
-    add("--batching", choices=["ibmb-node"], default="ibmb-node", help="(default: ibmb-node)")
-    for field in fields(NodeWise):
-        add(
-            f"--{field.name.replace('_', '-')}",
-            type=type(field.default),
-            default=field.default,
-            metavar="N" if isinstance(field.default, int) else "X",
-            help=f"{_BATCHING_HELP[field.name]} (default: {field.default})",
-        )
+    add("--batching", choices=list(BATCHINGS), default="ibmb-node", help="(default: ibmb-node)")
+    defaults = {field.name: field.default for kind in BATCHINGS.values() for field in fields(kind)}
+    for name, (kind, meaning) in _BATCHING_FLAGS.items():
+        help = f"{meaning} (default: {defaults[name]})"
+        add(_flag(name), type=kind, metavar="N" if kind is int else "X", help=help)
 
 
-def _batching(args: Namespace) -> NodeWise:
-    return NodeWise(**_pick(args, *_BATCHING_HELP))
+def _batching(args: Namespace) -> Batching:
+    kind, chosen = BATCHINGS[args.batching], _given(args, *_BATCHING_FLAGS)
+    for name in chosen.keys() - {field.name for field in fields(kind)}:
+        raise InputError(f"{_flag(name)} does not apply to --batching {args.batching}.")
+    return kind(**chosen)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _given(args: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name, value in _pick(args, *names).items() if value is not None}
 
 
 def _pick(args: Namespace, *names: str) -> dict[str, Any]:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import ray
 
-from raygraph.batching.plans import plan_requests
-from raygraph.batching.settings import NodeWise
+from raygraph.batching.ordering import Fixed, Order
+from raygraph.batching.plans import plan_requests, training_order
+from raygraph.batching.settings import Batching, NodeWise, check_order
 from raygraph.cluster import resources
 from raygraph.cluster.cache import BatchCache
 from raygraph.cluster.features import Features
@@ -33,9 +34,14 @@ class Pipeline:
 
     Args:
         graph: An opened graph, or the path of one.
-        batching: How batches are made; `NodeWise()` by default.
+        batching: How batches are made: `NodeWise()`, the default, or `BatchWise()`.
+        order: Of training batches. "rand" shuffles in each epoch. "order" is one fixed tour on
+            which neighbours have unlike labels. "sample" draws each next batch in proportion to
+            how unlike it is.
         seed: With the epoch, decides the order of training batches.
         attributes: The node and edge attributes that batches carry; all by default.
+        gcn_norm: Whether batches carry `gcn_edge_index` and `gcn_edge_weight`: their edges with
+            self loops, normalised as in a GCN by the degrees in the whole graph.
         plans: Where plans are kept; in the graph's folder by default.
         cache_bytes: How many bytes of assembled batches each node keeps between epochs; 30% of
             its object store by default.
@@ -44,25 +50,30 @@ class Pipeline:
     def __init__(
         self,
         graph: Graph | PathLike,
-        batching: NodeWise | None = None,
+        batching: Batching | None = None,
         *,
+        order: str = "rand",
         seed: int = 0,
         attributes: Sequence[str] | None = None,
+        gcn_norm: bool = False,
         plans: PathLike | None = None,
         cache_bytes: int | None = None,
     ) -> None:
-        if not isinstance(batching, NodeWise | None):
-            raise InputError(f"batching must be a raygraph.NodeWise(...), not {batching!r}.")
+        if not isinstance(batching, Batching | None):
+            raise InputError(f"batching must be a NodeWise or a BatchWise, not {batching!r}.")
+        check_order("order", order)
         if cache_bytes is not None:
             require_integer("cache_bytes", cache_bytes, minimum=0)
         self.graph = graph if isinstance(graph, Graph) else Graph.open(graph)
         self._store = self.graph._store
         self._batching = batching or NodeWise()
+        self._order_name = order
         self._seed = require_integer("seed", seed, minimum=0)
-        self._contents = Contents.select(self._store, attributes)
+        self._contents = Contents.select(self._store, attributes, gcn_norm=gcn_norm)
         self._root = plans_root(self._store.location, plans)
         self._cache_bytes = cache_bytes
         self._plans: dict[str, Plan] = {}
+        self._orders: dict[str, Order] = {}
         self._features: Features | None = None
         self._cache: BatchCache | None = None
         self._loaders: dict[tuple[str, tuple[int, int] | None], Loader] = {}
@@ -96,7 +107,8 @@ class Pipeline:
         if self._cache is None and self._cache_bytes != 0:
             self._cache = BatchCache.start(self._cache_bytes)
         try:
-            self._plans |= obtain_plans(self._store, requests, self._root, num_actors)
+            for split, plan in obtain_plans(self._store, requests, self._root, num_actors).items():
+                self._plans[split], self._orders[split] = plan, self._order_of(split, plan)
             self._features.await_ready()
         except BaseException:
             self.close()
@@ -106,7 +118,7 @@ class Pipeline:
     def loader(
         self, split: str, *, rank: int | None = None, world_size: int | None = None
     ) -> "Loader":
-        """This worker's batches of a prepared split. Only "train" is shuffled.
+        """This worker's batches of a prepared split. Only "train" changes its order.
 
         Asking again gives the same loader, which counts its epochs. The rank and the world size
         come from Ray Train or torch.distributed unless both are given: with `rank=0, world_size=1`,
@@ -123,8 +135,7 @@ class Pipeline:
         place = _place(rank, world_size)
         if (split, place) not in self._loaders:
             stream = Stream(self._plans[split], self._features, self._contents, self._cache)
-            seed = self._seed if split == "train" else None
-            self._loaders[split, place] = Loader(stream, seed, place)
+            self._loaders[split, place] = Loader(stream, self._orders[split], place)
         return self._loaders[split, place]
 
     def datamodule(self) -> "DataModule":
@@ -150,6 +161,11 @@ class Pipeline:
     def __getstate__(self) -> dict[str, Any]:
         # What the driver has read must not change the epoch at which workers start.
         return self.__dict__ | {"_loaders": {}}
+
+    def _order_of(self, split: str, plan: Plan) -> Order:
+        if split == "train":
+            return training_order(self._store, plan, self._order_name, self._seed)
+        return Fixed(list(range(len(plan))))
 
 
 def _place(rank: int | None, world_size: int | None) -> tuple[int, int] | None:

@@ -8,23 +8,21 @@ import numpy as np
 
 from raygraph import progress
 from raygraph.batching.executor import Executor
+from raygraph.batching.planner import Selection
 from raygraph.batching.schedule import permutation
 from raygraph.batching.settings import NodeWise
 from raygraph.kernels import ppr
 from raygraph.kernels.csr import CSR, Topology, index_dtype
 from raygraph.kernels.grouping import group_by_influence
-from raygraph.kernels.subgraph import Subgraph, induce
 
-# Part of a plan's key. Raise it when the same recipe would give other batches.
-ALGORITHM_VERSION = 1
-
-SEEDS_PER_BLOCK = 1024  # what the kernels take at a time
-_MOST_BLOCKS_PER_PIECE = 32
+SEEDS_PER_BLOCK = 2048  # what the kernels take at a time
+_FEWEST_SEEDS_WORTH_A_ROUND = 4096
+_MOST_SEEDS_PER_PIECE = 32_768
 _MIXING_KEY = 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class NodeWiseRecipe:
     """The settings that decide one plan. Without `mixed_batch_size`, a batch is one group."""
 
     num_auxiliary_nodes: int
@@ -32,9 +30,10 @@ class Recipe:
     eps: float
     group_size: int
     mixed_batch_size: int | None = None
+    max_nodes: int | None = None
 
     @classmethod
-    def of(cls, settings: NodeWise, *, training: bool) -> "Recipe":
+    def of(cls, settings: NodeWise, *, training: bool) -> "NodeWiseRecipe":
         small_groups = min(settings.group_size, settings.batch_size)
         return cls(
             num_auxiliary_nodes=settings.num_auxiliary_nodes,
@@ -42,27 +41,29 @@ class Recipe:
             eps=settings.eps,
             group_size=small_groups if training else settings.eval_batch_size,
             mixed_batch_size=settings.batch_size if training else None,
+            max_nodes=settings.max_nodes,
         )
 
+    def select(
+        self, executor: Executor, num_nodes: int, outputs: np.ndarray
+    ) -> Iterator[Selection]:
+        context, influence = score_outputs(executor, num_nodes, outputs, self)
+        batches = _pack(group_by_influence(influence, self.group_size), self)
+        return chain.from_iterable(self._within_cap(each, outputs, context) for each in batches)
 
-def plan_batches(
-    executor: Executor, num_nodes: int, outputs: np.ndarray, recipe: Recipe
-) -> Iterator[Subgraph]:
-    """Yields batches in which each of the distinct `outputs` is an output exactly once."""
-    if len(outputs) == 0:
-        return
-    context, influence = score_outputs(executor, num_nodes, outputs, recipe)
-    batches = _pack(group_by_influence(influence, recipe.group_size), recipe)
-    del influence
-    pieces = ((outputs[members], context.entries_of(members)) for members in batches)
-    with progress.stage("Cutting subgraphs", len(batches), "batches") as advance:
-        for subgraph in executor.map(_induce_piece, None, pieces):
-            yield subgraph
-            advance(1)
+    def _within_cap(
+        self, members: np.ndarray, outputs: np.ndarray, context: CSR
+    ) -> Iterator[Selection]:
+        selection = Selection(outputs[members], context.entries_of(members))
+        if self.max_nodes is None or (size := len(np.union1d(*selection))) <= self.max_nodes:
+            yield selection
+            return
+        for part in np.array_split(members, min(-(-size // self.max_nodes), len(members))):
+            yield from self._within_cap(part, outputs, context)
 
 
 def score_outputs(
-    executor: Executor, num_nodes: int, outputs: np.ndarray, recipe: Recipe
+    executor: Executor, num_nodes: int, outputs: np.ndarray, recipe: NodeWiseRecipe
 ) -> tuple[CSR, list[ppr.Scores]]:
     """Each output's auxiliary nodes, and its PPR on the other outputs, by place in `outputs`."""
     position = np.full(num_nodes, -1, index_dtype(num_nodes))
@@ -79,14 +80,20 @@ def score_outputs(
 
 
 def _shrinking_pieces(seeds: np.ndarray, width: int) -> Iterator[np.ndarray]:
-    """Large pieces keep the calls to actors few, and small last ones let them finish together."""
+    """Rounds of `width` equal pieces, each round half of what is left.
+
+    A call costs the driver and the raylet milliseconds, so pieces start large. Small last ones
+    let the actors finish together.
+    """
     while len(seeds):
-        blocks = min(max(len(seeds) // (2 * width * SEEDS_PER_BLOCK), 1), _MOST_BLOCKS_PER_PIECE)
-        piece, seeds = np.split(seeds, [blocks * SEEDS_PER_BLOCK])
-        yield piece
+        size = min(len(seeds) // 2, width * _MOST_SEEDS_PER_PIECE)
+        if size < width * _FEWEST_SEEDS_WORTH_A_ROUND:
+            size = len(seeds)
+        this_round, seeds = np.split(seeds, [size])
+        yield from np.array_split(this_round, min(width, size))
 
 
-def _pack(groups: CSR, recipe: Recipe) -> list[np.ndarray]:
+def _pack(groups: CSR, recipe: NodeWiseRecipe) -> list[np.ndarray]:
     if recipe.mixed_batch_size is None:
         return np.split(groups.indices, groups.indptr[1:-1])
     # Cutting the shuffled groups evenly splits one group a batch at most, and evens out the steps.
@@ -95,7 +102,7 @@ def _pack(groups: CSR, recipe: Recipe) -> list[np.ndarray]:
 
 
 def _score_piece(
-    topology: Topology, shared: tuple[Recipe, np.ndarray], seeds: np.ndarray
+    topology: Topology, shared: tuple[NodeWiseRecipe, np.ndarray], seeds: np.ndarray
 ) -> list[tuple[CSR, ppr.Scores]]:
     recipe, position = shared
     results = []
@@ -104,7 +111,3 @@ def _score_piece(
         best = ppr.top_k(scores, recipe.num_auxiliary_nodes)
         results.append((best, ppr.restrict(scores, position)))
     return results
-
-
-def _induce_piece(topology: Topology, _: None, piece: tuple[np.ndarray, np.ndarray]) -> Subgraph:
-    return induce(topology.incoming, *piece)

@@ -1,14 +1,25 @@
-"""Which plan a split needs: its output nodes, and the key under which it is stored."""
+"""Which plan a split needs: its output nodes, its key, and the order of its batches."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from raygraph.batching.batchwise import BatchWiseRecipe
 from raygraph.batching.executor import Executor
-from raygraph.batching.nodewise import ALGORITHM_VERSION, Recipe, plan_batches
-from raygraph.batching.settings import ALL_NODES, NodeWise
+from raygraph.batching.nodewise import NodeWiseRecipe
+from raygraph.batching.ordering import (
+    Fixed,
+    LabelDistances,
+    Order,
+    Sampled,
+    Shuffled,
+    label_counts,
+    longest_tour,
+)
+from raygraph.batching.planner import ALGORITHM_VERSION, Recipe, plan_batches
+from raygraph.batching.settings import ALL_NODES, Batching, BatchWise, NodeWise
 from raygraph.errors import InputError
 from raygraph.store.arrays import array_digest
 from raygraph.store.graph import GraphStore
@@ -26,16 +37,18 @@ class PlanRequest:
     inputs: dict[str, Any]
 
     @classmethod
-    def of(cls, store: GraphStore, settings: NodeWise, split: str) -> "PlanRequest":
+    def of(cls, store: GraphStore, settings: Batching, split: str) -> "PlanRequest":
         outputs = output_nodes(store, split)
-        recipe = Recipe.of(settings, training=split == "train")
+        recipe = _recipe(settings, store.nodes.count, len(outputs), training=split == "train")
+        # Unset settings stay out of the key, so that a new one leaves stored plans valid.
+        chosen = {name: value for name, value in vars(recipe).items() if value is not None}
         inputs = {
-            "batching": "ibmb-node",
+            "batching": settings.kind,
             "algorithm_version": ALGORITHM_VERSION,
             "device": "cpu",
             "topology": store.topology_digest,
             "output_nodes": array_digest(outputs),
-            "settings": asdict(recipe),
+            "settings": chosen,
         }
         return cls(split, store.nodes.count, outputs, recipe, inputs)
 
@@ -44,8 +57,28 @@ class PlanRequest:
         return write_plan(root, self.split, self.inputs, (batch._asdict() for batch in batches))
 
 
+def _recipe(settings: Batching, num_nodes: int, num_outputs: int, *, training: bool) -> Recipe:
+    if isinstance(settings, NodeWise):
+        return NodeWiseRecipe.of(settings, training=training)
+    if isinstance(settings, BatchWise):
+        return BatchWiseRecipe.of(settings, num_nodes, num_outputs, training=training)
+    raise TypeError(f"No planner for {settings!r}.")
+
+
+def training_order(store: GraphStore, plan: Plan, name: str, seed: int) -> Order:
+    target = store.target(store.nodes)
+    if name == "rand" or target is None:
+        return Shuffled(len(plan), seed)
+    batches = (plan.file.read([number])[0] for number in range(len(plan)))
+    outputs = [batch["n_id"][: batch["hop_ends"][0]].copy() for batch in batches]
+    distances = LabelDistances.of(label_counts(target, outputs))
+    if name == "sample":
+        return Sampled(distances, seed)
+    return Fixed(longest_tour(distances.matrix()).tolist())
+
+
 def plan_requests(
-    store: GraphStore, settings: NodeWise, splits: Sequence[str] | None
+    store: GraphStore, settings: Batching, splits: Sequence[str] | None
 ) -> list[PlanRequest]:
     """By default for training, and for whichever of validation and test have labelled nodes."""
     if splits is None:

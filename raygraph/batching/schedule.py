@@ -11,13 +11,17 @@ class Step(NamedTuple):
     loss_weight: float
 
 
-def permutation(count: int, *keys: int) -> np.ndarray:
-    """A permutation that depends on the keys, hashed together, and on nothing else.
+def random_bits(count: int, *keys: int) -> np.ndarray:
+    """uint64 values that depend on the keys, hashed together, and on nothing else.
 
-    It sorts raw PCG64 output, which numpy keeps stable across releases, unlike its shuffles.
+    This is raw PCG64 output, which numpy keeps stable across releases, unlike its shuffles.
     """
     words = [word for key in keys for word in divmod(key, 1 << 32)]
-    return np.argsort(np.random.PCG64(words).random_raw(count), kind="stable")
+    return np.random.PCG64(words).random_raw(count)
+
+
+def permutation(count: int, *keys: int) -> np.ndarray:
+    return np.argsort(random_bits(count, *keys), kind="stable")
 
 
 def steps_per_rank(num_batches: int, world_size: int) -> int:

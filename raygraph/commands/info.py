@@ -87,9 +87,7 @@ def _lines(store: GraphStore, facts: dict[str, Any]) -> list[str]:
     }
     lines = [f"{name:<17}{value}" for name, value in rows.items()]
     for plan in facts["plans"]:
-        settings = [
-            f"{key}={value}" for key, value in plan["settings"].items() if value is not None
-        ]
+        settings = [f"{key}={value}" for key, value in plan["settings"].items()]
         lines += [
             f"  {plan['split']:<15}{counted(plan['num_outputs'], 'output')} in "
             f"{counted(plan['num_batches'], 'batch', 'batches')} of up to "

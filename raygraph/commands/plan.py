@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from raygraph.batching.plans import plan_requests
-from raygraph.batching.settings import NodeWise
+from raygraph.batching.settings import Batching
 from raygraph.cluster.planning import obtain_plans
 from raygraph.commands.workers import ray_session
 from raygraph.store.graph import GraphStore
@@ -13,7 +13,7 @@ from raygraph.store.plan import plans_root
 
 def plan(
     graph: str,
-    batching: NodeWise,
+    batching: Batching,
     *,
     splits: Sequence[str] | None,
     actors: int | None,

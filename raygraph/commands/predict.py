@@ -8,7 +8,7 @@ import numpy as np
 import ray
 
 from raygraph import progress
-from raygraph.batching.settings import ALL_NODES, NodeWise
+from raygraph.batching.settings import ALL_NODES, BATCHINGS
 from raygraph.cluster import resources
 from raygraph.cluster.session import own_errors
 from raygraph.commands.workers import ray_session, require_workers
@@ -38,7 +38,8 @@ def predict(
     run, weights = read_run(Location.of(run_path))
     graph, file = _graph_of(run, graph_path), Location.of(out)
     check_replaceable(file)
-    batching = NodeWise(**{name: value for name, value in run.batching.items() if name != "kind"})
+    settings = dict(run.batching)
+    batching = BATCHINGS[settings.pop("kind")](**settings)
     pipeline = Pipeline(
         graph, batching, attributes=[FEATURES], plans=plans or run.plans, cache_bytes=0
     )

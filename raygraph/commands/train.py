@@ -13,7 +13,7 @@ from ray.util.queue import Queue
 
 from raygraph import progress
 from raygraph.batching.plans import output_nodes
-from raygraph.batching.settings import NodeWise
+from raygraph.batching.settings import Batching
 from raygraph.cluster import resources
 from raygraph.cluster.session import find_own_error
 from raygraph.commands.workers import ray_session, require_workers
@@ -39,11 +39,12 @@ def train(
     graph_path: str,
     out: str,
     model: ModelSettings,
-    batching: NodeWise,
+    batching: Batching,
     *,
     epochs: int | None,
     lr: float,
     weight_decay: float | None,
+    order: str,
     seed: int,
     workers: int,
     device: str,
@@ -71,14 +72,16 @@ def train(
         num_features=graph.num_features,
         classes=graph.classes,
         model=asdict(model),
-        batching={"kind": "ibmb-node", **asdict(batching)},
-        fit=asdict(settings),
+        batching={"kind": batching.kind, **asdict(batching)},
+        fit=asdict(settings) | {"order": order},
         workers=workers,
     )
     with (
         publish_folder(destination, RUN_FORMAT, overwrite=overwrite) as folder,
         ray_session(verbose=verbose),
-        Pipeline(graph, batching, seed=seed, attributes=[FEATURES], plans=plans) as pipeline,
+        Pipeline(
+            graph, batching, order=order, seed=seed, attributes=[FEATURES], plans=plans
+        ) as pipeline,
     ):
         gpu = require_workers(workers, device, "training worker")
         pipeline.prepare()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from raygraph.loaders.contents import Contents, column_of
@@ -28,4 +29,16 @@ def to_data(arrays: Arrays, contents: Contents, loss_weight: float) -> Data:
         tensor = torch.from_numpy(values.copy())
         widen = attribute.name == FEATURES and tensor.dtype == torch.float16
         data[attribute.name] = tensor.float() if widen else tensor
+    if contents.gcn_norm:
+        normalised = _gcn_edges(data.edge_index, torch.tensor(arrays["degree"]))
+        data.gcn_edge_index, data.gcn_edge_weight = normalised
     return data
+
+
+def _gcn_edges(edge_index: Tensor, in_degree: Tensor) -> tuple[Tensor, Tensor]:
+    """What PyG's `gcn_norm` gives these edges in the whole graph, with one loop for each node."""
+    is_loop = edge_index[0] == edge_index[1]
+    # An induced subgraph has all of its nodes' loops.
+    degree = in_degree + 1 - torch.bincount(edge_index[0, is_loop], minlength=len(in_degree))
+    edges = torch.cat([edge_index[:, ~is_loop], torch.arange(len(degree)).expand(2, -1)], 1)
+    return edges, degree.float().rsqrt()[edges].prod(0)

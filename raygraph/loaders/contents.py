@@ -10,7 +10,7 @@ from raygraph.store.schema import TARGET, Attribute
 # What every batch has, and what PyG layers would read with another meaning.
 _RESERVED = frozenset(
     {"n_id", "e_id", "edge_index", "output_node_mask", "loss_weight", "batch_size", "hop_ends"}
-    | {"num_nodes", "num_edges", TARGET}
+    | {"num_nodes", "num_edges", "gcn_edge_index", "gcn_edge_weight", TARGET}
 )
 
 
@@ -19,9 +19,12 @@ class Contents:
     of_nodes: list[Attribute]
     of_edges: list[Attribute]
     target: Attribute | None
+    gcn_norm: bool = False
 
     @classmethod
-    def select(cls, store: GraphStore, names: Sequence[str] | None) -> "Contents":
+    def select(
+        cls, store: GraphStore, names: Sequence[str] | None, *, gcn_norm: bool
+    ) -> "Contents":
         """The named attributes, or all of them. Labels always come along."""
         stored = [attribute.name for attribute in store.nodes.attributes + store.edges.attributes]
         wanted = stored if names is None else [names] if isinstance(names, str) else list(names)
@@ -39,7 +42,7 @@ class Contents:
                     f'The attribute "{name}" has the name of another field of a batch. Rename it '
                     "and import again, or list the attributes to keep in Pipeline(attributes=...)."
                 )
-        return cls(of_nodes, of_edges, store.nodes.target)
+        return cls(of_nodes, of_edges, store.nodes.target, gcn_norm)
 
     @property
     def attributes(self) -> list[Attribute]:

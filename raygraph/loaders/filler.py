@@ -19,7 +19,7 @@ def filler(contents: Contents) -> Data:
     nothing, zero = np.empty(0, np.int64), np.zeros(1, np.int64)
     arrays = {"n_id": nothing, "src": nothing, "e_id": nothing, "indptr": zero, "hop_ends": zero}
     arrays |= {column_of(each): np.empty(0, each.dtype) for each in contents.attributes}
-    data = to_data(arrays, contents, loss_weight=0.0)
+    data = to_data(arrays | {"degree": nothing}, contents, loss_weight=0.0)
     for key in ("output_node_mask", *(attribute.name for attribute in contents.attributes)):
         data[key] = data[key].as_subclass(NoRows)
     return data

@@ -5,7 +5,8 @@ from contextlib import closing
 
 from torch_geometric.data import Data
 
-from raygraph.batching.schedule import deal, permutation, steps_per_rank
+from raygraph.batching.ordering import Order
+from raygraph.batching.schedule import deal, steps_per_rank
 from raygraph.errors import require_integer
 from raygraph.loaders.batch import to_data
 from raygraph.loaders.filler import filler
@@ -23,9 +24,9 @@ class Loader:
 
     batch_sampler = None  # Lightning reads this from whatever has a `sampler`.
 
-    def __init__(self, stream: Stream, seed: int | None, place: tuple[int, int] | None) -> None:
-        """No `seed` keeps the plan's order. No `place` finds the rank wherever it is iterated."""
-        self._stream, self._seed, self._place = stream, seed, place
+    def __init__(self, stream: Stream, order: Order, place: tuple[int, int] | None) -> None:
+        """`place` is the rank and the world size; None finds them wherever this is iterated."""
+        self._stream, self._order, self._place = stream, order, place
         self._epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
@@ -43,10 +44,8 @@ class Loader:
     def __iter__(self) -> Iterator[Data]:
         # A generator reads the epoch at the first batch, and Lightning may set it after iter().
         plan, contents, epoch = self._stream.plan, self._stream.contents, self._epoch
-        order = list(range(len(plan)))
-        if self._seed is not None:
-            order = permutation(len(plan), self._seed, epoch).tolist()
-        steps = deal(order, plan.num_outputs, *(self._place or rank_and_world_size()))
+        place = self._place or rank_and_world_size()
+        steps = deal(self._order(epoch), plan.num_outputs, *place)
         numbers = [step.batch for step in steps if step.batch is not None]
         with closing(self._stream.read(numbers)) as batches:
             for count, step in enumerate(steps, start=1):

@@ -11,6 +11,7 @@ from raygraph.errors import InputError, require_integer
 from raygraph.kernels.csr import index_dtype, offsets_of
 from raygraph.kernels.edges import bucket
 from raygraph.kernels.ppr import push
+from raygraph.loaders.node_ids import check_range, edge_pairs, integers
 
 _PIECES_PER_THREAD = 4
 
@@ -40,17 +41,15 @@ def get_ppr(
         float32 scores, both on the device of `edge_index`.
     """
     check_push_settings(alpha, eps)
-    edges = _integers("edge_index", edge_index)
-    if edges.ndim != 2 or len(edges) != 2:
-        raise InputError(f"edge_index must have shape [2, num_edges], not {list(edges.shape)}.")
+    edges = edge_pairs(edge_index)
     if num_nodes is None:
         num_nodes = int(edges.max(initial=-1)) + 1
     num_nodes = require_integer("num_nodes", num_nodes, minimum=0)
-    seeds = np.arange(num_nodes) if target is None else _integers("target", target)
+    seeds = np.arange(num_nodes) if target is None else integers("target", target)
     if seeds.ndim != 1:
         raise InputError(f"target must have one dimension, not shape {list(seeds.shape)}.")
-    _check_range("edge_index", edges, num_nodes)
-    _check_range("target", seeds, num_nodes)
+    check_range("edge_index", edges, num_nodes)
+    check_range("target", seeds, num_nodes)
 
     graph = bucket(edges[0], edges[1].astype(index_dtype(num_nodes)), num_nodes)
     num_threads = torch.get_num_threads()
@@ -68,19 +67,3 @@ def get_ppr(
         list(pool.map(copy_out, range(len(pieces))))
     device = edge_index.device
     return torch.from_numpy(pairs).to(device), torch.from_numpy(weight).to(device)
-
-
-def _integers(name: str, values: Tensor) -> np.ndarray:
-    array = torch.as_tensor(values).as_subclass(Tensor).detach().cpu().numpy()
-    if array.size and array.dtype.kind not in "iu":
-        raise InputError(f"{name} must hold integer node ids, not {array.dtype} values.")
-    return array.astype(np.int64, copy=False)
-
-
-def _check_range(name: str, ids: np.ndarray, num_nodes: int) -> None:
-    if ids.size and not 0 <= ids.min() <= ids.max() < num_nodes:
-        value = ids.min() if ids.min() < 0 else ids.max()
-        raise InputError(
-            f"{name} holds node {value}, but the graph has {num_nodes} nodes, numbered from 0. "
-            "Pass num_nodes if the last nodes have no edges."
-        )

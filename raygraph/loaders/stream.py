@@ -54,6 +54,9 @@ class JoinFeatures:
             if contents.target and target is not None:
                 values[contents.target.name] = target[subgraph["n_id"]]
             arrays = subgraph | {column_of(each): values[each.name] for each in contents.attributes}
+            if contents.gcn_norm:
+                indptr, nodes_here = store.topology().incoming.indptr, subgraph["n_id"]
+                arrays["degree"] = indptr[nodes_here + 1] - indptr[nodes_here]
             row = {name: flat_arrow(array) for name, array in arrays.items()}
             yield pa.Table.from_batches([to_row(row | {"number": pa.array([number])})])
 

@@ -6,13 +6,14 @@ from hypothesis import strategies as st
 from raygraph import NodeWise, RaygraphError
 from raygraph.batching import nodewise
 from raygraph.batching.executor import Threads
-from raygraph.batching.nodewise import Recipe, plan_batches
+from raygraph.batching.nodewise import NodeWiseRecipe
+from raygraph.batching.planner import plan_batches
 from raygraph.kernels.ppr import push
 from tests.graphs import edge_lists, topology_of
 
 
 def plan(graph, outputs, *, training, threads=1, **settings):
-    recipe = Recipe.of(NodeWise(**settings), training=training)
+    recipe = NodeWiseRecipe.of(NodeWise(**settings), training=training)
     executor = Threads(topology_of(*graph), threads)
     return list(plan_batches(executor, graph[0], np.array(outputs, np.int64), recipe))
 
@@ -35,6 +36,18 @@ def test_each_output_comes_once_with_its_best_nodes(graph, data, training, k, si
             row = push(symmetric, np.array([seed]), 0.25, 2e-4)
             expected |= set(row.nodes.indices[np.argsort(-row.values, kind="stable")[:k]])
         assert set(batch.n_id) == expected
+
+
+@given(edge_lists(), st.booleans(), st.integers(4, 12))
+def test_a_cap_splits_batches_and_keeps_all_context(graph, training, cap):
+    nodes, settings = range(graph[0]), {"training": training, "num_auxiliary_nodes": 3}
+    alone = plan(graph, nodes, **settings, batch_size=1, eval_batch_size=1)
+    context = {outputs_of(batch)[0]: set(batch.n_id) for batch in alone}
+    capped = plan(graph, nodes, **settings, max_nodes=cap)
+    assert sorted(node for batch in capped for node in outputs_of(batch)) == list(nodes)
+    for batch in capped:
+        assert len(batch.n_id) <= cap
+        assert set(batch.n_id) == set().union(*(context[node] for node in outputs_of(batch)))
 
 
 def test_unsorted_outputs_keep_their_own_context():
@@ -72,6 +85,7 @@ def test_neither_threads_nor_pieces_change_a_plan(monkeypatch):
         ("eps", float("nan")),
         ("num_auxiliary_nodes", -1),
         ("batch_size", 0),
+        ("max_nodes", 16),
         ("group_size", 2.5),
         ("eval_batch_size", True),
     ],

@@ -1,14 +1,16 @@
 import os
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
 import ray
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from raygraph import Graph, NodeWise, RaygraphError
+from raygraph import BatchWise, Graph, IBMBBatchLoader, IBMBNodeLoader, NodeWise, RaygraphError
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
 from raygraph.cluster import resources
@@ -17,7 +19,7 @@ from raygraph.cluster.features import Features
 from raygraph.cluster.planning import obtain_plans
 from raygraph.store.location import Location
 from raygraph.synthetic import generate_graph
-from tests.graphs import NUM_NODES
+from tests.graphs import NUM_NODES, SPLITS, numbered_data
 
 pytestmark = pytest.mark.usefixtures("two_cpus")
 
@@ -39,12 +41,23 @@ def test_plans_from_threads_and_from_one_and_two_actors_are_equal(tmp_path):
     parquet.write_table(tables.edges, tmp_path / "edges")
     store = Graph.from_tables(tmp_path / "nodes", tmp_path / "edges", tmp_path / "graph")._store
     requests = [PlanRequest.of(store, NodeWise(), split) for split in ("train", "all")]
+    requests.append(PlanRequest.of(store, BatchWise(eval_batch_size=100), "val"))
     root = Location.of(tmp_path)
     expected = [each.build(Threads(store.topology(), 2), root / "0").digest for each in requests]
     for count in (1, 2):
         plans = obtain_plans(store, requests, root / str(count), count)
         assert [plan.digest for plan in plans.values()] == expected
         assert resources.free_cpus() == 2
+
+
+def test_the_drop_ins_give_equal_batches_on_actors():
+    data, seeds = numbered_data(), list(SPLITS["train"])
+    for make in (
+        partial(IBMBNodeLoader, data, "order", seeds, 4, 9),
+        partial(IBMBBatchLoader, data, "order", 6, seeds),
+    ):
+        on_threads, on_actors = ([b.to_dict() for b in make(num_actors=n)] for n in (None, 2))
+        torch.testing.assert_close(on_actors, on_threads, rtol=0, atol=0)
 
 
 def test_work_is_shared_among_the_actors_and_comes_back_in_order(numbered):

@@ -109,6 +109,10 @@ def test_a_graph_that_cannot_be_trained_on(folder, command, harmless_refusal, no
         (["--seed", "-1"], "--seed must be"),
         (["--lr", "nan"], "--lr must be"),
         (["--batch-size", "0"], "batch_size must be"),
+        (
+            ["--batching", "ibmb-batch", "--eps", "1"],
+            "--eps does not apply to --batching ibmb-batch",
+        ),
         (["--model", "gat", "--hidden", "10"], "multiple of gat's 4 heads"),
     ],
 )

@@ -9,8 +9,10 @@ import pytest
 import ray
 import torch
 from ray.data._internal.execution.streaming_executor import StreamingExecutor
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.utils import to_dense_adj
 
-from raygraph import Graph, NodeWise, Pipeline, RaygraphError
+from raygraph import BatchWise, Graph, NodeWise, Pipeline, RaygraphError
 from raygraph.batching.schedule import permutation
 from raygraph.loaders import stream
 from tests.graphs import NUM_NODES, SPLITS, numbered_data, snapshot, stored_edges
@@ -88,6 +90,31 @@ def test_the_order_depends_on_the_seed_and_the_epoch_alone(pipeline):
         assert outputs(loader) == share + [[]] * rank
         assert len(loader) == 3
     assert outputs(pipeline.loader("val")) == outputs(pipeline.loader("val"))
+
+
+@pytest.mark.parametrize("order", ["order", "sample"])
+def test_ranks_agree_on_orders_by_label(numbered, order):
+    with Pipeline(numbered, BatchWise(batch_size=13), order=order).prepare("train") as driver:
+        alone, *ranks = (pickle.loads(ray.cloudpickle.dumps(driver)) for _ in range(4))
+        epochs = [outputs(alone.loader("train")) for _ in range(3)]
+        loaders = [each.loader("train", rank=i, world_size=3) for i, each in enumerate(ranks)]
+        for loader in loaders:
+            loader.set_epoch(2)
+        steps = zip(*map(outputs, loaders), strict=True)
+        assert [nodes for step in steps for nodes in step if nodes] == epochs[2]
+    assert sorted(node for nodes in epochs[2] for node in nodes) == list(SPLITS["train"])
+    assert (epochs[0] == epochs[1] == epochs[2]) == (order == "order")
+
+
+def test_gcn_weights_are_those_of_the_whole_graph(numbered):
+    edges, weights = gcn_norm(numbered_data().edge_index, num_nodes=NUM_NODES)
+    whole_graph = to_dense_adj(edges, edge_attr=weights)[0]
+    with Pipeline(numbered, BATCHING, gcn_norm=True).prepare("all") as pipeline:
+        for batch in pipeline.loader("all"):
+            found = to_dense_adj(batch.gcn_edge_index, edge_attr=batch.gcn_edge_weight)[0]
+            torch.testing.assert_close(found, whole_graph[batch.n_id][:, batch.n_id])
+        (filler,) = pipeline.loader("all", rank=99, world_size=100)
+    assert (filler.gcn_edge_index.shape, filler.gcn_edge_weight.shape) == ((2, 0), (0,))
 
 
 def test_a_pass_that_is_abandoned_stops_ray_data(pipeline, monkeypatch):

@@ -1,0 +1,88 @@
+"""Batch-wise IBMB: a batch's outputs are those of one part, and they share one PageRank."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from raygraph import progress
+from raygraph.batching.executor import Executor
+from raygraph.batching.partition import partition, weights_favouring
+from raygraph.batching.planner import Selection
+from raygraph.batching.settings import BatchWise
+from raygraph.kernels.csr import Topology
+from raygraph.kernels.edges import bucket
+from raygraph.kernels.power import SETS_AT_ONCE, best_nodes, power_iteration
+
+# Where few nodes are outputs, this keeps a batch from being most of a large graph.
+_MOST_NODES_PER_PART = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchWiseRecipe:
+    num_partitions: int
+    output_weight: float  # of an output node in METIS's balance, where any other has 1
+    expand_ratio: float
+    alpha: float
+    iterations: int
+    max_nodes: int | None = None
+
+    @classmethod
+    def of(
+        cls, settings: BatchWise, num_nodes: int, num_outputs: int, *, training: bool
+    ) -> "BatchWiseRecipe":
+        size = settings.batch_size if training else settings.eval_batch_size
+        return cls(
+            num_partitions=max(-(-num_outputs // size), -(-num_nodes // _MOST_NODES_PER_PART)),
+            # The outputs get at least half of the weight, so that parts have similar numbers.
+            output_weight=float(max(math.ceil(num_nodes / num_outputs) - 1, 1)),
+            expand_ratio=settings.expand_ratio,
+            alpha=settings.alpha,
+            iterations=settings.iterations,
+            max_nodes=settings.max_nodes,
+        )
+
+    def select(self, executor: Executor, num_nodes: int, outputs: np.ndarray) -> list[Selection]:
+        with progress.stage("Partitioning", 1, "graph"):
+            (parts,) = executor.map(_outputs_by_part, self, [outputs])
+        context_size = math.ceil(self.expand_ratio * num_nodes / self.num_partitions)
+        sets = [seeds for part in parts for seeds in self._within_cap(part, context_size)]
+        size = min(SETS_AT_ONCE, -(-len(sets) // executor.width))
+        pieces = [sets[start : start + size] for start in range(0, len(sets), size)]
+        selections: list[Selection] = []
+        with progress.stage("Topic-sensitive PageRank", len(sets), "parts") as advance:
+            for piece in executor.map(_add_context, (self, context_size), pieces):
+                selections += piece
+                advance(len(piece))
+        return selections
+
+    def _within_cap(self, seeds: np.ndarray, context_size: int) -> list[np.ndarray]:
+        if self.max_nodes is None or len(seeds) + context_size <= self.max_nodes:
+            return [seeds]
+        return np.array_split(seeds, -(-len(seeds) // max(self.max_nodes // 2, 1)))
+
+
+def _outputs_by_part(
+    topology: Topology, recipe: BatchWiseRecipe, outputs: np.ndarray
+) -> list[np.ndarray]:
+    """Leaves out the parts that have no output."""
+    graph, weights = topology.symmetric, None
+    if recipe.output_weight != 1:
+        weights = weights_favouring(outputs, recipe.output_weight, graph.num_rows)
+    part = partition(graph, recipe.num_partitions, weights)[outputs]
+    by_part = bucket(part, outputs, int(part.max()) + 1)
+    return [seeds for seeds in np.split(by_part.indices, by_part.indptr[1:-1]) if len(seeds)]
+
+
+def _add_context(
+    topology: Topology, shared: tuple[BatchWiseRecipe, int], sets: list[np.ndarray]
+) -> list[Selection]:
+    recipe, context_size = shared
+    scores = power_iteration(topology.symmetric, sets, recipe.alpha, recipe.iterations)
+    selections = []
+    for seeds, column in zip(sets, scores.T, strict=True):
+        context = best_nodes(column, context_size)
+        if recipe.max_nodes is not None:
+            context = context[~np.isin(context, seeds)][: recipe.max_nodes - len(seeds)]
+        selections.append(Selection(seeds, context))
+    return selections

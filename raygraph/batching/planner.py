@@ -1,0 +1,46 @@
+"""What all kinds of batching have in common: select the nodes, then cut out the subgraphs."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from raygraph import progress
+from raygraph.batching.executor import Executor
+from raygraph.kernels.csr import Topology
+from raygraph.kernels.subgraph import Subgraph, induce
+
+# Part of a plan's key. Raise it when the same recipe would give other batches.
+ALGORITHM_VERSION = 1
+
+
+class Selection(NamedTuple):
+    """A batch's nodes. `context` may repeat a node, or hold an output."""
+
+    outputs: np.ndarray
+    context: np.ndarray
+
+
+class Recipe(Protocol):
+    """The settings that decide one plan, as a dataclass."""
+
+    def select(
+        self, executor: Executor, num_nodes: int, outputs: np.ndarray
+    ) -> Iterable[Selection]:
+        """Puts each of one or more distinct `outputs` in exactly one selection."""
+
+
+def plan_batches(
+    executor: Executor, num_nodes: int, outputs: np.ndarray, recipe: Recipe
+) -> Iterator[Subgraph]:
+    if len(outputs) == 0:
+        return
+    selections = recipe.select(executor, num_nodes, outputs)
+    with progress.stage("Cutting subgraphs", len(outputs), "nodes") as advance:
+        for subgraph in executor.map(_induce_piece, None, selections):
+            yield subgraph
+            advance(int(subgraph.hop_ends[0]))
+
+
+def _induce_piece(topology: Topology, _: None, selection: Selection) -> Subgraph:
+    return induce(topology.incoming, *selection)

@@ -1,0 +1,104 @@
+"""A PyG `Data` in this process: its topology for the planner, and subgraphs of it."""
+
+import copy
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric import typing as pyg_typing
+from torch_geometric.data import Data
+from torch_geometric.utils import select, to_torch_csr_tensor
+
+from raygraph.batching.planner import Selection
+from raygraph.errors import InputError
+from raygraph.kernels.csr import CSR, Topology, index_dtype
+from raygraph.kernels.edges import edge_order, is_symmetric, symmetrize
+from raygraph.kernels.subgraph import induce
+from raygraph.loaders.node_ids import check_range, edge_pairs
+
+
+class Cut(NamedTuple):
+    """A subgraph without its attributes. Nodes are in ascending order, and edges as given."""
+
+    n_id: np.ndarray
+    is_output: np.ndarray
+    edge_index: np.ndarray
+    e_id: np.ndarray
+
+
+class MemoryGraph:
+    def __init__(self, data: Data, *, as_adjacency: bool) -> None:
+        if not isinstance(data, Data) or data.edge_index is None:
+            raise InputError(f"data must be a PyG Data with an edge_index, not {data!r}.")
+        self._data, self._as_adjacency = copy.copy(data), as_adjacency
+        self._data.edge_index, size = _as_pairs(data.edge_index)
+        self.num_nodes: int = size or self._data.num_nodes or 0
+        self._data.num_nodes = self.num_nodes
+        edges = edge_pairs(self._data.edge_index)
+        check_range("data.edge_index", edges, self.num_nodes)
+
+        src, dst = edges.astype(index_dtype(self.num_nodes))
+        order = edge_order(dst, src, self.num_nodes, self.num_nodes)
+        incoming = CSR(order.indptr, src[order.indices])
+        self.topology = Topology(
+            incoming, incoming if is_symmetric(incoming) else symmetrize(incoming)
+        )
+        self._given_edge = order.indices
+
+    def cut(self, selection: Selection) -> Cut:
+        nodes = np.unique(np.concatenate(selection))
+        subgraph = induce(self.topology.incoming, nodes, nodes[:0])
+        dst = np.repeat(np.arange(len(nodes), dtype=subgraph.src.dtype), np.diff(subgraph.indptr))
+        e_id = self._given_edge[subgraph.e_id]
+        # An adjacency has its entries by row, and edge attributes have to follow them.
+        order = np.argsort(subgraph.src, kind="stable") if self._as_adjacency else np.argsort(e_id)
+        is_output = np.zeros(len(nodes), bool)
+        is_output[np.searchsorted(nodes, selection.outputs)] = True
+        return Cut(
+            subgraph.n_id, is_output, np.stack([subgraph.src[order], dst[order]]), e_id[order]
+        )
+
+    def assemble(self, cut: Cut) -> Data:
+        """A batch that shares no memory with the graph or with `cut`."""
+        data, device = self._data, self._data.edge_index.device
+        n_id, edge_index, e_id = (
+            torch.from_numpy(ids.astype(np.int64)).to(device)
+            for ids in (cut.n_id, cut.edge_index, cut.e_id)
+        )
+        batch = copy.copy(data)
+        # Ids that the graph itself carries replace these below, as in PyG's other loaders.
+        batch.n_id, batch.e_id = n_id, e_id
+        for key, value in data.items():
+            if key in ("edge_index", "num_nodes"):
+                continue
+            rows = n_id if data.is_node_attr(key) else e_id if data.is_edge_attr(key) else None
+            if rows is None:
+                batch[key] = copy.deepcopy(value)
+            else:
+                rows = rows.to(value.device if isinstance(value, Tensor) else "cpu")
+                batch[key] = select(value, rows, data.__cat_dim__(key, value))
+        batch.num_nodes = len(n_id)
+        batch.output_node_mask = torch.tensor(cut.is_output, device=device)
+        batch.edge_index = self._adjacency(edge_index, n_id) if self._as_adjacency else edge_index
+        return batch
+
+    @cached_property
+    def _out_degree(self) -> Tensor:
+        return torch.bincount(self._data.edge_index[0], minlength=self.num_nodes)
+
+    def _adjacency(self, edge_index: Tensor, n_id: Tensor) -> Any:
+        values, size = 1 / self._out_degree[n_id[edge_index[0]]], (len(n_id), len(n_id))
+        if pyg_typing.WITH_TORCH_SPARSE:
+            return pyg_typing.SparseTensor.from_edge_index(edge_index, values, size, is_sorted=True)
+        return to_torch_csr_tensor(edge_index, values, size)
+
+
+def _as_pairs(edges: Any) -> tuple[Tensor, int | None]:
+    """`[2, num_edges]` ids, and the number of nodes if `edges` is a sparse matrix."""
+    if isinstance(edges, pyg_typing.SparseTensor):
+        return torch.stack(edges.coo()[:2]), max(edges.sparse_sizes())
+    if isinstance(edges, Tensor) and edges.layout != torch.strided:
+        return edges.to_sparse_coo().coalesce().indices(), max(edges.shape[:2])
+    return torch.as_tensor(edges).as_subclass(Tensor), None
