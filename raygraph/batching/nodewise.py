@@ -48,7 +48,8 @@ class NodeWiseRecipe:
         self, executor: Executor, num_nodes: int, outputs: np.ndarray
     ) -> Iterator[Selection]:
         context, influence = score_outputs(executor, num_nodes, outputs, self)
-        batches = _pack(group_by_influence(influence, self.group_size), self)
+        with progress.stage("Grouping", len(outputs), "nodes"):
+            batches = _pack(group_by_influence(influence, self.group_size), self)
         return chain.from_iterable(self._within_cap(each, outputs, context) for each in batches)
 
     def _within_cap(

@@ -3,8 +3,8 @@
 from fractions import Fraction
 
 import numpy as np
-import pymetis
 
+from raygraph.batching.metis import run_metis
 from raygraph.kernels.csr import CSR, offsets_of
 from raygraph.kernels.edges import starts_of_runs
 
@@ -26,18 +26,12 @@ def partition(symmetric: CSR, num_parts: int, weights: np.ndarray | None = None)
     if num_parts >= num_nodes:
         return np.arange(num_nodes)
     graph = _simple(symmetric)
+    weights = np.ones(num_nodes, np.int64) if weights is None else weights
     if num_parts == 1 or len(graph.indices) == 0:
-        before = offsets_of(np.ones(num_nodes, np.int64) if weights is None else weights)
+        before = offsets_of(weights)
         return before[:-1] * num_parts // before[-1]
-    dtype = pymetis.zero_copy_dtype()
-    result = pymetis.part_graph(
-        num_parts,
-        pymetis.CSRAdjacency(graph.indptr.astype(dtype), graph.indices.astype(dtype)),
-        vweights=None if weights is None else weights.astype(dtype),
-        recursive=num_nodes < _FEWEST_NODES_FOR_K_WAY * num_parts,
-        options=pymetis.Options(seed=0),
-    )
-    return np.asarray(result.vertex_part)
+    recursive = num_nodes < _FEWEST_NODES_FOR_K_WAY * num_parts
+    return run_metis(graph.indptr, graph.indices, weights, num_parts, recursive=recursive)
 
 
 def _simple(graph: CSR) -> CSR:

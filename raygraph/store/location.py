@@ -28,7 +28,10 @@ class Location:
             return Location.of(_resolve(text)[1])
         if "://" in text:
             return Location(text)
-        return Location(str(Path(text).expanduser().resolve()))
+        path = Path(text).expanduser().absolute()
+        # A link keeps its own name, whose ending may tell the file's format.
+        keep_name = path.is_symlink() and path.is_file()
+        return Location(str(path.parent.resolve() / path.name if keep_name else path.resolve()))
 
     def __str__(self) -> str:
         return self.address

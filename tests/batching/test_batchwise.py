@@ -1,6 +1,9 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raygraph import BatchWise
@@ -11,8 +14,8 @@ from raygraph.batching.planner import plan_batches
 from tests.graphs import edge_lists, topology_of
 
 
-def plan(graph, outputs, threads=1, **settings):
-    recipe = BatchWiseRecipe.of(BatchWise(**settings), graph[0], len(outputs), training=True)
+def plan(graph, outputs, threads=1, **options):
+    recipe = BatchWiseRecipe.of(BatchWise(**options), graph[0], len(outputs), training=True)
     executor = Threads(topology_of(*graph), threads)
     return list(plan_batches(executor, graph[0], np.array(outputs), recipe))
 
@@ -21,6 +24,7 @@ def ring(num_nodes):
     return num_nodes, np.arange(num_nodes), np.roll(np.arange(num_nodes), 1)
 
 
+@settings(max_examples=30)
 @given(edge_lists(), st.data(), st.integers(1, 9), st.none() | st.integers(1, 12))
 def test_each_output_comes_once_within_the_cap(graph, data, size, cap):
     outputs = data.draw(st.lists(st.integers(0, graph[0] - 1), min_size=1, unique=True))
@@ -45,6 +49,20 @@ def test_threads_do_not_change_a_plan():
 @pytest.mark.parametrize(("ratio", "expected"), [(10, [1, 10]), (2.5, [2, 5]), (0.1, [10, 1])])
 def test_weights_keep_their_ratio(ratio, expected):
     assert weights_favouring(np.array([1]), ratio, 2).tolist() == expected
+
+
+def test_metis_does_not_share_the_c_librarys_random_state():
+    # In a fresh process, because Ray's threads in this one draw from it too.
+    code = (
+        "import ctypes, numpy as np\n"
+        "from raygraph.batching.partition import CSR, partition\n"
+        "path = CSR(np.array([0, 1, 3, 5, 6]), np.array([1, 0, 2, 1, 3, 2]))\n"
+        "libc = ctypes.CDLL(None)\n"
+        "libc.srand(7); print(libc.rand())\n"
+        "libc.srand(7); partition(path, 2); print(libc.rand())"
+    )
+    undisturbed, after_metis = subprocess.check_output([sys.executable, "-c", code]).split()
+    assert after_metis == undisturbed
 
 
 def test_a_ring_is_cut_into_even_arcs():

@@ -115,13 +115,21 @@ def test_named_columns_take_their_roles(imported):
     assert [store.split(store.nodes, name).tolist() for name in ("train", "val")] == [[1], [0]]
 
 
+def test_column_names_may_hold_dots_and_slashes(imported):
+    nodes = {"id": [1], "a": [{"b": "text"}], "a.b": [5], "../c": [6]}
+    graph = imported(nodes, {"src": [1], "dst": [1], "../w": [7]})
+    assert features(graph).tolist() == [[5, 6]]
+    assert whole(graph._store, graph._store.edges, "../w").tolist() == [7]
+
+
 def test_a_label_in_another_case_is_not_a_feature(imported):
     graph = imported("id,a,Label\n1,5,0\n2,6,1\n")
     assert (features(graph).tolist(), labels(graph)) == ([[5], [6]], [0, 1])
 
 
 def test_gzipped_and_tab_separated_files(tmp_path):
-    (tmp_path / "edges.tsv.gz").write_bytes(gzip.compress(b"src\tdst\n1\t2\n"))
+    (tmp_path / "blob").write_bytes(gzip.compress(b"src\tdst\n1\t2\n"))
+    (tmp_path / "edges.tsv.gz").symlink_to("blob")
     nodes = write_table(tmp_path / "nodes.csv", "id,a\n1,True\n2, 0.5\n")
     graph = Graph.from_tables(nodes, tmp_path / "edges.tsv.gz", tmp_path / "graph")
     assert (graph.num_edges, features(graph).tolist()) == (2, [[1], [0.5]])
