@@ -19,6 +19,8 @@ def ray_session(*, verbose: bool) -> Iterator[None]:
         return
     if not verbose:
         warnings.filterwarnings("ignore", module=r"ray\b")
+        # `log_to_driver` does not cover the raylet's advice, such as on the number of processes.
+        ray._private.worker._worker_logs_enabled = False
         logging.getLogger("ray.train").setLevel(logging.ERROR)
     connect(quiet=not verbose)
     try:
