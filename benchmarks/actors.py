@@ -1,10 +1,11 @@
 """PPR for every node on one warm actor and on two, beside plain threads as the machine's limit."""
 
 import os
-import statistics
 from contextlib import closing
 from functools import partial
 from unittest.mock import patch
+
+import numpy as np
 
 from benchmarks.measure import Table, timings
 from raygraph import Graph, NodeWise
@@ -18,19 +19,20 @@ TARGET = 1.7
 
 
 def one_and_two(graphs: dict[str, Graph]) -> Table:
-    columns = "Graph", "Of 15 runs", "One actor, s", "Two actors, s", "Ratio", "Ratio for threads"
+    columns = "Graph", "One actor, s", "Two actors, s", "Ratio", "Ratio for threads"
     table = Table(f"Actors (target: two are {TARGET} times as fast as one)", *columns)
     # Three logical CPUs let both pools stay warm, so that they can take turns.
     with patch.dict(os.environ, RAY_OVERRIDE_RESOURCES='{"CPU": 3}'), ray_session(verbose=False):
         for name, graph in graphs.items():
-            seconds = warm_seconds(graph)
-            for label, summary in (("median", statistics.median), ("best", min)):
-                one, two, one_thread, two_threads = map(summary, seconds)
-                cells = (
-                    f"{value:.2f}" for value in (one, two, one / two, one_thread / two_threads)
-                )
-                table.row(name, label, *cells, met=label == "best" or one / two >= TARGET)
+            one, two, one_thread, two_threads = np.array(warm_seconds(graph))
+            seconds = f"{np.median(one):.2f}", f"{np.median(two):.2f}"
+            ratios = quartiles(one / two), quartiles(one_thread / two_threads)
+            table.row(name, *seconds, *ratios, met=np.median(one / two) >= TARGET)
     return table
+
+
+def quartiles(ratios: np.ndarray) -> str:
+    return "{1:.2f} ({0:.2f} to {2:.2f})".format(*np.quantile(ratios, [0.25, 0.5, 0.75]))
 
 
 def warm_seconds(graph: Graph) -> list[list[float]]:
@@ -45,4 +47,4 @@ def warm_seconds(graph: Graph) -> list[list[float]]:
             for executor in (one, two, Threads(store.topology(), 1), Threads(store.topology(), 2))
         ]
         timings(calls, repeats=2)
-        return timings(calls, repeats=15)
+        return timings(calls, repeats=21)
