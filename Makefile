@@ -5,8 +5,9 @@ TORCH ?= torch
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
+SPARSE := $(VENV)/sparse
 
-.PHONY: install demo test test-full lint benchmark
+.PHONY: install demo test test-full test-sparse lint benchmark
 
 install: $(INSTALLED)
 
@@ -25,6 +26,21 @@ test: install
 
 test-full: install
 	$(BIN)/pytest
+	$(MAKE) test-sparse
+
+# Off the path of every other test, which thereby shows that nothing needs these packages.
+test-sparse: $(SPARSE)/installed
+	PYTHONPATH=$(SPARSE) $(BIN)/pytest -m adjacency --torch-sparse
+
+# They compile for many minutes, once for each torch: pip's cache alone does not tell those apart.
+$(SPARSE)/installed: $(INSTALLED)
+	$(BIN)/pip install --quiet ninja wheel
+	rm -rf $(SPARSE)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --target $(SPARSE) \
+		--cache-dir "$$($(BIN)/pip cache dir)/torch-$$($(BIN)/python -c 'import torch; print(torch.__version__)')" \
+		--no-deps torch_scatter torch_sparse
+	$(BIN)/pip install --quiet scipy
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .

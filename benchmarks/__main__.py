@@ -5,10 +5,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import actors, graphs, loaders, ppr, startup
+from benchmarks import actors, graphs, loaders, partition, ppr, startup
 from raygraph import Graph
 
-PARTS = ["ppr", "size", "actors", "loaders", "tour", "startup"]
+PARTS = ["ppr", "size", "actors", "cut", "partition", "loaders", "tour", "startup"]
 
 
 def main() -> None:
@@ -42,6 +42,8 @@ def main() -> None:
             "ppr": lambda: ppr.beside_pyg(large_graphs()),
             "size": lambda: ppr.by_graph_size(scratch),
             "actors": lambda: actors.one_and_two(large_graphs()),
+            "cut": lambda: partition.quality(large_graphs()),
+            "partition": lambda: partition.speed(scratch),
             "loaders": lambda: loaders.beside_pyg(
                 large_graphs()["arxiv-shaped"], args.peer, scratch
             ),

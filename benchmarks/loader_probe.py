@@ -46,9 +46,8 @@ def main():
     library = pygs_loaders() if name == "pyg" else __import__("raygraph")
     data = Data(**{key: torch.from_numpy(value) for key, value in np.load(path).items()})
     seeds = data.pop("seeds")
-    list(
-        build(library, kind, data.subgraph(torch.arange(9000)), torch.arange(0, 9000, 3))
-    )  # compiles
+    # Large enough for every kernel to be compiled.
+    list(build(library, kind, data.subgraph(torch.arange(100_000)), torch.arange(0, 9000, 3)))
 
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before, start = megabytes("VmRSS"), time.perf_counter()

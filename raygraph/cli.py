@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from raygraph import __version__
-from raygraph.batching.settings import ALL_NODES, BATCHINGS, ORDERS, Batching
+from raygraph.batching.settings import ALL_NODES, BATCHINGS, DEVICES, ORDERS, Batching
 from raygraph.errors import InputError, RaygraphError
 from raygraph.training.settings import DEFAULT_LR, STOCK_MODELS
 
@@ -91,6 +91,10 @@ def _import_flags(parser: ArgumentParser) -> None:
     add("--features", nargs="+", metavar="COLUMN", help="(default: the other numeric columns)")
     add("--directed", action="store_true", help="do not add the reverse of each edge")
     add("--partitions", type=int, metavar="K", help="(default: one per 2 GiB of features, or 2)")
+    help = "of partitions: runs of rows, or few edges between them (default: ranges)"
+    add("--layout", choices=["ranges", "metis"], default="ranges", help=help)
+    help = "partition on this many Ray actors (default: on threads)"
+    add("--actors", type=int, dest="num_actors", metavar="N", help=help)
     add("--overwrite", action="store_true", help="replace a graph store at --out")
 
 
@@ -121,6 +125,7 @@ def _plan_flags(parser: ArgumentParser) -> None:
         help=f"{ALL_NODES} is what predict needs (default: what train needs)",
     )
     parser.add_argument("--actors", type=int, metavar="N", help="(default: up to one per CPU)")
+    _device_flag(parser, "actor")
     _plans_flag(parser)
     _verbose_flag(parser)
     _batching_flags(parser)
@@ -129,7 +134,8 @@ def _plan_flags(parser: ArgumentParser) -> None:
 def _plan(args: Namespace) -> None:
     from raygraph.commands.plan import plan
 
-    plan(args.graph, _batching(args), **_pick(args, "splits", "actors", "plans", "verbose"))
+    options = _pick(args, "splits", "actors", "device", "plans", "verbose")
+    plan(args.graph, _batching(args), **options)
 
 
 def _train_flags(parser: ArgumentParser) -> None:
@@ -188,14 +194,14 @@ def _predict(args: Namespace) -> None:
 
 def _worker_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--workers", type=int, default=1, metavar="N", help="(default: 1)")
-    parser.add_argument(
-        "--device",
-        choices=["auto", "cpu", "gpu"],
-        default="auto",
-        help="auto gives each worker a GPU if the cluster has any (default: auto)",
-    )
+    _device_flag(parser, "worker")
     _plans_flag(parser)
     _verbose_flag(parser)
+
+
+def _device_flag(parser: ArgumentParser, noun: str) -> None:
+    help = f"auto gives each {noun} a GPU if the cluster has any (default: auto)"
+    parser.add_argument("--device", choices=DEVICES, default="auto", help=help)
 
 
 def _plans_flag(parser: ArgumentParser) -> None:

@@ -1,5 +1,6 @@
 """Errors whose message is the whole story: the value, the cause and the way out."""
 
+from collections.abc import Sequence
 from numbers import Integral
 
 
@@ -15,3 +16,10 @@ def require_integer(name: str, value: object, *, minimum: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be an integer of at least {minimum}, not {value!r}.")
     return int(value)
+
+
+def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        *others, last = (f'"{choice}"' for choice in choices)
+        listed = f"{', '.join(others)} or {last}" if others else last
+        raise InputError(f"{name} must be {listed}, not {value!r}.")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from raygraph.cluster.layout import Layout
 from raygraph.importing.tables import Roles, import_tables
 from raygraph.importing.write import report
 from raygraph.store.graph import GraphStore
@@ -46,6 +47,8 @@ class Graph:
         features: Sequence[str] | None = None,
         directed: bool = False,
         partitions: int | None = None,
+        layout: str = "ranges",
+        num_actors: int | None = None,
         overwrite: bool = False,
     ) -> "Graph":
         """Imports two Parquet or CSV files into a new store, as `raygraph import` does.
@@ -63,19 +66,30 @@ class Graph:
             directed: Whether to leave out the reverse of each edge.
             partitions: The number of feature partitions; by default one for each 2 GiB, and two
                 at least.
+            layout: "ranges" gives each partition a run of rows. "metis" keeps linked nodes
+                together, so that a batch needs rows from fewer partitions.
+            num_actors: Computes the "metis" layout on this many Ray actors and not on threads.
             overwrite: Whether to replace a graph store at `out`. Nothing else is ever replaced.
         """
         features = [features] if isinstance(features, str) else features
         roles = Roles(id=id, src=src, dst=dst, label=label, split=split, features=features)
+        chosen = Layout(partitions, layout, num_actors)
         tables, location = (TableFile(nodes), TableFile(edges)), Location.of(out)
         with publish_folder(location, GRAPH_FORMAT, overwrite=overwrite) as folder:
-            import_tables(folder, *tables, roles, directed=directed, partitions=partitions)
+            import_tables(folder, *tables, roles, directed=directed, layout=chosen)
         report(store := GraphStore(location))
         return cls(store)
 
     @classmethod
     def from_pyg(
-        cls, data: "Data", out: PathLike, *, partitions: int | None = None, overwrite: bool = False
+        cls,
+        data: "Data",
+        out: PathLike,
+        *,
+        partitions: int | None = None,
+        layout: str = "ranges",
+        num_actors: int | None = None,
+        overwrite: bool = False,
     ) -> "Graph":
         """Imports a PyG `Data` into a new store, with its edges exactly as given.
 
@@ -87,7 +101,7 @@ class Graph:
 
         location = Location.of(out)
         with publish_folder(location, GRAPH_FORMAT, overwrite=overwrite) as folder:
-            import_data(folder, data, partitions=partitions)
+            import_data(folder, data, Layout(partitions, layout, num_actors))
         report(store := GraphStore(location))
         return cls(store)
 

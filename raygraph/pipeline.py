@@ -7,13 +7,13 @@ import ray
 
 from raygraph.batching.ordering import Fixed, Order
 from raygraph.batching.plans import plan_requests, training_order
-from raygraph.batching.settings import Batching, NodeWise, check_order
+from raygraph.batching.settings import DEVICES, ORDERS, Batching, NodeWise
 from raygraph.cluster import resources
 from raygraph.cluster.cache import BatchCache
 from raygraph.cluster.features import Features
 from raygraph.cluster.planning import obtain_plans
 from raygraph.cluster.session import connect
-from raygraph.errors import InputError, RaygraphError, require_integer
+from raygraph.errors import InputError, RaygraphError, require_choice, require_integer
 from raygraph.graph import Graph
 from raygraph.loaders.contents import Contents
 from raygraph.store.location import PathLike
@@ -61,7 +61,7 @@ class Pipeline:
     ) -> None:
         if not isinstance(batching, Batching | None):
             raise InputError(f"batching must be a NodeWise or a BatchWise, not {batching!r}.")
-        check_order("order", order)
+        require_choice("order", order, ORDERS)
         if cache_bytes is not None:
             require_integer("cache_bytes", cache_bytes, minimum=0)
         self.graph = graph if isinstance(graph, Graph) else Graph.open(graph)
@@ -84,6 +84,7 @@ class Pipeline:
         *,
         scaling_config: "ScalingConfig | None" = None,
         num_actors: int | None = None,
+        device: str = "auto",
     ) -> Self:
         """Connects to Ray, computes the plans that are not stored yet, and serves the features.
 
@@ -93,7 +94,10 @@ class Pipeline:
             scaling_config: The trainer's, so that workers which the cluster can never hold are
                 refused now and not waited for.
             num_actors: How many actors plan; by default as many as the work and the CPUs allow.
+            device: Where they compute: "cpu", or "gpu" for one GPU each, which is free again on
+                return. "auto" takes a stored plan of either kind, or else GPUs if there are any.
         """
+        require_choice("device", device, DEVICES)
         requests = plan_requests(self._store, self._batching, splits)
         connect()
         if scaling_config is not None:
@@ -107,7 +111,8 @@ class Pipeline:
         if self._cache is None and self._cache_bytes != 0:
             self._cache = BatchCache.start(self._cache_bytes)
         try:
-            for split, plan in obtain_plans(self._store, requests, self._root, num_actors).items():
+            plans = obtain_plans(self._store, requests, self._root, num_actors, device)
+            for split, plan in plans.items():
                 self._plans[split], self._orders[split] = plan, self._order_of(split, plan)
             self._features.await_ready()
         except BaseException:

@@ -1,4 +1,6 @@
+import json
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -12,21 +14,31 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.fixture(scope="module")
-def two_cpus():
-    """A real local Ray. It lasts for a module, so that others can start clusters of their own."""
+def pytest_addoption(parser):
+    parser.addoption("--torch-sparse", action="store_true", help="expect torch_sparse to be used")
+
+
+@contextmanager
+def local_ray(**resources):
     import ray
 
     from raygraph.cluster.session import connect
 
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAY_ADDRESS", raising=False)
-        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
+        patch.setenv("RAY_OVERRIDE_RESOURCES", json.dumps(resources))
         patch.setenv("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
         patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)  # Workers import test modules.
         connect(quiet=True)
         yield ray.get_runtime_context().gcs_address
         ray.shutdown()
+
+
+@pytest.fixture(scope="module")
+def two_cpus():
+    """A real local Ray. It lasts for a module, so that others can start clusters of their own."""
+    with local_ray(CPU=2, GPU=0) as address:
+        yield address
 
 
 @pytest.fixture(scope="module")

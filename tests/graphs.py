@@ -69,3 +69,11 @@ def stored_edges(store):
 
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def communities(num_nodes, count=40):
+    """`(num_nodes, src, dst)`, with four in five edges inside one of `count` communities."""
+    rng = np.random.default_rng(0)
+    src, dst = rng.integers(num_nodes, size=(2, 5 * num_nodes))
+    inside = dst // count * count + src % count
+    return num_nodes, src, np.where(rng.random(len(src)) < 0.8, inside % num_nodes, dst)

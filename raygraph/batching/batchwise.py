@@ -10,9 +10,9 @@ from raygraph.batching.executor import Executor
 from raygraph.batching.partition import partition, weights_favouring
 from raygraph.batching.planner import Selection
 from raygraph.batching.settings import BatchWise
-from raygraph.kernels.csr import Topology
+from raygraph.kernels.devices import Site
 from raygraph.kernels.edges import bucket
-from raygraph.kernels.power import SETS_AT_ONCE, best_nodes, power_iteration
+from raygraph.kernels.power import MOST_SETS, SETS_AT_ONCE, best_nodes
 
 # Where few nodes are outputs, this keeps a batch from being most of a large graph.
 _MOST_NODES_PER_PART = 100_000
@@ -43,11 +43,15 @@ class BatchWiseRecipe:
         )
 
     def select(self, executor: Executor, num_nodes: int, outputs: np.ndarray) -> list[Selection]:
-        with progress.stage("Partitioning", 1, "graph"):
-            (parts,) = executor.map(_outputs_by_part, self, [outputs])
+        weights = weights_favouring(outputs, self.output_weight, num_nodes)
+        part = partition(executor, weights, self.num_partitions)
+        by_part = bucket(part[outputs], outputs, int(part.max()) + 1)
+        parts = [seeds for seeds in np.split(by_part.indices, by_part.indptr[1:-1]) if len(seeds)]
         context_size = math.ceil(self.expand_ratio * num_nodes / self.num_partitions)
         sets = [seeds for part in parts for seeds in self._within_cap(part, context_size)]
-        size = min(SETS_AT_ONCE, -(-len(sets) // executor.width))
+        size = min(
+            MOST_SETS if executor.on_device else SETS_AT_ONCE, -(-len(sets) // executor.width)
+        )
         pieces = [sets[start : start + size] for start in range(0, len(sets), size)]
         selections: list[Selection] = []
         with progress.stage("Topic-sensitive PageRank", len(sets), "parts") as advance:
@@ -62,25 +66,13 @@ class BatchWiseRecipe:
         return np.array_split(seeds, -(-len(seeds) // max(self.max_nodes // 2, 1)))
 
 
-def _outputs_by_part(
-    topology: Topology, recipe: BatchWiseRecipe, outputs: np.ndarray
-) -> list[np.ndarray]:
-    """Leaves out the parts that have no output."""
-    graph, weights = topology.symmetric, None
-    if recipe.output_weight != 1:
-        weights = weights_favouring(outputs, recipe.output_weight, graph.num_rows)
-    part = partition(graph, recipe.num_partitions, weights)[outputs]
-    by_part = bucket(part, outputs, int(part.max()) + 1)
-    return [seeds for seeds in np.split(by_part.indices, by_part.indptr[1:-1]) if len(seeds)]
-
-
 def _add_context(
-    topology: Topology, shared: tuple[BatchWiseRecipe, int], sets: list[np.ndarray]
+    site: Site, shared: tuple[BatchWiseRecipe, int], sets: list[np.ndarray]
 ) -> list[Selection]:
     recipe, context_size = shared
-    scores = power_iteration(topology.symmetric, sets, recipe.alpha, recipe.iterations)
+    scores = site.kernels.power_iteration(sets, recipe.alpha, recipe.iterations)
     selections = []
-    for seeds, column in zip(sets, scores.T, strict=True):
+    for seeds, column in zip(sets, scores, strict=True):
         context = best_nodes(column, context_size)
         if recipe.max_nodes is not None:
             context = context[~np.isin(context, seeds)][: recipe.max_nodes - len(seeds)]

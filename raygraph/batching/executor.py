@@ -4,12 +4,21 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from functools import cached_property
+from typing import Any, Generic, Protocol, TypeVar
 
 from raygraph.kernels.csr import Topology
+from raygraph.kernels.devices import Site
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
+Value = TypeVar("Value", covariant=True)
+
+
+class Shared(Protocol[Value]):
+    """A large value that is sent to the workers once, and then named in many calls."""
+
+    def get(self) -> Value: ...
 
 
 class Executor(Protocol):
@@ -17,10 +26,24 @@ class Executor(Protocol):
     def width(self) -> int:
         """How many pieces run at once."""
 
+    @property
+    def on_device(self) -> bool:
+        """Whether the sites' kernels are torch's."""
+
+    def share(self, value: Piece) -> Shared[Piece]: ...
+
     def map(
-        self, work: Callable[[Topology, Any, Piece], Result], shared: Any, pieces: Iterable[Piece]
+        self, work: Callable[[Site, Any, Piece], Result], shared: Any, pieces: Iterable[Piece]
     ) -> Iterator[Result]:
-        """Yields `work(topology, shared, piece)` in order, taking only a few pieces ahead."""
+        """Yields `work(site, shared, piece)` in order, taking only a few pieces ahead."""
+
+
+@dataclass(frozen=True)
+class _InThisProcess(Generic[Value]):
+    value: Value
+
+    def get(self) -> Value:
+        return self.value
 
 
 @dataclass(frozen=True)
@@ -29,14 +52,26 @@ class Threads:
 
     topology: Topology
     width: int
+    device: str | None = None
+
+    @property
+    def on_device(self) -> bool:
+        return self.device is not None
+
+    @cached_property
+    def _site(self) -> Site:
+        return Site(self.topology.incoming, self.topology.symmetric, self.device)
+
+    def share(self, value: Piece) -> Shared[Piece]:
+        return _InThisProcess(value)
 
     def map(
-        self, work: Callable[[Topology, Any, Piece], Result], shared: Any, pieces: Iterable[Piece]
+        self, work: Callable[[Site, Any, Piece], Result], shared: Any, pieces: Iterable[Piece]
     ) -> Iterator[Result]:
         running: deque[Future[Result]] = deque()
         with ThreadPoolExecutor(self.width) as pool:
             for piece in pieces:
-                running.append(pool.submit(work, self.topology, shared, piece))
+                running.append(pool.submit(work, self._site, shared, piece))
                 if len(running) > 2 * self.width:
                     yield running.popleft().result()
             while running:

@@ -1,7 +1,7 @@
 """METIS, in a process of its own.
 
 It draws from the C library's one `rand()`, which Ray's threads call too. In a shared process, the
-same graph would therefore get other parts from time to time. The child runs this very file.
+same graph would therefore get other parts from time to time.
 """
 
 import subprocess
@@ -11,42 +11,41 @@ from pathlib import Path
 
 import numpy as np
 
+from raygraph.errors import RaygraphError
+from raygraph.kernels.contraction import WeightedGraph
+from raygraph.kernels.csr import offsets_of
 
-def run_metis(
-    indptr: np.ndarray, indices: np.ndarray, weights: np.ndarray, num_parts: int, *, recursive: bool
-) -> np.ndarray:
-    """Each node's part. The graph must be symmetric, without loops or repeated edges."""
-    from raygraph.errors import RaygraphError  # The child needs no more than numpy and pymetis.
-
-    with tempfile.TemporaryDirectory(prefix="raygraph-metis-") as name:
-        folder = Path(name)
-        arrays = {"indptr": indptr, "indices": indices, "weights": weights}
-        np.savez(folder / "graph.npz", allow_pickle=False, **arrays)
-        command = [sys.executable, "-P", __file__, name, str(num_parts), str(int(recursive))]
-        child = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        if child.returncode:
-            raise RaygraphError(
-                f"METIS failed with status {child.returncode} on {len(weights):,} nodes and "
-                f"{len(indices):,} edges. If it ran out of memory, use node-wise batching. "
-                f"{child.stderr.strip()[-500:]}"
-            )
-        return np.load(folder / "parts.npy")
+# With fewer nodes than this in a part, METIS's k-way method leaves parts empty or far too large.
+_FEWEST_NODES_FOR_K_WAY = 32
+_CHILD = Path(__file__).with_name("metis_child.py")
 
 
-def _child(folder: Path, num_parts: int, recursive: bool) -> None:
+def run_metis(graph: WeightedGraph, num_parts: int) -> np.ndarray:
+    """Each node's part. Some may be empty. The graph must have no loops or repeated edges."""
     import pymetis
 
-    with np.load(folder / "graph.npz") as graph:
-        arrays = {key: graph[key].astype(pymetis.zero_copy_dtype(), copy=False) for key in graph}
-    result = pymetis.part_graph(
-        num_parts,
-        pymetis.CSRAdjacency(arrays["indptr"], arrays["indices"]),
-        vweights=arrays["weights"],
-        recursive=recursive,
-        options=pymetis.Options(seed=0),
-    )
-    np.save(folder / "parts.npy", np.asarray(result.vertex_part))
-
-
-if __name__ == "__main__":
-    _child(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3] == "1")
+    num_nodes, num_edges = len(graph.weights), len(graph.edges.indices)
+    if num_parts >= num_nodes:
+        return np.arange(num_nodes)
+    if num_parts == 1 or num_edges == 0:
+        before = offsets_of(graph.weights)
+        return before[:-1] * num_parts // before[-1]
+    recursive = num_nodes < _FEWEST_NODES_FOR_K_WAY * num_parts
+    dtype = pymetis.zero_copy_dtype()
+    with tempfile.TemporaryDirectory(prefix="raygraph-metis-") as folder:
+        for number, array in enumerate(graph.arrays()):
+            array.astype(dtype, copy=False).tofile(Path(folder, str(number)))
+        arguments = [folder, dtype.char, str(num_parts), str(int(recursive))]
+        child = subprocess.run(
+            [sys.executable, "-P", _CHILD, *arguments],
+            capture_output=True,
+            text=True,
+            stdin=subprocess.DEVNULL,
+        )
+        if child.returncode:
+            raise RaygraphError(
+                f"METIS failed with status {child.returncode} on {num_nodes:,} nodes and "
+                f"{num_edges:,} edges. If it ran out of memory, ask for fewer parts. "
+                f"{child.stderr.strip()[-500:]}"
+            )
+        return np.fromfile(Path(folder, "parts"), dtype)

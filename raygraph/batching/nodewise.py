@@ -12,10 +12,10 @@ from raygraph.batching.planner import Selection
 from raygraph.batching.schedule import permutation
 from raygraph.batching.settings import NodeWise
 from raygraph.kernels import ppr
-from raygraph.kernels.csr import CSR, Topology, index_dtype
+from raygraph.kernels.csr import CSR, index_dtype
+from raygraph.kernels.devices import Site
 from raygraph.kernels.grouping import group_by_influence
 
-SEEDS_PER_BLOCK = 2048  # what the kernels take at a time
 _FEWEST_SEEDS_WORTH_A_ROUND = 4096
 _MOST_SEEDS_PER_PIECE = 32_768
 _MIXING_KEY = 0
@@ -103,12 +103,12 @@ def _pack(groups: CSR, recipe: NodeWiseRecipe) -> list[np.ndarray]:
 
 
 def _score_piece(
-    topology: Topology, shared: tuple[NodeWiseRecipe, np.ndarray], seeds: np.ndarray
+    site: Site, shared: tuple[NodeWiseRecipe, np.ndarray], seeds: np.ndarray
 ) -> list[tuple[CSR, ppr.Scores]]:
     recipe, position = shared
     results = []
-    for block in np.array_split(seeds, -(-len(seeds) // SEEDS_PER_BLOCK)):
-        scores = ppr.push(topology.symmetric, block, recipe.alpha, recipe.eps)
+    for block in np.array_split(seeds, -(-len(seeds) // site.kernels.seeds_at_once)):
+        scores = site.kernels.push(block, recipe.alpha, recipe.eps)
         best = ppr.top_k(scores, recipe.num_auxiliary_nodes)
         results.append((best, ppr.restrict(scores, position)))
     return results

@@ -1,15 +1,18 @@
-"""Balanced parts with few edges between them, by METIS."""
+"""Balanced parts with few edges between them."""
 
 from fractions import Fraction
 
 import numpy as np
 
+from raygraph import progress
+from raygraph.batching.executor import Executor
 from raygraph.batching.metis import run_metis
-from raygraph.kernels.csr import CSR, offsets_of
+from raygraph.batching.multilevel import CLUSTERS_PER_PART, partition_multilevel
+from raygraph.kernels.contraction import WeightedGraph
+from raygraph.kernels.csr import CSR, Topology, offsets_of
 from raygraph.kernels.edges import starts_of_runs
 
-# With fewer nodes than this in a part, METIS's k-way method leaves parts empty or far too large.
-_FEWEST_NODES_FOR_K_WAY = 32
+_MOST_EDGES_FOR_METIS_ALONE = 500_000
 
 
 def weights_favouring(nodes: np.ndarray, ratio: float, num_nodes: int) -> np.ndarray:
@@ -20,22 +23,30 @@ def weights_favouring(nodes: np.ndarray, ratio: float, num_nodes: int) -> np.nda
     return weights
 
 
-def partition(symmetric: CSR, num_parts: int, weights: np.ndarray | None = None) -> np.ndarray:
-    """Each node's part. Some parts may be empty. The rows of `symmetric` must be sorted."""
-    num_nodes = symmetric.num_rows
-    if num_parts >= num_nodes:
-        return np.arange(num_nodes)
-    graph = _simple(symmetric)
-    weights = np.ones(num_nodes, np.int64) if weights is None else weights
-    if num_parts == 1 or len(graph.indices) == 0:
-        before = offsets_of(weights)
-        return before[:-1] * num_parts // before[-1]
-    recursive = num_nodes < _FEWEST_NODES_FOR_K_WAY * num_parts
-    return run_metis(graph.indptr, graph.indices, weights, num_parts, recursive=recursive)
+def partition(executor: Executor, weights: np.ndarray, num_parts: int) -> np.ndarray:
+    """Each node's part in the executor's symmetrised graph. Some parts may be empty."""
+    if num_parts == 1:
+        return np.zeros(len(weights), np.int32)
+    with progress.stage("Partitioning", 1, "graph"):
+        (num_edges,) = executor.map(_count_edges, None, [None])
+        can_shrink = len(weights) > 2 * CLUSTERS_PER_PART * num_parts
+        if num_edges > _MOST_EDGES_FOR_METIS_ALONE and can_shrink:
+            return partition_multilevel(executor, weights, num_parts)
+        (part,) = executor.map(metis_alone, weights, [num_parts])
+        return part
+
+
+def metis_alone(topology: Topology, weights: np.ndarray, num_parts: int) -> np.ndarray:
+    graph = WeightedGraph(_simple(topology.symmetric), weights)
+    return run_metis(graph, num_parts)
+
+
+def _count_edges(topology: Topology, *_: None) -> int:
+    return len(topology.symmetric.indices)
 
 
 def _simple(graph: CSR) -> CSR:
-    """Without loops and repeated edges, on which METIS can crash or hang."""
+    """Without loops and repeated edges, on which METIS can crash or hang. Rows are sorted."""
     rows = graph.row_of_each_entry()
     keep = starts_of_runs(rows, graph.indices) & (rows != graph.indices)
     return CSR(offsets_of(np.bincount(rows[keep], minlength=graph.num_rows)), graph.indices[keep])

@@ -34,7 +34,7 @@ class PlanRequest:
     num_nodes: int
     outputs: np.ndarray
     recipe: Recipe
-    inputs: dict[str, Any]
+    _inputs: dict[str, Any]
 
     @classmethod
     def of(cls, store: GraphStore, settings: Batching, split: str) -> "PlanRequest":
@@ -45,16 +45,20 @@ class PlanRequest:
         inputs = {
             "batching": settings.kind,
             "algorithm_version": ALGORITHM_VERSION,
-            "device": "cpu",
             "topology": store.topology_digest,
             "output_nodes": array_digest(outputs),
             "settings": chosen,
         }
         return cls(split, store.nodes.count, outputs, recipe, inputs)
 
+    def inputs(self, *, gpu: bool) -> dict[str, Any]:
+        """The plan's key. The two forms of the kernels agree only up to PPR's error bound."""
+        return self._inputs | {"device": "gpu" if gpu else "cpu"}
+
     def build(self, executor: Executor, root: Location) -> Plan:
         batches = plan_batches(executor, self.num_nodes, self.outputs, self.recipe)
-        return write_plan(root, self.split, self.inputs, (batch._asdict() for batch in batches))
+        inputs = self.inputs(gpu=executor.on_device)
+        return write_plan(root, self.split, inputs, (batch._asdict() for batch in batches))
 
 
 def _recipe(settings: Batching, num_nodes: int, num_outputs: int, *, training: bool) -> Recipe:

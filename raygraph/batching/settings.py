@@ -9,6 +9,7 @@ from raygraph.errors import InputError, require_integer
 
 ALL_NODES = "all"  # the name under which every node is planned, as if it were a split
 ORDERS = ("rand", "order", "sample")
+DEVICES = ("auto", "cpu", "gpu")
 
 # Below this, a push threshold would underflow the float32 scores.
 _SMALLEST_THRESHOLD = 1e-30
@@ -31,11 +32,6 @@ def check_amount(name: str, value: float, *, minimum: float) -> float:
     if not (isinstance(value, Real) and minimum <= value < math.inf):
         raise InputError(f"{name} must be a number of at least {minimum:g}, not {value!r}.")
     return float(value)
-
-
-def check_order(name: str, order: str) -> None:
-    if order not in ORDERS:
-        raise InputError(f'{name} must be "rand", "order" or "sample", not {order!r}.')
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,14 +2,18 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from functools import cached_property
+from typing import Any, Generic
 
 import ray
 
-from raygraph.batching.executor import Piece, Result
+from raygraph import progress
+from raygraph.batching.executor import Piece, Result, Shared
 from raygraph.cluster import resources
 from raygraph.cluster.session import own_errors
+from raygraph.errors import require_integer
 from raygraph.kernels.csr import Topology
+from raygraph.kernels.devices import Site, claimed_gpu
 from raygraph.store.graph import GraphStore
 
 # An actor has its next piece waiting while it works on one.
@@ -17,48 +21,56 @@ _SLOTS_PER_ACTOR = 2
 _RESULTS_AHEAD_PER_ACTOR = 8
 
 
-class SharedTopology:
-    """A topology from this process's memory, which actors map from the object store."""
+class InObjectStore(Generic[Piece]):
+    """A value from this process's memory, whose arrays actors map from the object store."""
 
-    def __init__(self, topology: Topology) -> None:
-        self._reference = ray.put(topology)
+    def __init__(self, value: Piece) -> None:
+        self._reference = ray.put(value)
 
-    def topology(self) -> Topology:
+    def get(self) -> Piece:
         return ray.get(self._reference)
 
 
+Source = GraphStore | InObjectStore[Topology]
+
+
 class ComputeActor:
-    def __init__(self, source: GraphStore | SharedTopology) -> None:
-        self._source = source
-        self._topology: Topology | None = None
+    def __init__(self, source: Source, gpu: bool) -> None:
+        self._source, self._gpu = source, gpu
 
-    def ready(self) -> None:
-        self._mapped()
+    def ready(self) -> str | None:
+        return self._site.device
 
-    def run(self, work: Callable[[Topology, Any, Any], Any], shared: Any, piece: Any) -> Any:
-        return work(self._mapped(), shared, piece)
+    def run(self, work: Callable[[Site, Any, Any], Any], shared: Any, piece: Any) -> Any:
+        return work(self._site, shared, piece)
 
-    def _mapped(self) -> Topology:
-        self._topology = self._topology or self._source.topology()
-        return self._topology
+    @cached_property
+    def _site(self) -> Site:
+        source = self._source
+        topology = source.topology() if isinstance(source, GraphStore) else source.get()
+        return Site(topology.incoming, topology.symmetric, claimed_gpu() if self._gpu else None)
 
 
 class Actors:
-    """An `Executor` on actors that hold one CPU each until `close`.
+    """An `Executor` on actors that hold one CPU each, and with `gpu` one GPU, until `close`.
 
     Work goes only to actors that have started, so one that is waiting for a CPU delays nothing.
     """
 
-    def __init__(self, source: GraphStore | SharedTopology, count: int) -> None:
+    def __init__(self, source: Source, count: int, *, gpu: bool = False) -> None:
         self._source = source  # A restarted actor needs it to be still there.
-        self.width = count
-        self._cpus_free_before = resources.free_cpus()
-        actor = ray.remote(num_cpus=1, max_restarts=3, max_task_retries=3)(ComputeActor)
-        self._actors: list[Any] = [actor.remote(source) for _ in range(count)]
+        self.width, self.on_device = count, gpu
+        self._free_before = resources.free()
+        self._warned = False
+        options = ray.remote(num_cpus=1, num_gpus=int(gpu), max_restarts=3, max_task_retries=3)
+        self._actors: list[Any] = [options(ComputeActor).remote(source, gpu) for _ in range(count)]
         self._starting = {actor.ready.remote(): actor for actor in self._actors}
 
+    def share(self, value: Piece) -> Shared[Piece]:
+        return InObjectStore(value)
+
     def map(
-        self, work: Callable[[Topology, Any, Piece], Result], shared: Any, pieces: Iterable[Piece]
+        self, work: Callable[[Site, Any, Piece], Result], shared: Any, pieces: Iterable[Piece]
     ) -> Iterator[Result]:
         shared_ref = ray.put(shared)
         in_order: deque[ray.ObjectRef] = deque()
@@ -84,14 +96,31 @@ class Actors:
             (done,), _ = ray.wait(list(running), fetch_local=False)
             del running[done]
             if self._starting.pop(done, None) is not None:
-                ray.get(done)
+                self._started(ray.get(done))
+
+    def _started(self, device: str | None) -> None:
+        if device == "cpu" and not self._warned:
+            self._warned = True
+            progress.warn(
+                "Ray reports a GPU that torch cannot use, so the GPU kernels run on the CPU, "
+                'slowly. Install torch with CUDA, or pass --device cpu (device="cpu" in Python).'
+            )
 
     def await_all(self) -> None:
         with own_errors():
-            ray.get(list(self._starting))
+            for device in ray.get(list(self._starting)):
+                self._started(device)
         self._starting.clear()
 
     def close(self) -> None:
         for actor in self._actors:
             ray.kill(actor)
-        resources.await_free_cpus(self._cpus_free_before)
+        resources.await_free(self._free_before)
+
+
+def start_actors(source: Source, count: int | None, *, gpu: bool, worthwhile: int = 1) -> Actors:
+    """`count` actors, or else as many as are `worthwhile` and the cluster has room for."""
+    each = {"CPU": 1, "GPU": int(gpu)}
+    needed = 1 if count is None else require_integer("num_actors", count, minimum=1)
+    resources.require(needed, each, "planning actor")
+    return Actors(source, count or max(min(worthwhile, resources.room_for(each)), 1), gpu=gpu)

@@ -7,8 +7,7 @@ from contextlib import closing
 from raygraph import progress
 from raygraph.batching.plans import PlanRequest
 from raygraph.cluster import resources
-from raygraph.cluster.compute import Actors
-from raygraph.errors import require_integer
+from raygraph.cluster.compute import start_actors
 from raygraph.progress import counted
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
@@ -18,27 +17,37 @@ _SEEDS_WORTH_AN_ACTOR = 10_000
 
 
 def obtain_plans(
-    store: GraphStore, requests: Sequence[PlanRequest], root: Location, num_actors: int | None
+    store: GraphStore,
+    requests: Sequence[PlanRequest],
+    root: Location,
+    num_actors: int | None,
+    device: str = "auto",
 ) -> dict[str, Plan]:
-    """A plan for each request's split. The actors' CPUs are free again when this returns."""
+    """A plan for each request's split. What the actors held is free again when this returns.
+
+    "auto" plans on GPUs if the cluster has any, but first looks for a stored plan of either kind.
+    """
+    gpu = resources.uses_gpus(device)
     plans, missing = {}, []
     for request in requests:
-        if (plan := find_plan(root, request.inputs)) is None:
+        plan = find_plan(root, request.inputs(gpu=gpu))
+        if plan is None and device == "auto":
+            plan = find_plan(root, request.inputs(gpu=not gpu))
+        if plan is None:
             missing.append(request)
         else:
             plans[request.split] = _announced(request.split, plan, "reused")
     if not missing:
         return plans
 
-    needed = 1 if num_actors is None else require_integer("num_actors", num_actors, minimum=1)
-    resources.require(needed, {"CPU": 1}, "planning actor")
     worthwhile = -(-sum(len(request.outputs) for request in missing) // _SEEDS_WORTH_AN_ACTOR)
-    count = num_actors or max(min(worthwhile, resources.total("CPU")), 1)
-    with closing(Actors(store, count)) as actors:
+    with closing(start_actors(store, num_actors, gpu=gpu, worthwhile=worthwhile)) as actors:
         for request in missing:
             start = time.perf_counter()
-            plan = find_plan(root, request.inputs) or request.build(actors, root)
+            plan = find_plan(root, request.inputs(gpu=gpu)) or request.build(actors, root)
             how = f"made in {time.perf_counter() - start:.1f} s"
+            if gpu:
+                how += f" on {counted(actors.width, 'GPU')}"
             plans[request.split] = _announced(request.split, plan, how)
     return plans
 

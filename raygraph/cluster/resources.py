@@ -43,18 +43,23 @@ def require(count: int, each: Resources, noun: str) -> None:
     )
 
 
-def total(resource: str) -> int:
-    return int(ray.cluster_resources().get(resource, 0))
+def room_for(each: Resources) -> int:
+    return _room(_node_totals(), each)
 
 
-def free_cpus() -> float:
-    return ray.available_resources().get("CPU", 0)
+def uses_gpus(device: str) -> bool:
+    return device == "gpu" or (device == "auto" and ray.cluster_resources().get("GPU", 0) > 0)
 
 
-def await_free_cpus(count: float) -> None:
-    """Gives Ray a moment to count the CPUs of ended actors as free, as the next stage asks."""
+def free() -> dict[str, float]:
+    available = ray.available_resources()
+    return {name: available.get(name, 0) for name in ("CPU", "GPU")}
+
+
+def await_free(amounts: Resources) -> None:
+    """Gives Ray a moment to count what ended actors held as free, as the next stage asks."""
     deadline = time.monotonic() + _RELEASE_SECONDS
-    while free_cpus() < count and time.monotonic() < deadline:
+    while any(now < amounts[name] for name, now in free().items()) and time.monotonic() < deadline:
         time.sleep(0.02)
 
 
@@ -87,7 +92,7 @@ def _node_totals() -> list[Resources]:
 def _room(nodes: Iterable[Resources], each: Resources) -> int:
     """How many workers fit, when none may span two nodes."""
     return sum(
-        min(int(node.get(name, 0) / amount + 1e-9) for name, amount in each.items())
+        min(int(node.get(name, 0) / amount + 1e-9) for name, amount in each.items() if amount)
         for node in nodes
     )
 

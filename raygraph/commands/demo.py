@@ -32,7 +32,7 @@ def demo(out: str | None, run_command: Callable[[list[str]], None], *, verbose: 
 
     os.environ.pop("RAY_ADDRESS", None)  # A cluster could not see these files.
     with ray_session(verbose=verbose):
-        workers = min(resources.total("CPU"), 2)
+        workers = min(resources.room_for({"CPU": 1}), 2)
         step("import", "--nodes", nodes, "--edges", edges, "--out", graph)
         step("train", graph, "--out", run, "--workers", workers, "--epochs", 8, "--device", "cpu")
         step("predict", run, "--out", predictions, "--device", "cpu")

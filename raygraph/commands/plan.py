@@ -17,10 +17,11 @@ def plan(
     *,
     splits: Sequence[str] | None,
     actors: int | None,
+    device: str,
     plans: str | None,
     verbose: bool,
 ) -> None:
     store = GraphStore(Location.of(graph))
     requests = plan_requests(store, batching, splits)
     with ray_session(verbose=verbose):
-        obtain_plans(store, requests, plans_root(store.location, plans), actors)
+        obtain_plans(store, requests, plans_root(store.location, plans), actors, device)

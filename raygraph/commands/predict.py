@@ -11,7 +11,7 @@ from raygraph import progress
 from raygraph.batching.settings import ALL_NODES, BATCHINGS
 from raygraph.cluster import resources
 from raygraph.cluster.session import own_errors
-from raygraph.commands.workers import ray_session, require_workers
+from raygraph.commands.workers import planning_device, ray_session, require_workers
 from raygraph.errors import RaygraphError, require_integer
 from raygraph.graph import Graph
 from raygraph.pipeline import Pipeline
@@ -45,7 +45,8 @@ def predict(
     )
     with publish_file(file) as staged, ray_session(verbose=verbose), pipeline:
         gpu = require_workers(workers, device, "prediction worker")
-        predicted, scores = _classify_all(pipeline.prepare([ALL_NODES]), run, weights, workers, gpu)
+        pipeline.prepare([ALL_NODES], device=planning_device(device))
+        predicted, scores = _classify_all(pipeline, run, weights, workers, gpu)
         classes = graph._store.classes(graph._store.nodes)
         write_predictions(staged, graph.node_ids, classes, predicted, scores)
         check_replaceable(file)

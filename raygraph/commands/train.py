@@ -7,7 +7,7 @@ from raygraph import progress
 from raygraph.batching.plans import output_nodes
 from raygraph.batching.settings import Batching
 from raygraph.commands.launch import fit_on_workers
-from raygraph.commands.workers import ray_session, require_workers
+from raygraph.commands.workers import planning_device, ray_session, require_workers
 from raygraph.errors import InputError, require_integer
 from raygraph.graph import Graph
 from raygraph.pipeline import Pipeline
@@ -72,7 +72,7 @@ def train(
         ) as pipeline,
     ):
         gpu = require_workers(workers, device, "training worker")
-        pipeline.prepare()
+        pipeline.prepare(device=planning_device(device))
         if "val" not in pipeline._plans:
             progress.say("There is no labelled validation node, so the last epoch will be kept.")
         weights, metrics = fit_on_workers(pipeline, model, settings, workers, gpu)

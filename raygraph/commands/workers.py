@@ -31,6 +31,11 @@ def ray_session(*, verbose: bool) -> Iterator[None]:
 
 def require_workers(count: int, device: str, noun: str) -> bool:
     """Refuses workers that can never start. Returns whether each of them takes a GPU."""
-    gpu = device == "gpu" or (device == "auto" and resources.total("GPU") > 0)
+    gpu = resources.uses_gpus(device)
     resources.require(count, {"CPU": 1, "GPU": int(gpu)}, noun)
     return gpu
+
+
+def planning_device(device: str) -> str:
+    """Workers that are asked onto GPUs can still use a stored plan that CPUs made."""
+    return "cpu" if device == "cpu" else "auto"

@@ -15,7 +15,7 @@ from raygraph.errors import InputError
 from raygraph.importing import cells
 from raygraph.importing.edge_attributes import EdgeAttribute
 from raygraph.importing.edges import arrange
-from raygraph.importing.write import write_graph
+from raygraph.importing.write import Layout, write_graph
 from raygraph.store.graph_writer import Column, Nodes
 from raygraph.store.schema import FEATURES, SPLITS, TARGET, UNLABELLED
 
@@ -27,7 +27,7 @@ _SPLIT_KEYS = {
 }
 
 
-def import_data(folder: Path, data: Data, *, partitions: int | None) -> None:
+def import_data(folder: Path, data: Data, layout: Layout) -> None:
     if not isinstance(data, Data):
         raise InputError(f"Expected a torch_geometric.data.Data, not {type(data).__name__}.")
     num_nodes = data.num_nodes or 0
@@ -61,7 +61,7 @@ def import_data(folder: Path, data: Data, *, partitions: int | None) -> None:
         splits={split: _members(key, data[key], num_nodes) for split, key in split_keys.items()},
     )
     edges = arrange(src, dst, num_nodes, np.arange(len(src)), add_reverses=False)
-    write_graph(folder, nodes, edges, edge_attributes, partitions)
+    write_graph(folder, nodes, edges, edge_attributes, layout)
 
 
 def _numpy(tensor: Tensor) -> np.ndarray:

@@ -14,7 +14,7 @@ from raygraph.importing.edges import ArrangedEdges, arrange, distinct_rows
 from raygraph.importing.features import Matrix, is_numeric
 from raygraph.importing.ids import read_endpoints, read_node_ids
 from raygraph.importing.labels import read_splits, read_target
-from raygraph.importing.write import write_graph
+from raygraph.importing.write import Layout, write_graph
 from raygraph.progress import counted
 from raygraph.store.graph_writer import Column, Nodes
 from raygraph.store.schema import FEATURES, Attribute
@@ -40,7 +40,7 @@ def import_tables(
     roles: Roles,
     *,
     directed: bool,
-    partitions: int | None,
+    layout: Layout,
 ) -> None:
     nodes.require(roles.id, "--id")
     if edges.require(roles.src, "--src") == edges.require(roles.dst, "--dst"):
@@ -57,7 +57,7 @@ def import_tables(
     )
     _report_unused(nodes, [roles.id, label, split, *features])
     arranged, attributes = _read_edges(edges, roles, ids, nodes, directed)
-    write_graph(folder, stored_nodes, arranged, attributes, partitions)
+    write_graph(folder, stored_nodes, arranged, attributes, layout)
 
 
 def _optional(nodes: TableFile, given: str | None, role: str) -> str | None:

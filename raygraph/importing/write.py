@@ -1,21 +1,22 @@
 """The last stage of every import: partition the graph, write it, and say what it holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from raygraph import progress
-from raygraph.errors import InputError, require_integer
 from raygraph.importing.edge_attributes import EdgeAttribute
 from raygraph.importing.edges import ArrangedEdges
-from raygraph.kernels.edges import is_symmetric, symmetrize
+from raygraph.kernels.csr import Topology
+from raygraph.kernels.edges import topology_of
 from raygraph.progress import counted
 from raygraph.store.graph import GraphStore
 from raygraph.store.graph_writer import Column, Edges, GraphWriter, Nodes
 
-_BYTES_PER_PARTITION = 2 << 30
+# From the topology and the features' bytes to the number of partitions, and each node's.
+Layout = Callable[[Topology, int], tuple[int, np.ndarray]]
 
 
 def write_graph(
@@ -23,10 +24,12 @@ def write_graph(
     nodes: Nodes,
     edges: ArrangedEdges,
     edge_attributes: Sequence[EdgeAttribute],
-    partitions: int | None,
+    layout: Layout,
 ) -> None:
     num_nodes = len(nodes.ids)
-    partitions = _count_partitions(nodes, partitions)
+    topology = topology_of(edges.incoming)
+    row_bytes = sum(column.attribute.row_bytes for column in nodes.columns)
+    partitions, partition = layout(topology, num_nodes * row_bytes)
     writer = GraphWriter(folder, partitions)
     with progress.stage("Writing features", num_nodes * len(nodes.columns), "rows") as advance:
 
@@ -36,8 +39,7 @@ def write_graph(
                 advance(len(piece))
 
         columns = [replace(column, pieces=counting(column)) for column in nodes.columns]
-        in_ranges = np.arange(num_nodes) * partitions // num_nodes
-        writer.add_nodes(replace(nodes, columns=columns), in_ranges)
+        writer.add_nodes(replace(nodes, columns=columns), partition)
     columns = [
         Column.whole(name, values[edges.origin], name, categories)
         for name, values, categories in edge_attributes
@@ -47,7 +49,7 @@ def write_graph(
             incoming=edges.incoming, origin=edges.origin, reversed=edges.reversed, columns=columns
         )
     )
-    writer.finish(None if is_symmetric(edges.incoming) else symmetrize(edges.incoming))
+    writer.finish(None if topology.symmetric is topology.incoming else topology.symmetric)
 
 
 def report(store: GraphStore) -> None:
@@ -67,15 +69,3 @@ def report(store: GraphStore) -> None:
         f"Wrote {counted(nodes.count, 'node')} and {counted(store.edges.count, 'directed edge')} "
         f"in {counted(store.num_partitions, 'partition')} to {store.location}"
     )
-
-
-def _count_partitions(nodes: Nodes, requested: int | None) -> int:
-    num_nodes = len(nodes.ids)
-    if requested is None:
-        num_bytes = num_nodes * sum(column.attribute.row_bytes for column in nodes.columns)
-        return min(max(2, -(-num_bytes // _BYTES_PER_PARTITION)), num_nodes)
-    if require_integer("partitions", requested, minimum=1) > num_nodes:
-        raise InputError(
-            f"partitions is {requested}, but the graph has only {counted(num_nodes, 'node')}."
-        )
-    return int(requested)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raygraph.kernels.csr import CSR, index_dtype, offsets_of
+from raygraph.kernels.csr import CSR, Topology, index_dtype, offsets_of
 from raygraph.kernels.jit import frozen, kernel
 
 
@@ -17,8 +17,14 @@ def bucket(rows: np.ndarray, values: np.ndarray, num_rows: int) -> CSR:
 def edge_order(major: np.ndarray, minor: np.ndarray, num_major: int, num_minor: int) -> CSR:
     """Edge positions by `major`, and within a row by `minor`, then by position."""
     positions = np.arange(len(major), dtype=index_dtype(len(major)))
+    if np.all(minor[1:] >= minor[:-1]):
+        return bucket(major, positions, num_major)
     by_minor = bucket(minor, positions, num_minor).indices
     return bucket(major[by_minor], by_minor, num_major)
+
+
+def topology_of(incoming: CSR) -> Topology:
+    return Topology(incoming, incoming if is_symmetric(incoming) else symmetrize(incoming))
 
 
 def is_symmetric(graph: CSR) -> bool:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types, uint64
-from numba.core.cgutils import get_or_insert_function
+from numba import types
+from numba.core.cgutils import alloca_once, for_range_slice, get_or_insert_function
 from numba.extending import intrinsic
 
 from raygraph.kernels.csr import CSR, index_dtype
@@ -14,6 +14,7 @@ from raygraph.kernels.jit import frozen, kernel
 
 # One node's float32 scores for this many sets fill one cache line.
 SETS_AT_ONCE = 16
+MOST_SETS = 64  # on a GPU
 _CACHE_LINE = 64
 _EDGES_AHEAD = 48
 
@@ -57,39 +58,56 @@ def _aligned_zeros(num_rows: int) -> np.ndarray:
 
 
 @intrinsic
-def _add_row(_: Any, total: Any, scores: Any, row: Any, row_soon: Any) -> Any:
-    """`total += scores[row]` as one vector operation, while `scores[row_soon]` is fetched.
+def _scaled_sum(
+    _: Any, out: Any, scores: Any, indices: Any, row: Any, start: Any, end: Any, factor: Any
+) -> Any:
+    """`out[row] = scores[indices[start:end]].sum(0) * factor`, adding in order.
 
-    numba does not vectorise so short a loop, and without the fetch each edge waits for memory.
+    numba neither vectorises so short a row nor keeps the sum in registers, and without fetching
+    ahead each edge waits for memory.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = ir.VectorType(ir.FloatType(), SETS_AT_ONCE).as_pointer()
-        sums, rows = (
-            builder.bitcast(context.make_array(kind)(context, builder, array).data, vector)
-            for kind, array in zip(signature.args[:2], args, strict=False)
+        vector, int32, int64 = (
+            ir.VectorType(ir.FloatType(), SETS_AT_ONCE),
+            *map(ir.IntType, (32, 64)),
         )
-        soon = builder.bitcast(builder.gep(rows, [args[3]]), ir.IntType(8).as_pointer())
-        int32 = ir.IntType(32)
-        prototype = ir.FunctionType(ir.VoidType(), [soon.type, int32, int32, int32])
+        out, scores, indices = (
+            context.make_array(kind)(context, builder, array)
+            for kind, array in zip(signature.args[:3], args, strict=False)
+        )
+        row, start, end, factor = args[3:]
+        prototype = ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer(), *[int32] * 3])
         prefetch = get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        builder.call(prefetch, [soon, int32(0), int32(3), int32(1)])
-        addend = builder.load(builder.gep(rows, [args[2]]), align=4)
-        builder.store(builder.fadd(builder.load(sums, align=4), addend), sums, align=4)
 
-    return types.void(total, scores, row, row_soon), generate
+        def row_of(array: Any, number: Any) -> Any:
+            return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [number])
+
+        def neighbor(edge: Any) -> Any:
+            return row_of(scores, builder.load(builder.gep(indices.data, [edge])))
+
+        total = alloca_once(builder, vector)
+        builder.store(vector(None), total)
+        with for_range_slice(builder, start, end, int64(1)) as (edge, _):
+            soon = builder.add(edge, int64(_EDGES_AHEAD))
+            soon = builder.select(builder.icmp_signed("<", soon, indices.nitems), soon, edge)
+            address = builder.bitcast(neighbor(soon), prototype.args[0])
+            builder.call(prefetch, [address, int32(0), int32(3), int32(1)])
+            addend = builder.load(neighbor(edge), align=4)
+            builder.store(builder.fadd(builder.load(total), addend), total)
+        first_lane = builder.insert_element(vector(None), factor, int32(0))
+        factors = builder.shuffle_vector(
+            first_lane, first_lane, ir.VectorType(int32, SETS_AT_ONCE)(None)
+        )
+        builder.store(builder.fmul(builder.load(total), factors), row_of(out, row), align=4)
+
+    return types.void(out, scores, indices, *[types.int64] * 3, types.float32), generate
 
 
 @kernel
 def _average_neighbors(
     indptr: np.ndarray, indices: np.ndarray, keep: float, scores: np.ndarray, out: np.ndarray
 ) -> None:
-    total = np.zeros(SETS_AT_ONCE, np.float32)
     for row in range(len(out)):
         start, end = indptr[row], indptr[row + 1]
-        for edge in range(start, end):
-            soon = min(edge + _EDGES_AHEAD, len(indices) - 1)
-            _add_row(total, scores, indices[uint64(edge)], indices[uint64(soon)])
-        factor = keep / np.float32(max(end - start, 1))
-        for column in range(SETS_AT_ONCE):
-            out[row, column], total[column] = total[column] * factor, 0
+        _scaled_sum(out, scores, indices, row, start, end, keep / np.float32(max(end - start, 1)))

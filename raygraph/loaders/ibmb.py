@@ -1,7 +1,6 @@
 """The drop-ins for PyG's IBMB loaders. They plan with the pipeline's own planner."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,17 @@ from torch.utils.data import DataLoader, RandomSampler, Sampler
 from torch_geometric.data import Data
 
 from raygraph.batching.batchwise import BatchWiseRecipe
-from raygraph.batching.executor import Executor, Threads
+from raygraph.batching.executor import Threads
 from raygraph.batching.nodewise import NodeWiseRecipe
 from raygraph.batching.ordering import LabelDistances, label_counts, longest_tour
 from raygraph.batching.planner import Recipe, Selection
-from raygraph.batching.settings import check_alpha, check_amount, check_order, check_push_settings
-from raygraph.errors import InputError, require_integer
-from raygraph.kernels.csr import Topology
+from raygraph.batching.settings import ORDERS, check_alpha, check_amount, check_push_settings
+from raygraph.cluster.executors import executor_for
+from raygraph.errors import InputError, require_choice, require_integer
 from raygraph.loaders.memory_graph import Cut, MemoryGraph
 from raygraph.loaders.node_ids import as_numpy, distinct_nodes
 from raygraph.loaders.samplers import IBMBOrderedSampler, IBMBWeightedSampler
+from raygraph.progress import counted
 
 
 class _Collator:
@@ -47,26 +47,26 @@ class _IBMBLoader(DataLoader):
         recipe: Recipe,
         return_edge_index_type: str,
         num_actors: int | None,
+        device: torch.device | str | None,
         kwargs: dict[str, Any],
     ) -> None:
-        check_order("batch_order", batch_order)
-        if return_edge_index_type not in ("edge_index", "adj"):
-            raise InputError(
-                'return_edge_index_type must be "edge_index" or "adj", not '
-                f"{return_edge_index_type!r}."
-            )
+        require_choice("batch_order", batch_order, ORDERS)
+        require_choice("return_edge_index_type", return_edge_index_type, ("edge_index", "adj"))
+        accelerator = _accelerator(device, in_this_process=num_actors is None)
         graph = MemoryGraph(data, as_adjacency=return_edge_index_type == "adj")
         seeds = distinct_nodes("input_nodes", input_nodes, graph.num_nodes)
         labels = None if batch_order == "rand" else _labels(data, graph.num_nodes, batch_order)
 
-        groups = []
+        groups, threads = [], torch.get_num_threads()
         if len(seeds):
-            with _executor(graph.topology, num_actors) as executor:
+            with executor_for(
+                graph.topology, num_actors, threads=threads, device=accelerator
+            ) as executor:
                 groups = list(recipe.select(executor, graph.num_nodes, seeds))
         cuts = []
         if kwargs.get("batch_size", 1) in (1, None):
-            threads = Threads(graph.topology, torch.get_num_threads())
-            cuts = list(threads.map(lambda _, __, group: graph.cut(group), None, groups))
+            executor = Threads(graph.topology, threads)
+            cuts = list(executor.map(lambda _, __, group: graph.cut(group), None, groups))
 
         # `batch_order` takes the place of shuffling, unless the caller brings a sampler.
         kwargs = {key: kwargs[key] for key in kwargs.keys() - {"shuffle", "collate_fn"}}
@@ -98,6 +98,8 @@ class IBMBNodeLoader(_IBMBLoader):
         return_edge_index_type: With "adj", `edge_index` is a sparse matrix of `1 / degree(row)`:
             a `torch_sparse.SparseTensor` if that is installed, else a torch CSR tensor.
         num_actors: Computes PPR on this many Ray actors and not on threads, with equal results.
+        device: With "cuda", PPR is computed on that GPU, or on one for each actor. Batches are on
+            the device of `data` in any case.
         **kwargs: Arguments of `torch.utils.data.DataLoader`.
     """
 
@@ -113,6 +115,7 @@ class IBMBNodeLoader(_IBMBLoader):
         return_edge_index_type: str = "edge_index",
         *,
         num_actors: int | None = None,
+        device: torch.device | str | None = None,
         **kwargs: Any,
     ) -> None:
         check_push_settings(alpha, eps)
@@ -125,7 +128,14 @@ class IBMBNodeLoader(_IBMBLoader):
             eps=eps,
         )
         super().__init__(
-            data, batch_order, input_nodes, recipe, return_edge_index_type, num_actors, kwargs
+            data,
+            batch_order,
+            input_nodes,
+            recipe,
+            return_edge_index_type,
+            num_actors,
+            device,
+            kwargs,
         )
 
 
@@ -155,6 +165,7 @@ class IBMBBatchLoader(_IBMBLoader):
         return_edge_index_type: str = "edge_index",
         *,
         num_actors: int | None = None,
+        device: torch.device | str | None = None,
         **kwargs: Any,
     ) -> None:
         check_alpha(alpha)
@@ -169,24 +180,30 @@ class IBMBBatchLoader(_IBMBLoader):
             ),
         )
         super().__init__(
-            data, batch_order, input_nodes, recipe, return_edge_index_type, num_actors, kwargs
+            data,
+            batch_order,
+            input_nodes,
+            recipe,
+            return_edge_index_type,
+            num_actors,
+            device,
+            kwargs,
         )
 
 
-@contextmanager
-def _executor(topology: Topology, num_actors: int | None) -> Iterator[Executor]:
-    if num_actors is None:
-        yield Threads(topology, torch.get_num_threads())
-        return
-    from raygraph.cluster import resources
-    from raygraph.cluster.compute import Actors, SharedTopology
-    from raygraph.cluster.session import connect
-
-    num_actors = require_integer("num_actors", num_actors, minimum=1)
-    connect()
-    resources.require(num_actors, {"CPU": 1}, "planning actor")
-    with closing(Actors(SharedTopology(topology), num_actors)) as actors:
-        yield actors
+def _accelerator(device: torch.device | str | None, *, in_this_process: bool) -> str | None:
+    """None for the CPU, where numba's kernels are faster than torch's."""
+    try:
+        chosen = torch.device("cuda" if device == "gpu" else device or "cpu")
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f'device must be "cpu" or a CUDA device, not {device!r}.') from error
+    if chosen.type == "cpu":
+        return None
+    if chosen.type != "cuda":
+        raise InputError(f'device must be "cpu" or a CUDA device, not {device!r}.')
+    if in_this_process and (chosen.index or 0) >= (count := torch.cuda.device_count()):
+        raise InputError(f'device is "{device}", but torch sees {counted(count, "GPU")}.')
+    return str(chosen)
 
 
 def _labels(data: Data, num_nodes: int, batch_order: str) -> np.ndarray:

@@ -14,7 +14,7 @@ from torch_geometric.utils import select, to_torch_csr_tensor
 from raygraph.batching.planner import Selection
 from raygraph.errors import InputError
 from raygraph.kernels.csr import CSR, Topology, index_dtype
-from raygraph.kernels.edges import edge_order, is_symmetric, symmetrize
+from raygraph.kernels.edges import edge_order, topology_of
 from raygraph.kernels.subgraph import induce
 from raygraph.loaders.node_ids import check_range, edge_pairs
 
@@ -42,9 +42,9 @@ class MemoryGraph:
         src, dst = edges.astype(index_dtype(self.num_nodes))
         order = edge_order(dst, src, self.num_nodes, self.num_nodes)
         incoming = CSR(order.indptr, src[order.indices])
-        self.topology = Topology(
-            incoming, incoming if is_symmetric(incoming) else symmetrize(incoming)
-        )
+        # A sorted undirected graph, as PyG's datasets are, is its own transpose.
+        mirrored = np.array_equal(incoming.indices, dst) and np.array_equal(dst[order.indices], src)
+        self.topology = Topology(incoming, incoming) if mirrored else topology_of(incoming)
         self._given_edge = order.indices
 
     def cut(self, selection: Selection) -> Cut:

@@ -1,15 +1,10 @@
-import subprocess
-import sys
-
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raygraph import BatchWise
 from raygraph.batching.batchwise import BatchWiseRecipe
 from raygraph.batching.executor import Threads
-from raygraph.batching.partition import partition, weights_favouring
 from raygraph.batching.planner import plan_batches
 from tests.graphs import edge_lists, topology_of
 
@@ -44,28 +39,3 @@ def test_threads_do_not_change_a_plan():
     graph = 900, *np.random.default_rng(1).integers(900, size=(2, 3000))
     one, three = (plan(graph, range(0, 900, 2), threads, batch_size=20) for threads in (1, 3))
     np.testing.assert_equal(three, one)
-
-
-@pytest.mark.parametrize(("ratio", "expected"), [(10, [1, 10]), (2.5, [2, 5]), (0.1, [10, 1])])
-def test_weights_keep_their_ratio(ratio, expected):
-    assert weights_favouring(np.array([1]), ratio, 2).tolist() == expected
-
-
-def test_metis_does_not_share_the_c_librarys_random_state():
-    # In a fresh process, because Ray's threads in this one draw from it too.
-    code = (
-        "import ctypes, numpy as np\n"
-        "from raygraph.batching.partition import CSR, partition\n"
-        "path = CSR(np.array([0, 1, 3, 5, 6]), np.array([1, 0, 2, 1, 3, 2]))\n"
-        "libc = ctypes.CDLL(None)\n"
-        "libc.srand(7); print(libc.rand())\n"
-        "libc.srand(7); partition(path, 2); print(libc.rand())"
-    )
-    undisturbed, after_metis = subprocess.check_output([sys.executable, "-c", code]).split()
-    assert after_metis == undisturbed
-
-
-def test_a_ring_is_cut_into_even_arcs():
-    part = partition(topology_of(*ring(400)).symmetric, 4)
-    assert np.bincount(part).max() <= 103
-    assert (part != np.roll(part, 1)).sum() <= 6

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raygraph import NodeWise, RaygraphError
-from raygraph.batching import nodewise
 from raygraph.batching.executor import Threads
 from raygraph.batching.nodewise import NodeWiseRecipe
 from raygraph.batching.planner import plan_batches
+from raygraph.kernels.devices import NumbaKernels
 from raygraph.kernels.ppr import push
 from tests.graphs import edge_lists, topology_of
 
@@ -71,7 +71,7 @@ def test_training_batches_mix_whole_groups_and_others_are_one_group():
 def test_neither_threads_nor_pieces_change_a_plan(monkeypatch):
     graph = 500, *np.random.default_rng(1).integers(500, size=(2, 1500))
     expected = plan(graph, range(0, 500, 2), training=True, batch_size=40, group_size=8)
-    monkeypatch.setattr(nodewise, "SEEDS_PER_BLOCK", 7)
+    monkeypatch.setattr(NumbaKernels, "seeds_at_once", 7)
     found = plan(graph, range(0, 500, 2), training=True, threads=3, batch_size=40, group_size=8)
     np.testing.assert_equal(found, expected)
 

@@ -9,8 +9,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
+from torch_geometric.data import Data
 
 from raygraph import BatchWise, Graph, IBMBBatchLoader, IBMBNodeLoader, NodeWise, RaygraphError
+from raygraph.batching import partition
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
 from raygraph.cluster import resources
@@ -19,7 +21,7 @@ from raygraph.cluster.features import Features
 from raygraph.cluster.planning import obtain_plans
 from raygraph.store.location import Location
 from raygraph.synthetic import generate_graph
-from tests.graphs import NUM_NODES, SPLITS, numbered_data
+from tests.graphs import NUM_NODES, SPLITS, communities, numbered_data, whole
 
 pytestmark = pytest.mark.usefixtures("two_cpus")
 
@@ -47,7 +49,7 @@ def test_plans_from_threads_and_from_one_and_two_actors_are_equal(tmp_path):
     for count in (1, 2):
         plans = obtain_plans(store, requests, root / str(count), count)
         assert [plan.digest for plan in plans.values()] == expected
-        assert resources.free_cpus() == 2
+        assert resources.free()["CPU"] == 2
 
 
 def test_the_drop_ins_give_equal_batches_on_actors():
@@ -58,6 +60,20 @@ def test_the_drop_ins_give_equal_batches_on_actors():
     ):
         on_threads, on_actors = ([b.to_dict() for b in make(num_actors=n)] for n in (None, 2))
         torch.testing.assert_close(on_actors, on_threads, rtol=0, atol=0)
+
+
+def test_import_lays_out_the_same_parts_on_threads_and_on_actors(tmp_path, monkeypatch):
+    monkeypatch.setattr(partition, "_MOST_EDGES_FOR_METIS_ALONE", 0)
+    num_nodes, *edges = communities(4000)
+    data = Data(x=torch.arange(num_nodes), edge_index=torch.tensor(np.stack(edges)))
+    stores = [
+        Graph.from_pyg(data, tmp_path / str(n), partitions=4, layout="metis", num_actors=n)._store
+        for n in (None, 2)
+    ]
+    assert stores[0].fingerprint == stores[1].fingerprint
+    owner = stores[0].placement(stores[0].nodes)[0]
+    assert np.mean(owner[edges[0]] != owner[edges[1]]) < 0.2
+    assert whole(stores[0], stores[0].nodes, "x").tolist() == list(range(num_nodes))
 
 
 def test_work_is_shared_among_the_actors_and_comes_back_in_order(numbered):
@@ -115,7 +131,7 @@ def test_what_a_fixed_cluster_can_never_hold_is_refused(count, each, message):
 def test_waiting_for_other_work_is_announced(numbered, capsys):
     with closing(Actors(numbered._store, 2)) as actors:
         actors.await_all()
-        while resources.free_cpus():
+        while resources.free()["CPU"]:
             pass
         resources.require(1, {"CPU": 1}, "worker")
     assert "Waiting for other work to leave room for 1 worker" in capsys.readouterr().err

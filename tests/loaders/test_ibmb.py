@@ -237,7 +237,9 @@ def test_metis_gets_a_clean_graph(edges, parts):
     assert len(batches) == min(parts, 800)
 
 
-def test_an_adjacency_has_the_whole_graphs_degrees_and_can_be_the_input(make, karate):
+@pytest.mark.adjacency
+def test_an_adjacency_has_the_whole_graphs_degrees_and_can_be_the_input(make, karate, request):
+    assert typing.WITH_TORCH_SPARSE or not request.config.getoption("--torch-sparse")
     dense = utils.to_dense_adj(karate.edge_index)[0]
     karate.edge_attr = karate.edge_index.t()
     for batch in make(karate, return_edge_index_type="adj"):

@@ -26,8 +26,11 @@ def root(tmp_path):
 
 def test_a_plan_is_found_for_its_own_inputs_only(numbered, root, tmp_path):
     plan = build(numbered, root)
-    assert find_plan(root, request_for(numbered).inputs).digest == plan.digest
-    assert find_plan(root, request_for(numbered, eval_batch_size=5).inputs).digest == plan.digest
+    assert find_plan(root, request_for(numbered).inputs(gpu=False)).digest == plan.digest
+    assert (
+        find_plan(root, request_for(numbered, eval_batch_size=5).inputs(gpu=False)).digest
+        == plan.digest
+    )
 
     rewired, relabelled = numbered_data(), numbered_data()
     rewired.edge_index[0, 0] += 1
@@ -41,7 +44,7 @@ def test_a_plan_is_found_for_its_own_inputs_only(numbered, root, tmp_path):
         request_for(Graph.from_pyg(rewired, tmp_path / "rewired")),
         request_for(Graph.from_pyg(relabelled, tmp_path / "relabelled")),
     ]
-    assert [find_plan(root, other.inputs) for other in others] == [None] * len(others)
+    assert [find_plan(root, other.inputs(gpu=False)) for other in others] == [None] * len(others)
 
 
 def test_a_plan_does_not_depend_on_the_partitioning(numbered, root, tmp_path):
