@@ -4,6 +4,7 @@ The peer's interpreter runs this file too, so only the chosen library is importe
 Arguments: pyg|raygraph node|batch THREADS GRAPH.npz
 """
 
+import ctypes
 import json
 import re
 import sys
@@ -49,6 +50,7 @@ def main():
     # Large enough for every kernel to be compiled.
     list(build(library, kind, data.subgraph(torch.arange(100_000)), torch.arange(0, 9000, 3)))
 
+    ctypes.CDLL(None).malloc_trim(0)  # What the warm-up freed must not hide later growth.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before, start = megabytes("VmRSS"), time.perf_counter()
     loader = build(library, kind, data, seeds)

@@ -55,7 +55,7 @@ class BatchWiseRecipe:
         pieces = [sets[start : start + size] for start in range(0, len(sets), size)]
         selections: list[Selection] = []
         with progress.stage("Topic-sensitive PageRank", len(sets), "parts") as advance:
-            for piece in executor.map(_add_context, (self, context_size), pieces):
+            for piece in executor.map(_add_context, (self, context_size, part), pieces):
                 selections += piece
                 advance(len(piece))
         return selections
@@ -67,10 +67,12 @@ class BatchWiseRecipe:
 
 
 def _add_context(
-    site: Site, shared: tuple[BatchWiseRecipe, int], sets: list[np.ndarray]
+    site: Site, shared: tuple[BatchWiseRecipe, int, np.ndarray], sets: list[np.ndarray]
 ) -> list[Selection]:
-    recipe, context_size = shared
-    scores = site.kernels.power_iteration(sets, recipe.alpha, recipe.iterations)
+    recipe, context_size, part = shared
+    # Within a part, runs of equal degree spare the CPU a mispredicted branch for each node.
+    order = np.lexsort((site.symmetric.short_degree, part))
+    scores = site.kernels.power_iteration(sets, recipe.alpha, recipe.iterations, order)
     selections = []
     for seeds, column in zip(sets, scores, strict=True):
         context = best_nodes(column, context_size)

@@ -20,7 +20,7 @@ _FEWEST_NODES_FOR_K_WAY = 32
 _CHILD = Path(__file__).with_name("metis_child.py")
 
 
-def run_metis(graph: WeightedGraph, num_parts: int) -> np.ndarray:
+def run_metis(graph: WeightedGraph, num_parts: int, *, recursive: bool = False) -> np.ndarray:
     """Each node's part. Some may be empty. The graph must have no loops or repeated edges."""
     import pymetis
 
@@ -30,7 +30,7 @@ def run_metis(graph: WeightedGraph, num_parts: int) -> np.ndarray:
     if num_parts == 1 or num_edges == 0:
         before = offsets_of(graph.weights)
         return before[:-1] * num_parts // before[-1]
-    recursive = num_nodes < _FEWEST_NODES_FOR_K_WAY * num_parts
+    recursive = recursive or num_nodes < _FEWEST_NODES_FOR_K_WAY * num_parts
     dtype = pymetis.zero_copy_dtype()
     with tempfile.TemporaryDirectory(prefix="raygraph-metis-") as folder:
         for number, array in enumerate(graph.arrays()):

@@ -41,7 +41,9 @@ class _Level:
         return self.coarse.get()
 
 
-def partition_multilevel(executor: Executor, weights: np.ndarray, num_parts: int) -> np.ndarray:
+def partition_multilevel(
+    executor: Executor, weights: np.ndarray, num_parts: int, *, recursive: bool = False
+) -> np.ndarray:
     """Each node's part, within 3% of an even weight wherever the nodes' weights allow that."""
     total = int(weights.sum())
     level, finer = _Level(executor.share(weights)), []
@@ -55,7 +57,7 @@ def partition_multilevel(executor: Executor, weights: np.ndarray, num_parts: int
             break
 
     # Edges between unrelated clusters do not merge, and would be most of METIS's time and memory.
-    part = run_metis(sparsify(coarse, _DEGREE_FOR_METIS), num_parts)
+    part = run_metis(sparsify(coarse, _DEGREE_FOR_METIS), num_parts, recursive=recursive)
     capacity = max(int(_IMBALANCE * total / num_parts), -(-total // num_parts))
     part = _refine(executor, level, part.astype(cluster.dtype), num_parts, capacity)
     for level, cluster in reversed(finer):

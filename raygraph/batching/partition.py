@@ -1,6 +1,7 @@
 """Balanced parts with few edges between them."""
 
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -23,7 +24,9 @@ def weights_favouring(nodes: np.ndarray, ratio: float, num_nodes: int) -> np.nda
     return weights
 
 
-def partition(executor: Executor, weights: np.ndarray, num_parts: int) -> np.ndarray:
+def partition(
+    executor: Executor, weights: np.ndarray, num_parts: int, *, recursive: bool = False
+) -> np.ndarray:
     """Each node's part in the executor's symmetrised graph. Some parts may be empty."""
     if num_parts == 1:
         return np.zeros(len(weights), np.int32)
@@ -31,14 +34,16 @@ def partition(executor: Executor, weights: np.ndarray, num_parts: int) -> np.nda
         (num_edges,) = executor.map(_count_edges, None, [None])
         can_shrink = len(weights) > 2 * CLUSTERS_PER_PART * num_parts
         if num_edges > _MOST_EDGES_FOR_METIS_ALONE and can_shrink:
-            return partition_multilevel(executor, weights, num_parts)
-        (part,) = executor.map(metis_alone, weights, [num_parts])
+            return partition_multilevel(executor, weights, num_parts, recursive=recursive)
+        (part,) = executor.map(partial(metis_alone, recursive=recursive), weights, [num_parts])
         return part
 
 
-def metis_alone(topology: Topology, weights: np.ndarray, num_parts: int) -> np.ndarray:
+def metis_alone(
+    topology: Topology, weights: np.ndarray, num_parts: int, *, recursive: bool = False
+) -> np.ndarray:
     graph = WeightedGraph(_simple(topology.symmetric), weights)
-    return run_metis(graph, num_parts)
+    return run_metis(graph, num_parts, recursive=recursive)
 
 
 def _count_edges(topology: Topology, *_: None) -> int:

@@ -94,7 +94,7 @@ class NodeWise(Batching):
 
 @dataclass(frozen=True, kw_only=True)
 class BatchWise(Batching):
-    """Batch-wise influence-based batches: the outputs of one METIS part, and their joint context.
+    """Batch-wise influence-based batches: the outputs of one part, and their joint context.
 
     Args:
         batch_size: About how many output nodes a training batch has. It sets the number of parts.

@@ -19,7 +19,7 @@ class Kernels(Protocol):
     def push(self, seeds: np.ndarray, alpha: float, eps: float) -> ppr.Scores: ...
 
     def power_iteration(
-        self, seed_sets: Sequence[np.ndarray], alpha: float, iterations: int
+        self, seed_sets: Sequence[np.ndarray], alpha: float, iterations: int, order: np.ndarray
     ) -> Iterator[np.ndarray]:
         """Each set's scores in turn."""
 
@@ -33,11 +33,11 @@ class NumbaKernels:
         return ppr.push(self.graph, seeds, alpha, eps)
 
     def power_iteration(
-        self, seed_sets: Sequence[np.ndarray], alpha: float, iterations: int
+        self, seed_sets: Sequence[np.ndarray], alpha: float, iterations: int, order: np.ndarray
     ) -> Iterator[np.ndarray]:
         for start in range(0, len(seed_sets), power.SETS_AT_ONCE):
             some = seed_sets[start : start + power.SETS_AT_ONCE]
-            yield from power.power_iteration(self.graph, some, alpha, iterations).T
+            yield from power.power_iteration(self.graph, some, alpha, iterations, order).T
 
 
 @dataclass(frozen=True, eq=False)

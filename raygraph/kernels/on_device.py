@@ -79,9 +79,9 @@ class DeviceKernels:
         return Scores(CSR.stack([piece.nodes for piece in pieces]), values)
 
     def power_iteration(
-        self, seed_sets: Sequence[np.ndarray], alpha: float, iterations: int
+        self, seed_sets: Sequence[np.ndarray], alpha: float, iterations: int, order: np.ndarray
     ) -> Iterator[np.ndarray]:
-        """As `power.power_iteration`, for any number of sets: each set's scores in turn."""
+        """As `power.power_iteration`, for any number of sets. A GPU has no use for `order`."""
         for start in range(0, len(seed_sets), self.sets_at_once):
             scores = self._iterate(seed_sets[start : start + self.sets_at_once], alpha, iterations)
             yield from (column.cpu().numpy() for column in scores.T)

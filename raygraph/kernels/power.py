@@ -9,7 +9,7 @@ from numba import types
 from numba.core.cgutils import alloca_once, for_range_slice, get_or_insert_function
 from numba.extending import intrinsic
 
-from raygraph.kernels.csr import CSR, index_dtype
+from raygraph.kernels.csr import CSR, index_dtype, offsets_of
 from raygraph.kernels.jit import frozen, kernel
 
 # One node's float32 scores for this many sets fill one cache line.
@@ -20,25 +20,35 @@ _EDGES_AHEAD = 48
 
 
 def power_iteration(
-    graph: CSR, seed_sets: Sequence[np.ndarray], alpha: float, iterations: int
+    graph: CSR, seed_sets: Sequence[np.ndarray], alpha: float, iterations: int, order: np.ndarray
 ) -> np.ndarray:
     """Iterates `x <- (1 - alpha) D^-1 A x + alpha t` from `x = t`, with `t` uniform on a set.
 
     Takes up to `SETS_AT_ONCE` non-empty sets of distinct nodes, and returns float32 scores of
-    shape `[nodes, sets]`. A column depends on its own set only.
+    shape `[nodes, sets]`. A column depends on its own set only. Nodes are worked on in `order`,
+    which changes no bit of the result, but is much faster if it keeps neighbours together.
     """
-    rows = np.concatenate(seed_sets)
+    place = np.empty(graph.num_rows, index_dtype(graph.num_rows))
+    place[order] = np.arange(graph.num_rows)
+    indptr, indices = (
+        offsets_of(np.diff(graph.indptr)[order]),
+        np.empty(len(graph.indices), place.dtype),
+    )
+    given = frozen(graph.indptr), frozen(graph.indices, place.dtype), frozen(order, np.int64)
+    _renumber(*given, place, indices)
+
+    rows = place[np.concatenate(seed_sets)]
     sizes = np.array([len(seeds) for seeds in seed_sets])
     columns = np.repeat(np.arange(len(seed_sets)), sizes)
     teleport = (1 / sizes[columns]).astype(np.float32)
+    at = rows.astype(np.int64) * SETS_AT_ONCE + columns
     scores, following = _aligned_zeros(graph.num_rows), _aligned_zeros(graph.num_rows)
-    scores[rows, columns] = teleport
-    arrays = frozen(graph.indptr), frozen(graph.indices, index_dtype(graph.num_rows))
+    scores.reshape(-1)[at] = teleport
+    teleport *= np.float32(alpha)
     for _ in range(iterations):
-        _average_neighbors(*arrays, np.float32(1 - alpha), scores, following)
-        following[rows, columns] += np.float32(alpha) * teleport
+        _step(indptr, indices, np.float32(1 - alpha), at, teleport, scores, following)
         scores, following = following, scores
-    return scores[:, : len(seed_sets)]
+    return scores.take(place, axis=0, out=following, mode="clip")[:, : len(seed_sets)]
 
 
 def best_nodes(scores: np.ndarray, k: int) -> np.ndarray:
@@ -105,9 +115,29 @@ def _scaled_sum(
 
 
 @kernel
-def _average_neighbors(
-    indptr: np.ndarray, indices: np.ndarray, keep: float, scores: np.ndarray, out: np.ndarray
+def _step(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    keep: float,
+    at: np.ndarray,
+    teleport: np.ndarray,
+    scores: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     for row in range(len(out)):
         start, end = indptr[row], indptr[row + 1]
         _scaled_sum(out, scores, indices, row, start, end, keep / np.float32(max(end - start, 1)))
+    flat = out.reshape(-1)
+    for i in range(len(at)):
+        flat[at[i]] += teleport[i]
+
+
+@kernel
+def _renumber(
+    indptr: np.ndarray, indices: np.ndarray, order: np.ndarray, place: np.ndarray, out: np.ndarray
+) -> None:
+    count = 0
+    for row in order:
+        for edge in range(indptr[row], indptr[row + 1]):
+            out[count] = place[indices[edge]]
+            count += 1

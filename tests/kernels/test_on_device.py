@@ -17,7 +17,7 @@ on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", 
 def run_both(kernels):
     scores = kernels.push(np.arange(0, 2000, 7), 0.25, 1e-3)
     sets = [np.arange(start, 2000, 50) for start in range(9)]
-    columns = [column.copy() for column in kernels.power_iteration(sets, 0.2, 3)]
+    columns = [column.copy() for column in kernels.power_iteration(sets, 0.2, 3, np.arange(2000))]
     return scores.nodes.indptr, scores.nodes.indices, scores.values, columns
 
 
@@ -50,8 +50,9 @@ def test_the_power_iteration_is_the_cpus(device, graph, data):
         data.draw(st.lists(seeds, min_size=1, max_size=5)),
         topology_of(*graph).symmetric,
     )
-    found = list(DeviceKernels(symmetric, device).power_iteration(sets, 0.2, 6))
-    np.testing.assert_allclose(found, power_iteration(symmetric, sets, 0.2, 6).T, rtol=1e-5)
+    arguments = sets, 0.2, 6, np.arange(graph[0])
+    found = list(DeviceKernels(symmetric, device).power_iteration(*arguments))
+    np.testing.assert_allclose(found, power_iteration(symmetric, *arguments).T, rtol=1e-5)
 
 
 @on_each_device
@@ -79,4 +80,4 @@ def test_a_budget_that_one_seed_exceeds_is_an_error():
     with pytest.raises(RaygraphError, match=r"PPR of node 3 needs .* budget is 5,000"):
         kernels.push(np.array([3]), 0.25, 1e-4)
     with pytest.raises(RaygraphError, match="The power iteration needs"):
-        list(kernels.power_iteration([np.array([3])], 0.25, 1))
+        list(kernels.power_iteration([np.array([3])], 0.25, 1, np.arange(2000)))

@@ -8,7 +8,7 @@ from tests.graphs import edge_lists
 
 
 @given(edge_lists(), st.data(), st.integers(0, 12))
-def test_the_iteration_is_the_dense_one_whatever_the_other_sets(graph, data, iterations):
+def test_the_iteration_is_the_dense_one_whatever_the_other_sets_and_order(graph, data, iterations):
     num_nodes, src, dst = graph
     seeds = st.lists(st.integers(0, num_nodes - 1), min_size=1, unique=True).map(np.array)
     sets = data.draw(st.lists(seeds, min_size=1, max_size=16))
@@ -20,9 +20,10 @@ def test_the_iteration_is_the_dense_one_whatever_the_other_sets(graph, data, ite
         expected = 0.8 * walk @ expected + 0.2 * teleport
 
     csr = bucket(src, dst, num_nodes)
-    found = power_iteration(csr, sets, 0.2, iterations)
+    found = power_iteration(csr, sets, 0.2, iterations, np.arange(num_nodes))
     np.testing.assert_allclose(found, expected, rtol=1e-5)
-    assert np.array_equal(power_iteration(csr, sets[-1:], 0.2, iterations), found[:, -1:])
+    order = np.array(data.draw(st.permutations(range(num_nodes))))
+    assert np.array_equal(power_iteration(csr, sets[-1:], 0.2, iterations, order), found[:, -1:])
 
 
 @given(st.lists(st.integers(0, 4)), st.integers(0, 12))
