@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 SPARSE := $(VENV)/sparse
 
-.PHONY: install demo test test-full test-sparse lint benchmark
+.PHONY: install demo test test-full test-sparse test-lightning lint benchmark
 
 install: $(INSTALLED)
 
@@ -26,7 +26,12 @@ test: install
 
 test-full: install
 	$(BIN)/pytest
-	$(MAKE) test-sparse
+	$(MAKE) test-sparse test-lightning
+
+# Lightning comes as two packages, and the other tests use pytorch_lightning.
+test-lightning: install
+	$(BIN)/pip install --quiet --upgrade --no-deps --target $(VENV)/lightning lightning
+	PYTHONPATH=$(abspath $(VENV))/lightning $(BIN)/pytest -m lightning
 
 # Off the path of every other test, which thereby shows that nothing needs these packages.
 test-sparse: $(SPARSE)/installed

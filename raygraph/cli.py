@@ -82,7 +82,8 @@ def _demo(args: Namespace) -> None:
 def _import_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--nodes", required=True, metavar="FILE", help="Parquet or CSV, a row for each node")
-    add("--edges", required=True, metavar="FILE", help="Parquet or CSV, a row for each edge")
+    add("--pyg-partitions")
+    add("--edges", metavar="FILE", help="Parquet or CSV, a row for each edge")
     add("--out", required=True, metavar="GRAPH", help="a new or empty folder")
     for name, what in (("id", "node ids"), ("src", "edge sources"), ("dst", "edge destinations")):
         add(f"--{name}", default=name, metavar="COLUMN", help=f"{what} (default: {name})")
@@ -101,7 +102,10 @@ def _import_flags(parser: ArgumentParser) -> None:
 def _import(args: Namespace) -> None:
     from raygraph.graph import Graph
 
-    Graph.from_tables(**{name: value for name, value in vars(args).items() if name != "run"})
+    if args.pyg_partitions:
+        Graph.from_partitions(args.pyg_partitions, args.out, nodes=args.nodes)
+        return
+    Graph.from_tables(**{k: v for k, v in vars(args).items() if k not in ("run", "pyg_partitions")})
 
 
 def _info_flags(parser: ArgumentParser) -> None:

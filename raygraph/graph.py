@@ -1,13 +1,15 @@
 """The public face of a graph store."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import pyarrow as pa
 
 from raygraph.cluster.layout import Layout
-from raygraph.importing.tables import Roles, import_tables
-from raygraph.importing.write import report
+from raygraph.errors import require_choice
+from raygraph.importing.tables import Roles, read_tables, with_labels
+from raygraph.importing.write import GraphInput, report, write_graph
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
 from raygraph.store.publish import publish_folder
@@ -15,7 +17,27 @@ from raygraph.store.schema import FEATURES, GRAPH_FORMAT
 from raygraph.store.tables import TableFile
 
 if TYPE_CHECKING:
-    from torch_geometric.data import Data
+    from torch_geometric.data import Data, HeteroData
+
+
+class Storage(TypedDict, total=False):
+    """How an import stores a graph.
+
+    Attributes:
+        partitions: The number of feature partitions; by default one for each 2 GiB, and two at
+            least.
+        layout: "ranges", the default, gives each partition a run of rows. "metis" keeps linked
+            nodes together, so that a batch needs rows from fewer partitions.
+        num_actors: Computes the "metis" layout on this many Ray actors and not on threads.
+        dtype: Stores and sends the features as "float32", "float16" or "bfloat16".
+        overwrite: Whether to replace a graph store at `out`. Nothing else is ever replaced.
+    """
+
+    partitions: int | None
+    layout: str
+    num_actors: int | None
+    dtype: str | None
+    overwrite: bool
 
 
 class Graph:
@@ -46,10 +68,7 @@ class Graph:
         split: str | None = None,
         features: Sequence[str] | None = None,
         directed: bool = False,
-        partitions: int | None = None,
-        layout: str = "ranges",
-        num_actors: int | None = None,
-        overwrite: bool = False,
+        **storage: Unpack[Storage],
     ) -> "Graph":
         """Imports two Parquet or CSV files into a new store, as `raygraph import` does.
 
@@ -64,44 +83,79 @@ class Graph:
             split: The column that says train, val or test; by default "split", if there is one.
             features: By default, the numeric and numeric-list columns with no other role.
             directed: Whether to leave out the reverse of each edge.
-            partitions: The number of feature partitions; by default one for each 2 GiB, and two
-                at least.
-            layout: "ranges" gives each partition a run of rows. "metis" keeps linked nodes
-                together, so that a batch needs rows from fewer partitions.
-            num_actors: Computes the "metis" layout on this many Ray actors and not on threads.
-            overwrite: Whether to replace a graph store at `out`. Nothing else is ever replaced.
+            **storage: See `Storage`.
         """
         features = [features] if isinstance(features, str) else features
         roles = Roles(id=id, src=src, dst=dst, label=label, split=split, features=features)
-        chosen = Layout(partitions, layout, num_actors)
-        tables, location = (TableFile(nodes), TableFile(edges)), Location.of(out)
-        with publish_folder(location, GRAPH_FORMAT, overwrite=overwrite) as folder:
-            import_tables(folder, *tables, roles, directed=directed, layout=chosen)
-        report(store := GraphStore(location))
-        return cls(store)
+        tables = TableFile(nodes), TableFile(edges)
+        return cls._write(lambda: read_tables(*tables, roles, directed=directed), out, **storage)
 
     @classmethod
     def from_pyg(
+        cls, data: "Data | HeteroData", out: PathLike, **storage: Unpack[Storage]
+    ) -> "Graph":
+        """Imports a PyG `Data` or `HeteroData` into a new store, with its edges exactly as given.
+
+        Tensors with a row for each node or edge keep their names. Splits come from `train_mask`,
+        `train_idx` or `train_index`, and likewise for `val` and `test`. In an integer `y`, a
+        negative value means no label.
+        """
+        from raygraph.importing.pyg import read_data  # Loads torch, which tables do not need.
+
+        return cls._write(lambda: read_data(data), out, **storage)
+
+    @classmethod
+    def from_partitions(
         cls,
-        data: "Data",
+        root: PathLike,
+        out: PathLike,
+        *,
+        nodes: PathLike | None = None,
+        node_type: str | None = None,
+        id: str = "id",
+        label: str | None = None,
+        split: str | None = None,
+        dtype: str | None = None,
+        overwrite: bool = False,
+    ) -> "Graph":
+        """Imports a folder that a `Partitioner` wrote, with its partitions.
+
+        That folder has no labels or splits. `nodes` is a table of them, in which `id` is the
+        number of a node of `node_type`. It can leave nodes out.
+        """
+        from raygraph.importing.partitions import read_partitions
+        from raygraph.store.pyg_folder import PygFolder
+
+        def read() -> GraphInput:
+            graph = read_partitions(PygFolder(Location.of(root)))
+            if nodes is None:
+                return graph
+            names, labelled = [each.name for each in graph.nodes], list(graph.nodes)
+            if node_type is not None or len(names) > 1:
+                require_choice("--node-type", node_type, names)
+            place = names.index(node_type or names[0])
+            labelled[place] = with_labels(labelled[place], TableFile(nodes), id, label, split)
+            return replace(graph, nodes=labelled)
+
+        return cls._write(read, out, dtype=dtype, overwrite=overwrite)
+
+    @classmethod
+    def _write(
+        cls,
+        read: Callable[[], GraphInput],
         out: PathLike,
         *,
         partitions: int | None = None,
         layout: str = "ranges",
         num_actors: int | None = None,
+        dtype: str | None = None,
         overwrite: bool = False,
     ) -> "Graph":
-        """Imports a PyG `Data` into a new store, with its edges exactly as given.
-
-        Tensors with a row for each node or edge keep their names. Splits come from `train_mask`,
-        `train_idx` or `train_index`, and likewise for `val` and `test`. In an integer `y`, a
-        negative value means no label. The other arguments are those of `from_tables`.
-        """
-        from raygraph.importing.pyg import import_data  # Loads torch, which tables do not need.
-
-        location = Location.of(out)
+        if dtype is not None:
+            require_choice("dtype", dtype, ("float32", "float16", "bfloat16"))
+        chosen, location = Layout(partitions, layout, num_actors), Location.of(out)
         with publish_folder(location, GRAPH_FORMAT, overwrite=overwrite) as folder:
-            import_data(folder, data, Layout(partitions, layout, num_actors))
+            write_graph(folder, read(), chosen, dtype)
         report(store := GraphStore(location))
         return cls(store)
 
@@ -111,12 +165,12 @@ class Graph:
 
     @property
     def num_nodes(self) -> int:
-        return self._store.nodes.count
+        return self._store.num_nodes
 
     @property
     def num_edges(self) -> int:
         """Stored directed edges: an undirected edge counts twice."""
-        return self._store.edges.count
+        return self._store.num_edges
 
     @property
     def num_features(self) -> int:

@@ -1,32 +1,33 @@
 """The one facade that training scripts call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import ray
 
+from raygraph.batching.links import HeldOut, LinkSubgraphs, predicted_type
 from raygraph.batching.ordering import Fixed, Order
-from raygraph.batching.plans import plan_requests, training_order
-from raygraph.batching.settings import DEVICES, ORDERS, Batching, NodeWise
-from raygraph.cluster import resources
-from raygraph.cluster.cache import BatchCache
+from raygraph.batching.plans import chosen_splits, node_splits, plan_requests, training_order
+from raygraph.batching.settings import DEVICES, ORDERS, Batching, Links, Neighbors, NodeWise
+from raygraph.batching.subgraphs import SampledSubgraphs, StoredSubgraphs, Subgraphs, row_uses
+from raygraph.cluster.compute import InObjectStore
 from raygraph.cluster.features import Features
 from raygraph.cluster.planning import obtain_plans
-from raygraph.cluster.session import connect
-from raygraph.errors import InputError, RaygraphError, require_choice, require_integer
+from raygraph.errors import InputError, require_choice, require_integer
 from raygraph.graph import Graph
 from raygraph.loaders.contents import Contents
+from raygraph.loaders.splits import Split, Splits
 from raygraph.store.location import PathLike
-from raygraph.store.plan import Plan, plans_root
+from raygraph.store.plan import Arrays, Plan, plans_root
 
 if TYPE_CHECKING:
     from ray.train import ScalingConfig
 
-    from raygraph.loaders.loader import Loader
     from raygraph.training.datamodule import DataModule
 
 
-class Pipeline:
+class Pipeline(Splits):
     """Plans a graph's batches once, and streams them to every worker.
 
     Call `prepare` on the driver, then `loader` or `datamodule` inside the training function, which
@@ -34,17 +35,21 @@ class Pipeline:
 
     Args:
         graph: An opened graph, or the path of one.
-        batching: How batches are made: `NodeWise()`, the default, or `BatchWise()`.
+        batching: How batches are made: `NodeWise()`, the default, `BatchWise()`, `Neighbors()`,
+            or `Links()` to predict edges.
+        node_type: Which nodes of a heterogeneous graph to predict, if several types have labels.
         order: Of training batches. "rand" shuffles in each epoch. "order" is one fixed tour on
             which neighbours have unlike labels. "sample" draws each next batch in proportion to
             how unlike it is.
-        seed: With the epoch, decides the order of training batches.
+        seed: With the epoch, decides the order of training batches, and what is sampled.
         attributes: The node and edge attributes that batches carry; all by default.
         gcn_norm: Whether batches carry `gcn_edge_index` and `gcn_edge_weight`: their edges with
             self loops, normalised as in a GCN by the degrees in the whole graph.
         plans: Where plans are kept; in the graph's folder by default.
         cache_bytes: How many bytes of assembled batches each node keeps between epochs; 30% of
             its object store by default.
+        row_cache_bytes: How many bytes of the most-used feature rows each node keeps, for batches
+            that are sampled or do not fit in that cache.
     """
 
     def __init__(
@@ -52,31 +57,34 @@ class Pipeline:
         graph: Graph | PathLike,
         batching: Batching | None = None,
         *,
+        node_type: str | None = None,
         order: str = "rand",
         seed: int = 0,
         attributes: Sequence[str] | None = None,
         gcn_norm: bool = False,
         plans: PathLike | None = None,
         cache_bytes: int | None = None,
+        row_cache_bytes: int = 0,
     ) -> None:
+        super().__init__(seed, cache_bytes)
         if not isinstance(batching, Batching | None):
-            raise InputError(f"batching must be a NodeWise or a BatchWise, not {batching!r}.")
-        require_choice("order", order, ORDERS)
-        if cache_bytes is not None:
-            require_integer("cache_bytes", cache_bytes, minimum=0)
-        self.graph = graph if isinstance(graph, Graph) else Graph.open(graph)
-        self._store = self.graph._store
-        self._batching = batching or NodeWise()
-        self._order_name = order
-        self._seed = require_integer("seed", seed, minimum=0)
-        self._contents = Contents.select(self._store, attributes, gcn_norm=gcn_norm)
+            raise InputError(
+                f"batching must be a kind of batches, like NodeWise(), not {batching!r}."
+            )
+        require_choice("order", order, ["rand"] if isinstance(batching, Neighbors) else ORDERS)
+        if gcn_norm and isinstance(batching, Neighbors):
+            raise InputError("gcn_norm needs all edges among a batch's nodes, so it needs IBMB.")
+        self._store = (graph if isinstance(graph, Graph) else Graph.open(graph))._store.focused(
+            node_type
+        )
+        self.graph = Graph(self._store)
+        self._batching, self._order_name = batching or NodeWise(), order
+        links = predicted_type(self._store, batching) if isinstance(batching, Links) else None
+        self._contents = Contents.select(self._store, attributes, gcn_norm=gcn_norm, links=links)
         self._root = plans_root(self._store.location, plans)
-        self._cache_bytes = cache_bytes
+        self._row_cache_bytes = require_integer("row_cache_bytes", row_cache_bytes, minimum=0)
         self._plans: dict[str, Plan] = {}
-        self._orders: dict[str, Order] = {}
         self._features: Features | None = None
-        self._cache: BatchCache | None = None
-        self._loaders: dict[tuple[str, tuple[int, int] | None], Loader] = {}
 
     def prepare(
         self,
@@ -98,83 +106,63 @@ class Pipeline:
                 return. "auto" takes a stored plan of either kind, or else GPUs if there are any.
         """
         require_choice("device", device, DEVICES)
-        requests = plan_requests(self._store, self._batching, splits)
-        connect()
-        if scaling_config is not None:
-            workers = scaling_config.min_workers
-            each = {
-                name: amount / scaling_config.max_workers
-                for name, amount in scaling_config.total_resources.items()
-            }
-            resources.require(workers, each, "training worker")
-        self._features = self._features or Features.serve(self._store)
-        if self._cache is None and self._cache_bytes != 0:
-            self._cache = BatchCache.start(self._cache_bytes)
+        sampled = self._sampled(splits)
+        requests = [] if sampled else plan_requests(self._store, self._batching, splits)
         try:
-            plans = obtain_plans(self._store, requests, self._root, num_actors, device)
-            for split, plan in plans.items():
-                self._plans[split], self._orders[split] = plan, self._order_of(split, plan)
+            self._connect(scaling_config)
+            self._features = self._features or Features.serve(self._store)
+            self._plans |= obtain_plans(self._store, requests, self._root, num_actors, device)
+            subgraphs: dict[str, Subgraphs] = {split: make() for split, make in sampled.items()}
+            subgraphs |= {s: StoredSubgraphs(self._store, plan) for s, plan in self._plans.items()}
             self._features.await_ready()
+            self._add(subgraphs, self._features)
         except BaseException:
             self.close()
             raise
         return self
 
-    def loader(
-        self, split: str, *, rank: int | None = None, world_size: int | None = None
-    ) -> "Loader":
-        """This worker's batches of a prepared split. Only "train" changes its order.
-
-        Asking again gives the same loader, which counts its epochs. The rank and the world size
-        come from Ray Train or torch.distributed unless both are given: with `rank=0, world_size=1`,
-        one worker reads the whole split.
-        """
-        from raygraph.loaders.loader import Loader
-        from raygraph.loaders.stream import Stream
-
-        if self._features is None or split not in self._plans:
-            raise RaygraphError(
-                f'The split "{split}" is not prepared. Call pipeline.prepare(["{split}"]) on the '
-                "driver first."
-            )
-        place = _place(rank, world_size)
-        if (split, place) not in self._loaders:
-            stream = Stream(self._plans[split], self._features, self._contents, self._cache)
-            self._loaders[split, place] = Loader(stream, self._orders[split], place)
-        return self._loaders[split, place]
-
     def datamodule(self) -> "DataModule":
         """A `LightningDataModule` over the prepared splits. It predicts on "all"."""
         from raygraph.training.datamodule import DataModule
 
-        return DataModule(self.loader, has_validation="val" in self._plans)
+        return DataModule(self.loader, has_validation="val" in self._splits)
 
     def close(self) -> None:
-        """Ends the actors and empties the cache. Stored plans stay."""
-        for served in (self._features, self._cache):
-            if served is not None and ray.is_initialized():
-                served.close()
-        self._features = self._cache = None
-        self._loaders = {}
+        super().close()
+        if self._features is not None and ray.is_initialized():
+            self._features.close()
+        self._features = None
 
-    def __enter__(self) -> Self:
-        return self
+    def _sampled(self, splits: Sequence[str] | None) -> dict[str, Callable[[], Subgraphs]]:
+        store, settings, seed = self._store, self._batching, self._seed
+        if isinstance(settings, Links):
+            held_out = HeldOut(store, settings)
+            names = chosen_splits(splits, lambda split: held_out.links(split).size > 0)
+            return {s: partial(LinkSubgraphs, held_out, s, seed, InObjectStore) for s in names}
+        if isinstance(settings, Neighbors):
+            names = node_splits(store, splits)
+            return {s: partial(SampledSubgraphs, store, settings, s, seed) for s in names}
+        return {}
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def _add(self, subgraphs: dict[str, Subgraphs], features: Features) -> None:
+        from raygraph.loaders.joining import JoinFeatures  # Loads Ray Data, which is slow.
 
-    def __getstate__(self) -> dict[str, Any]:
-        # What the driver has read must not change the epoch at which workers start.
-        return self.__dict__ | {"_loaders": {}}
+        if self._row_cache_bytes:
+            counts = row_uses(self._store, list(self._plans.values()))
+            wanted = zip(self._contents.nodes, counts, strict=True)
+            uses = [(nodes, own, count) for (nodes, own), count in wanted]
+            features = features.with_cache(uses, self._row_cache_bytes)
+        for split, each in subgraphs.items():
+            order: Order = Fixed(list(range(len(each.num_outputs))))
+            if split == "train" and split in self._plans:
+                order = training_order(
+                    self._store, self._plans[split], self._order_name, self._seed
+                )
+            self._splits[split] = Split(
+                JoinFeatures(self._store, each, features, self._contents), order
+            )
 
-    def _order_of(self, split: str, plan: Plan) -> Order:
-        if split == "train":
-            return training_order(self._store, plan, self._order_name, self._seed)
-        return Fixed(list(range(len(plan))))
+    def _finisher(self, split: str) -> Callable[[Arrays | None], Any]:
+        from raygraph.loaders.batch import to_batch
 
-
-def _place(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
-    if rank is None and world_size is None:
-        return None
-    rank = require_integer("rank", rank, minimum=0)
-    return rank, require_integer("world_size", world_size, minimum=rank + 1)
+        return partial(to_batch, self._contents)

@@ -5,10 +5,12 @@ import pyarrow as pa
 import torch
 from hypothesis import strategies as st
 from pyarrow import parquet
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from raygraph.kernels.csr import Topology
 from raygraph.kernels.edges import edge_order, symmetrize
+from raygraph.loaders.contents import Contents
+from raygraph.store.schema import EdgeType, NodeType
 
 NUM_NODES = 200
 SPLITS = {"train": range(0, 124, 2), "val": range(1, 101, 2), "test": range(150, 200)}
@@ -77,3 +79,31 @@ def communities(num_nodes, count=40):
     src, dst = rng.integers(num_nodes, size=(2, 5 * num_nodes))
     inside = dst // count * count + src % count
     return num_nodes, src, np.where(rng.random(len(src)) < 0.8, inside % num_nodes, dst)
+
+
+WROTE, REV_WROTE = ("author", "wrote", "paper"), ("paper", "rev_wrote", "author")
+CITES, TAGS = ("paper", "cites", "paper"), ("tag", "on", "paper")
+
+
+def typed_data():
+    """Papers and authors of unlike features, one tag without any, and values that tell the row."""
+    rng, data = np.random.default_rng(0), HeteroData()
+    data["author"].x = torch.arange(30).half().view(-1, 1).repeat(1, 2)
+    data["paper"].x = torch.arange(50).float().view(-1, 1).repeat(1, 20)
+    data["paper"].y = torch.arange(50) % 3
+    data["paper"].train_mask = torch.arange(50) < 31
+    data["paper"].val_mask = torch.arange(50) >= 40
+    data["tag"].num_nodes = 1
+    for key, count in ((WROTE, 90), (CITES, 120), (TAGS, 6)):
+        ends = [rng.integers(data[kind].num_nodes, size=count) for kind in key[::2]]
+        data[key].edge_index = torch.tensor(np.stack(ends))
+    data[REV_WROTE].edge_index = data[WROTE].edge_index.flip(0)
+    for key in (WROTE, CITES):
+        data[key].edge_attr = data[key].edge_index.t().double()
+    return data
+
+
+def plain_contents(of_nodes=(), of_edges=(), target=None):
+    nodes = NodeType(name="node", folder="0", count=1, target=target)
+    edges = EdgeType(name="to", src="node", dst="node", folder="0", count=1)
+    return Contents(typed=False, nodes=[(nodes, list(of_nodes))], edges=[(edges, list(of_edges))])

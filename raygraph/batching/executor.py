@@ -60,7 +60,7 @@ class Threads:
 
     @cached_property
     def _site(self) -> Site:
-        return Site(self.topology.incoming, self.topology.symmetric, self.device)
+        return Site.of(self.topology, self.device)
 
     def share(self, value: Piece) -> Shared[Piece]:
         return _InThisProcess(value)

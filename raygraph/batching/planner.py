@@ -43,4 +43,7 @@ def plan_batches(
 
 
 def _induce_piece(topology: Topology, _: None, selection: Selection) -> Subgraph:
-    return induce(topology.incoming, *selection)
+    subgraph = induce(topology.incoming, *selection)
+    if topology.edge_ids is None:
+        return subgraph
+    return subgraph._replace(e_id=topology.edge_ids[subgraph.e_id])

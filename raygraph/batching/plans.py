@@ -1,6 +1,6 @@
 """Which plan a split needs: its output nodes, its key, and the order of its batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,8 +38,8 @@ class PlanRequest:
 
     @classmethod
     def of(cls, store: GraphStore, settings: Batching, split: str) -> "PlanRequest":
-        outputs = output_nodes(store, split)
-        recipe = _recipe(settings, store.nodes.count, len(outputs), training=split == "train")
+        outputs = output_nodes(store, split) + store.offset(store.nodes)
+        recipe = _recipe(settings, store.num_nodes, len(outputs), training=split == "train")
         # Unset settings stay out of the key, so that a new one leaves stored plans valid.
         chosen = {name: value for name, value in vars(recipe).items() if value is not None}
         inputs = {
@@ -49,7 +49,7 @@ class PlanRequest:
             "output_nodes": array_digest(outputs),
             "settings": chosen,
         }
-        return cls(split, store.nodes.count, outputs, recipe, inputs)
+        return cls(split, store.num_nodes, outputs, recipe, inputs)
 
     def inputs(self, *, gpu: bool) -> dict[str, Any]:
         """The plan's key. The two forms of the kernels agree only up to PPR's error bound."""
@@ -66,7 +66,9 @@ def _recipe(settings: Batching, num_nodes: int, num_outputs: int, *, training: b
         return NodeWiseRecipe.of(settings, training=training)
     if isinstance(settings, BatchWise):
         return BatchWiseRecipe.of(settings, num_nodes, num_outputs, training=training)
-    raise TypeError(f"No planner for {settings!r}.")
+    raise InputError(
+        f"Batches of the kind {settings.kind} are sampled as needed, and have no plan."
+    )
 
 
 def training_order(store: GraphStore, plan: Plan, name: str, seed: int) -> Order:
@@ -74,23 +76,30 @@ def training_order(store: GraphStore, plan: Plan, name: str, seed: int) -> Order
     if name == "rand" or target is None:
         return Shuffled(len(plan), seed)
     batches = (plan.file.read([number])[0] for number in range(len(plan)))
-    outputs = [batch["n_id"][: batch["hop_ends"][0]].copy() for batch in batches]
+    outputs = [
+        batch["n_id"][: batch["hop_ends"][0]] - store.offset(store.nodes) for batch in batches
+    ]
     distances = LabelDistances.of(label_counts(target, outputs))
     if name == "sample":
         return Sampled(distances, seed)
     return Fixed(longest_tour(distances.matrix()).tolist())
 
 
+def chosen_splits(splits: Sequence[str] | None, has: Callable[[str], bool]) -> list[str]:
+    """By default training, and whichever of validation and test there are."""
+    if splits is None:
+        return [name for name in SPLITS if name == "train" or has(name)]
+    return [splits] if isinstance(splits, str) else list(dict.fromkeys(splits))
+
+
+def node_splits(store: GraphStore, splits: Sequence[str] | None) -> list[str]:
+    return chosen_splits(splits, lambda name: store.labelled(store.nodes, name).size > 0)
+
+
 def plan_requests(
     store: GraphStore, settings: Batching, splits: Sequence[str] | None
 ) -> list[PlanRequest]:
-    """By default for training, and for whichever of validation and test have labelled nodes."""
-    if splits is None:
-        splits = [
-            name for name in SPLITS if name == "train" or store.labelled(store.nodes, name).size
-        ]
-    names = [splits] if isinstance(splits, str) else dict.fromkeys(splits)
-    return [PlanRequest.of(store, settings, name) for name in names]
+    return [PlanRequest.of(store, settings, name) for name in node_splits(store, splits)]
 
 
 def output_nodes(store: GraphStore, split: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What a user can choose about batches."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar
@@ -40,17 +41,14 @@ class Batching:
 
     kind: ClassVar[str]
 
-    alpha: float = 0.25
     batch_size: int = 1024
     eval_batch_size: int = 8192
-    max_nodes: int | None = None
 
     def __post_init__(self) -> None:
-        check_alpha(self.alpha)
-        self._set("alpha", float(self.alpha))
         self._require_integers(1, "batch_size", "eval_batch_size")
-        if self.max_nodes is not None:
-            self._require_integers(1, "max_nodes")
+
+    def size_for(self, split: str) -> int:
+        return self.batch_size if split == "train" else self.eval_batch_size
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
@@ -61,7 +59,22 @@ class Batching:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NodeWise(Batching):
+class Planned(Batching):
+    """Batches that are computed once, from PageRank, and stored."""
+
+    alpha: float = 0.25
+    max_nodes: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_alpha(self.alpha)
+        self._set("alpha", float(self.alpha))
+        if self.max_nodes is not None:
+            self._require_integers(1, "max_nodes")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeWise(Planned):
     """Node-wise influence-based batches (Gasteiger, Qian and Günnemann, LoG 2022).
 
     Args:
@@ -93,7 +106,7 @@ class NodeWise(Batching):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BatchWise(Batching):
+class BatchWise(Planned):
     """Batch-wise influence-based batches: the outputs of one part, and their joint context.
 
     Args:
@@ -118,4 +131,71 @@ class BatchWise(Batching):
         self._require_integers(0, "iterations")
 
 
-BATCHINGS: dict[str, type[Batching]] = {each.kind: each for each in (NodeWise, BatchWise)}
+@dataclass(frozen=True, kw_only=True)
+class Neighbors(Batching):
+    """Neighbour sampling. Training batches are drawn anew in each epoch, and all others are fixed.
+
+    Args:
+        num_neighbors: For each hop, how many incoming edges of each type a node gets; -1 for all.
+        batch_size: The output nodes in a training batch.
+        eval_batch_size: The output nodes in any other batch.
+    """
+
+    kind: ClassVar[str] = "neighbor"
+
+    num_neighbors: Sequence[int] = (15, 10, 5)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("num_neighbors", check_fanouts(self.num_neighbors))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Links(Neighbors):
+    """Link prediction: the outputs are edges, each with negatives that have a random destination.
+
+    Training and validation pass messages along training edges only, and testing along validation
+    edges too. An edge's reverse is held out with it, and no batch holds the edges that it predicts.
+
+    Args:
+        edge_type: Which edges of a heterogeneous graph to predict.
+        split: The shares of validation and test edges: the last ones with `time_attr`, and random
+            pairs of nodes without. Or the name of an edge attribute that says train, val or test.
+        time_attr: An edge attribute. Each link then sees only edges that are earlier than itself.
+        negatives: How many for each edge.
+    """
+
+    kind: ClassVar[str] = "links"
+
+    num_neighbors: Sequence[int] = (10, 10)
+    eval_batch_size: int = 1024
+    edge_type: tuple[str, str, str] | None = None
+    split: tuple[float, float] | str = (0.15, 0.15)
+    time_attr: str | None = None
+    negatives: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_integers(0, "negatives")
+        if not isinstance(self.split, str):
+            self._set("split", check_shares("split", self.split))
+
+
+def check_fanouts(given: Iterable[int]) -> tuple[int, ...]:
+    if not isinstance(given, Iterable):
+        raise InputError(f"num_neighbors must be a list with a count for each hop, not {given!r}.")
+    return tuple(require_integer("Each of num_neighbors", count, minimum=-1) for count in given)
+
+
+def check_shares(name: str, given: object) -> tuple[float, float]:
+    if isinstance(given, Sequence) and len(given) == 2:
+        val, test = (check_amount(name, share, minimum=0) for share in given)
+        if val + test < 1:
+            return val, test
+    raise InputError(f"{name} must be the shares for val and test, below 1 in all, not {given!r}.")
+
+
+# Those that the stock models train on.
+BATCHINGS: dict[str, type[Batching]] = {
+    each.kind: each for each in (NodeWise, BatchWise, Neighbors)
+}

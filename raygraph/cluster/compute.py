@@ -48,7 +48,7 @@ class ComputeActor:
     def _site(self) -> Site:
         source = self._source
         topology = source.topology() if isinstance(source, GraphStore) else source.get()
-        return Site(topology.incoming, topology.symmetric, claimed_gpu() if self._gpu else None)
+        return Site.of(topology, claimed_gpu() if self._gpu else None)
 
 
 class Actors:

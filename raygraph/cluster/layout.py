@@ -27,7 +27,9 @@ class Layout:
         if self.num_actors is not None and self.kind != "metis":
             raise InputError('Actors only serve to partition, so they need the layout "metis".')
 
-    def __call__(self, topology: Topology, feature_bytes: int) -> tuple[int, np.ndarray]:
+    def __call__(
+        self, topology: Topology, counts: list[int], feature_bytes: int
+    ) -> tuple[int, np.ndarray]:
         """The number of partitions, and each node's."""
         num_nodes = topology.symmetric.num_rows
         by_size = min(max(2, -(-feature_bytes // _BYTES_PER_PARTITION)), num_nodes)
@@ -37,6 +39,6 @@ class Layout:
                 f"partitions is {count}, but the graph has only {counted(num_nodes, 'node')}."
             )
         if self.kind == "ranges":
-            return count, np.arange(num_nodes) * count // num_nodes
+            return count, np.concatenate([np.arange(each) * count // each for each in counts])
         with executor_for(topology, self.num_actors, threads=os.cpu_count() or 1) as executor:
             return count, partition(executor, np.ones(num_nodes, np.int64), count)

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -54,6 +55,12 @@ def _start_local(options: dict[str, Any], quiet: bool) -> None:
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # Only clouds preempt.
     # The dashboard slows the start, but without it Ray Train keeps warning whoever sees its logs.
     ray.init("local", include_dashboard=not quiet, **options)
+
+
+def scratch_folder(name: str) -> Path:
+    """A folder on this node's disk, beside the cluster's logs and spilled objects."""
+    node: Any = ray._private.worker._global_node
+    return Path(node.get_session_dir_path(), "raygraph", name)
 
 
 @contextmanager

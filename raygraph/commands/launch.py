@@ -43,7 +43,7 @@ def fit_on_workers(
                 lambda: build_model(model, graph.num_features, graph.num_classes),
                 settings,
                 pipeline.datamodule(),
-                test="test" in pipeline._plans,
+                test="test" in pipeline._splits,
                 on_epoch=report,
             )
 

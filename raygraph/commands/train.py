@@ -73,7 +73,7 @@ def train(
     ):
         gpu = require_workers(workers, device, "training worker")
         pipeline.prepare(device=planning_device(device))
-        if "val" not in pipeline._plans:
+        if "val" not in pipeline._splits:
             progress.say("There is no labelled validation node, so the last epoch will be kept.")
         weights, metrics = fit_on_workers(pipeline, model, settings, workers, gpu)
         write_run(folder, run, weights, metrics)

@@ -21,7 +21,7 @@ class ArrangedEdges:
 def distinct_rows(
     src: np.ndarray,
     dst: np.ndarray,
-    num_nodes: int,
+    size: tuple[int, int],
     attributes: Sequence[np.ndarray],
     *,
     directed: bool,
@@ -29,7 +29,7 @@ def distinct_rows(
     """The first row of each set that has the same ends and agrees in every attribute."""
     if not directed:
         src, dst = np.minimum(src, dst), np.maximum(src, dst)
-    order = edge_order(dst, src, num_nodes, num_nodes).indices
+    order = edge_order(dst, src, size[1], size[0]).indices
     keep = starts_of_runs(src[order], dst[order])
     if attributes and not keep.all():
         in_long_run = np.flatnonzero(~keep | np.append(~keep[1:], False))
@@ -45,14 +45,14 @@ def distinct_rows(
 
 
 def arrange(
-    src: np.ndarray, dst: np.ndarray, num_nodes: int, rows: np.ndarray, *, add_reverses: bool
+    src: np.ndarray, dst: np.ndarray, size: tuple[int, int], rows: np.ndarray, *, add_reverses: bool
 ) -> ArrangedEdges:
-    """Lays out the given rows. A self loop is its own reverse."""
+    """Lays out the given rows among `size` sources and destinations. A loop is its own reverse."""
     rows = rows.astype(index_dtype(len(src)), copy=False)
     turned = rows[src[rows] != dst[rows]] if add_reverses else rows[:0]
-    sources = np.concatenate([src[rows], dst[turned]], dtype=index_dtype(num_nodes))
-    destinations = np.concatenate([dst[rows], src[turned]], dtype=index_dtype(num_nodes))
-    order = edge_order(destinations, sources, num_nodes, num_nodes)
+    sources = np.concatenate([src[rows], dst[turned]], dtype=index_dtype(size[0]))
+    destinations = np.concatenate([dst[rows], src[turned]], dtype=index_dtype(size[1]))
+    order = edge_order(destinations, sources, size[1], size[0])
     return ArrangedEdges(
         incoming=CSR(order.indptr, sources[order.indices]),
         origin=np.concatenate([rows, turned])[order.indices],

@@ -24,7 +24,7 @@ def read_node_ids(nodes: TableFile, column: str) -> pa.Array:
     return ids
 
 
-def read_endpoints(edges: TableFile, column: str, ids: pa.Array, nodes: TableFile) -> np.ndarray:
+def read_endpoints(edges: TableFile, column: str, ids: pa.Array, nodes: str) -> np.ndarray:
     """For each edge, the row of `nodes` that `column` names."""
     ends = _read_ids(edges, column)
     if ends.type != ids.type:
@@ -34,7 +34,7 @@ def read_endpoints(edges: TableFile, column: str, ids: pa.Array, nodes: TableFil
     rows = pc.index_in(ends, value_set=ids)
     if (row := cells.first_true(rows.is_null())) is not None:
         raise InputError(
-            f'{edges.at(row)}: {column} "{ends[row]}" is not in {nodes.name} '
+            f'{edges.at(row)}: {column} "{ends[row]}" is not in {nodes} '
             f"({counted(rows.null_count, 'such row')}). Add the nodes, or remove those edges."
         )
     return rows.to_numpy()

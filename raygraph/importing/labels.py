@@ -11,10 +11,8 @@ from raygraph.errors import InputError
 from raygraph.importing import cells
 from raygraph.importing.features import Matrix, holds_vectors
 from raygraph.store.graph_writer import Column
-from raygraph.store.schema import SPLITS, TARGET, UNLABELLED
+from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, TARGET, UNLABELLED
 from raygraph.store.tables import TableFile
-
-_SPLIT_OF = {name: name for name in SPLITS} | {"valid": "val", "validation": "val"}
 
 
 def read_target(nodes: TableFile, column: str) -> Column:
@@ -75,7 +73,7 @@ def read_splits(nodes: TableFile, column: str) -> dict[str, np.ndarray]:
         )
     places, spellings = cells.categorize(values.cast(pa.large_string()))
     names = [spelling.strip().lower() for spelling in spellings.to_pylist()]
-    unknown = [place for place, name in enumerate(names) if name and name not in _SPLIT_OF]
+    unknown = [place for place, name in enumerate(names) if name and name not in SPLIT_SPELLINGS]
     if (row := cells.first_true(np.isin(places, unknown))) is not None:
         raise InputError(
             f'{nodes.at(row)}: {column} "{values[row]}" is not train, val or test. Leave the cell '
@@ -83,7 +81,7 @@ def read_splits(nodes: TableFile, column: str) -> dict[str, np.ndarray]:
         )
     splits = {}
     for split in SPLITS:
-        spelled = [place for place, name in enumerate(names) if _SPLIT_OF.get(name) == split]
+        spelled = [place for place, name in enumerate(names) if SPLIT_SPELLINGS.get(name) == split]
         if spelled:
             splits[split] = np.flatnonzero(np.isin(places, spelled))
     return splits

@@ -1,142 +1,184 @@
-"""Import from a PyG `Data`, whose edges and values are kept exactly as they are."""
+"""Import from a PyG `Data` or `HeteroData`, whose edges and values are kept exactly as they are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing import cells
 from raygraph.importing.edge_attributes import EdgeAttribute
 from raygraph.importing.edges import arrange
-from raygraph.importing.write import Layout, write_graph
+from raygraph.importing.precision import widened
+from raygraph.importing.write import EdgeInput, GraphInput
 from raygraph.store.graph_writer import Column, Nodes
-from raygraph.store.schema import FEATURES, SPLITS, TARGET, UNLABELLED
+from raygraph.store.schema import FEATURES, PLAIN_EDGES, PLAIN_NODES, TARGET, UNLABELLED
+from raygraph.tensors import SPLIT_KEYS, as_stored, dtype_name
 
 _PIECE_BYTES = 32 << 20
 _MAX_CLASSES = 1 << 24
-_SPLIT_KEYS = {
-    split: [f"{name}_{suffix}" for name in names for suffix in ("mask", "idx", "index")]
-    for split, names in zip(SPLITS, (["train"], ["val", "valid"], ["test"]), strict=True)
-}
 
 
-def import_data(folder: Path, data: Data, layout: Layout) -> None:
-    if not isinstance(data, Data):
-        raise InputError(f"Expected a torch_geometric.data.Data, not {type(data).__name__}.")
-    num_nodes = data.num_nodes or 0
-    if num_nodes == 0:
+def read_data(data: Data | HeteroData) -> GraphInput:
+    if not isinstance(data, Data | HeteroData):
+        raise InputError(f"Expected a PyG Data or HeteroData, not {type(data).__name__}.")
+    if not data.num_nodes:
         raise InputError("data has no nodes, and a graph needs at least one.")
-    src, dst = _edge_index(data, num_nodes)
+    used: set[str] = set()
+    if isinstance(data, Data):
+        nodes = [_nodes(PLAIN_NODES, "data", data, used)]
+        edges = [_edges(PLAIN_EDGES, "data", data, {PLAIN_NODES: data.num_nodes}, used)]
+    else:
+        nodes = [_nodes(name, f"data[{name!r}]", data[name], used) for name in data.node_types]
+        counts = {each.name: len(each.ids) for each in nodes}
+        edges = [_edges(key, f"data[{key}]", data[key], counts, used) for key in data.edge_types]
+    if unused := sorted(set(data.keys()) - used - {"edge_index", "num_nodes"}):
+        progress.say(f"Not used, for lack of a row for each node or edge: {', '.join(unused)}.")
+    return GraphInput(nodes, edges)
+
+
+def checked_features(pieces: Iterator[np.ndarray], dtype: str, name: str) -> Iterator[np.ndarray]:
+    start = 0
+    for piece in pieces:
+        values = widened(piece, dtype)
+        if (place := cells.first_true(~np.isfinite(values))) is not None:
+            raise InputError(
+                f"{name}[{start + place // piece[0].size}] holds {values.flat[place]}. "
+                "Replace NaN and infinite features, for example with torch.nan_to_num."
+            )
+        yield piece
+        start += len(piece)
+
+
+def rows_per_piece(row_bytes: int) -> int:
+    return max(_PIECE_BYTES // max(row_bytes, 1), 1)
+
+
+def _nodes(name: str, at: str, store: Any, used: set[str]) -> Nodes:
+    """`at` is how a message names `store`. The keys that were read are added to `used`."""
+    count = store.num_nodes
+    if not count:
+        raise InputError(f"{at} has no nodes. Set its num_nodes, or remove the type.")
     split_keys = {
         split: key
-        for split, keys in _SPLIT_KEYS.items()
-        if (key := next((key for key in keys if key in data), None))
+        for split, keys in SPLIT_KEYS.items()
+        if (key := next((key for key in keys if key in store), None))
     }
-
-    columns, edge_attributes, unused = [], [], []
-    for key, value in sorted(data.items()):
-        if key in ("edge_index", "num_nodes", TARGET, *split_keys.values()):
-            continue
-        usable = isinstance(value, Tensor) and value.ndim > 0 and all(value.shape[1:])
-        if key == FEATURES or (usable and data.is_node_attr(key)):
-            columns.append(_node_column(key, _rows(data, key, num_nodes)))
-        elif usable and data.is_edge_attr(key) and len(value) == len(src):
-            edge_attributes.append(EdgeAttribute(key, _numpy(value)))
-        else:
-            unused.append(key)
-    if unused:
-        progress.say(f"Not used, for lack of a row for each node or edge: {', '.join(unused)}.")
-
-    nodes = Nodes(
-        ids=pa.array(np.arange(num_nodes)),
-        columns=columns,
-        target=_target(_rows(data, TARGET, num_nodes)) if TARGET in data else None,
-        splits={split: _members(key, data[key], num_nodes) for split, key in split_keys.items()},
+    keys = [
+        key
+        for key, value in sorted(store.items())
+        if key not in ("edge_index", TARGET, *split_keys.values())
+        and (key == FEATURES or (_has_rows(value) and store.is_node_attr(key)))
+    ]
+    used.update(keys, split_keys.values(), [TARGET])
+    target = None
+    if TARGET in store:
+        target = _target(f"{at}.y", _numpy(_rows(f"{at}.y", store[TARGET], count)))
+    return Nodes(
+        name=name,
+        ids=pa.array(np.arange(count)),
+        columns=[_column(at, key, _rows(f"{at}.{key}", store[key], count)) for key in keys],
+        target=target,
+        splits={split: _members(f"{at}.{k}", store[k], count) for split, k in split_keys.items()},
     )
-    edges = arrange(src, dst, num_nodes, np.arange(len(src)), add_reverses=False)
-    write_graph(folder, nodes, edges, edge_attributes, layout)
+
+
+def _edges(
+    key: tuple[str, str, str], at: str, store: Any, counts: Mapping[str, int], used: set[str]
+) -> EdgeInput:
+    if (given := getattr(store, "edge_index", None)) is None:
+        raise InputError(f"{at} has no edge_index. Convert its adjacency to one.")
+    edges = _numpy(given)
+    if edges.ndim != 2 or len(edges) != 2 or (edges.size and edges.dtype.kind not in "iu"):
+        raise InputError(
+            f"{at}.edge_index must hold integers in shape [2, num_edges], not "
+            f"{edges.dtype} in shape {list(edges.shape)}."
+        )
+    src, dst = edges.astype(np.int64, copy=False)
+    size = counts.get(key[0], 0), counts.get(key[2], 0)
+    for name, ids, count in zip(key[::2], (src, dst), size, strict=True):
+        if not count:
+            raise InputError(f'{at} joins "{name}" nodes, which data lacks. Set their num_nodes.')
+        _check_nodes(f"{at}.edge_index", ids, count)
+    taken = used if isinstance(store, Data) else set()
+    attributes = [
+        EdgeAttribute(name, _numpy(value))
+        for name, value in sorted(store.items())
+        if name not in {"edge_index", *taken}
+        and _has_rows(value)
+        and len(value) == len(src)
+        and store.is_edge_attr(name)
+    ]
+    used.update(attribute.name for attribute in attributes)
+    return EdgeInput(
+        key, arrange(src, dst, size, np.arange(len(src)), add_reverses=False), attributes
+    )
+
+
+def _has_rows(value: object) -> bool:
+    return isinstance(value, Tensor) and value.ndim > 0 and all(value.shape[1:])
 
 
 def _numpy(tensor: Tensor) -> np.ndarray:
-    tensor = torch.as_tensor(tensor).detach().cpu().to_dense().as_subclass(Tensor)
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    tensor = torch.as_tensor(tensor)
+    return widened(as_stored(tensor), dtype_name(tensor))
 
 
-def _rows(data: Data, key: str, num_nodes: int) -> np.ndarray:
-    values = _numpy(data[key])
-    if values.ndim == 0 or len(values) != num_nodes or values.size == 0:
+def _rows(name: str, given: Any, count: int) -> Tensor:
+    values = torch.as_tensor(given)
+    if values.ndim == 0 or len(values) != count or values.numel() == 0:
         raise InputError(
-            f"data.{key} has shape {list(values.shape)}, but needs a row of values for each of "
-            f"the {num_nodes} nodes."
+            f"{name} has shape {list(values.shape)}, but needs a row of values for each of "
+            f"the {count} nodes."
         )
     return values
 
 
-def _edge_index(data: Data, num_nodes: int) -> np.ndarray:
-    if data.edge_index is None:
-        raise InputError("data has no edge_index. Convert its adjacency to one.")
-    edges = _numpy(data.edge_index)
-    if edges.ndim != 2 or len(edges) != 2 or (edges.size and edges.dtype.kind not in "iu"):
+def _check_nodes(name: str, ids: np.ndarray, count: int) -> None:
+    if (place := cells.first_true((ids < 0) | (ids >= count))) is not None:
         raise InputError(
-            "data.edge_index must hold integers in shape [2, num_edges], not "
-            f"{edges.dtype} in shape {list(edges.shape)}."
-        )
-    _check_nodes("edge_index", edges, num_nodes)
-    return edges.astype(np.int64, copy=False)
-
-
-def _check_nodes(key: str, ids: np.ndarray, num_nodes: int) -> None:
-    if (place := cells.first_true((ids < 0) | (ids >= num_nodes))) is not None:
-        raise InputError(
-            f"data.{key} holds node {ids.flat[place]}, but data has {num_nodes} nodes, numbered "
-            "from 0."
+            f"{name} holds node {ids.flat[place]}, but there are {count} nodes, numbered from 0."
         )
 
 
-def _node_column(key: str, values: np.ndarray) -> Column:
-    def pieces() -> Iterator[np.ndarray]:
-        step = max(_PIECE_BYTES // values[:1].nbytes, 1)
-        for start in range(0, len(values), step):
-            piece = values[start : start + step]
-            if key == FEATURES and (place := cells.first_true(~np.isfinite(piece))) is not None:
-                raise InputError(
-                    f"data.x[{start + place // piece[0].size}] holds {piece.flat[place]}. "
-                    "Replace NaN and infinite features, for example with torch.nan_to_num."
-                )
-            yield piece
-
-    return replace(Column.whole(key, values, key), pieces=pieces())
+def _column(at: str, key: str, tensor: Tensor) -> Column:
+    values, dtype = as_stored(tensor), dtype_name(tensor)
+    attribute = replace(Column.whole(key, values, key).attribute, dtype=dtype)
+    step = rows_per_piece(attribute.row_bytes)
+    pieces = (values[start : start + step] for start in range(0, len(values), step))
+    return Column(
+        attribute, checked_features(pieces, dtype, f"{at}.x") if key == FEATURES else pieces
+    )
 
 
-def _target(y: np.ndarray) -> Column:
+def _target(name: str, y: np.ndarray) -> Column:
     if y.dtype.kind == "f" or y.size != len(y):
         return Column.whole(TARGET, y, TARGET)
     # Classes keep their numbers, so that a model written for `data` fits the batches.
     places = np.maximum(y.reshape(-1).astype(np.int64), UNLABELLED)
     if places.max() >= _MAX_CLASSES:
         raise InputError(
-            f"data.y holds class {places.max()}. Number the classes from 0, or make y a float "
+            f"{name} holds class {places.max()}. Number the classes from 0, or make y a float "
             "tensor if it holds quantities."
         )
     return Column.whole(TARGET, places, TARGET, pa.array(np.arange(places.max() + 1)))
 
 
-def _members(key: str, given: Tensor, num_nodes: int) -> np.ndarray:
+def _members(name: str, given: Tensor, count: int) -> np.ndarray:
     values = _numpy(given)
-    is_mask = key.endswith("_mask")
-    if is_mask and values.dtype == bool and values.shape == (num_nodes,):
+    is_mask = name.endswith("_mask")
+    if is_mask and values.dtype == bool and values.shape == (count,):
         return np.flatnonzero(values)
     if not is_mask and values.dtype.kind in "iu" and values.ndim == 1:
-        _check_nodes(key, values, num_nodes)
+        _check_nodes(name, values, count)
         return np.unique(values)
-    expected = f"booleans in shape [{num_nodes}]" if is_mask else "node ids in one dimension"
+    expected = f"booleans in shape [{count}]" if is_mask else "node ids in one dimension"
     raise InputError(
-        f"data.{key} must hold {expected}, not {values.dtype} in shape {list(values.shape)}."
+        f"{name} must hold {expected}, not {values.dtype} in shape {list(values.shape)}."
     )

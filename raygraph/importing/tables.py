@@ -1,9 +1,9 @@
 """Import from a node table and an edge table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
 from raygraph import progress
@@ -14,10 +14,10 @@ from raygraph.importing.edges import ArrangedEdges, arrange, distinct_rows
 from raygraph.importing.features import Matrix, is_numeric
 from raygraph.importing.ids import read_endpoints, read_node_ids
 from raygraph.importing.labels import read_splits, read_target
-from raygraph.importing.write import Layout, write_graph
+from raygraph.importing.write import EdgeInput, GraphInput
 from raygraph.progress import counted
 from raygraph.store.graph_writer import Column, Nodes
-from raygraph.store.schema import FEATURES, Attribute
+from raygraph.store.schema import FEATURES, PLAIN_EDGES, UNLABELLED, Attribute
 from raygraph.store.tables import TableFile
 
 
@@ -33,15 +33,7 @@ class Roles:
     features: Sequence[str] | None
 
 
-def import_tables(
-    folder: Path,
-    nodes: TableFile,
-    edges: TableFile,
-    roles: Roles,
-    *,
-    directed: bool,
-    layout: Layout,
-) -> None:
+def read_tables(nodes: TableFile, edges: TableFile, roles: Roles, *, directed: bool) -> GraphInput:
     nodes.require(roles.id, "--id")
     if edges.require(roles.src, "--src") == edges.require(roles.dst, "--dst"):
         raise InputError(f'--src and --dst both name "{roles.src}". An edge needs two columns.')
@@ -57,7 +49,7 @@ def import_tables(
     )
     _report_unused(nodes, [roles.id, label, split, *features])
     arranged, attributes = _read_edges(edges, roles, ids, nodes, directed)
-    write_graph(folder, stored_nodes, arranged, attributes, layout)
+    return GraphInput([stored_nodes], [EdgeInput(PLAIN_EDGES, arranged, attributes)])
 
 
 def _optional(nodes: TableFile, given: str | None, role: str) -> str | None:
@@ -101,15 +93,15 @@ def _read_edges(
 ) -> tuple[ArrangedEdges, list[EdgeAttribute]]:
     others = [column for column in edges.columns if column not in (roles.src, roles.dst)]
     with progress.stage("Reading edges", 4, "steps") as advance:
-        src = read_endpoints(edges, roles.src, ids, nodes)
+        src = read_endpoints(edges, roles.src, ids, nodes.name)
         advance(1)
-        dst = read_endpoints(edges, roles.dst, ids, nodes)
+        dst = read_endpoints(edges, roles.dst, ids, nodes.name)
         advance(1)
         attributes = [found for name in others if (found := read_edge_attribute(edges, name))]
         values = [attribute.values for attribute in attributes]
-        rows = distinct_rows(src, dst, len(ids), values, directed=directed)
+        rows = distinct_rows(src, dst, (len(ids),) * 2, values, directed=directed)
         advance(1)
-        arranged = arrange(src, dst, len(ids), rows, add_reverses=not directed)
+        arranged = arrange(src, dst, (len(ids),) * 2, rows, add_reverses=not directed)
         advance(1)
 
     names = [attribute.name for attribute in attributes]
@@ -134,3 +126,25 @@ def _listed(columns: Sequence[str]) -> str:
     if len(quoted) > 20:
         quoted[12:-4] = [f"{len(quoted) - 16:,} more"]
     return ", ".join(quoted)
+
+
+def with_labels(
+    nodes: Nodes, table: TableFile, id: str, label: str | None, split: str | None
+) -> Nodes:
+    """Adds labels and splits from a table of some of the nodes, in any order."""
+    label, split = _optional(table, label, "label"), _optional(table, split, "split")
+    if label is None:
+        table.require("label", "--label")
+    read_node_ids(table, table.require(id, "--id"))
+    rows = read_endpoints(table, id, nodes.ids, "the partitions")
+    target = read_target(table, label or "")
+    (given,) = target.pieces
+    values = np.full(
+        (len(nodes.ids), *given.shape[1:]),
+        UNLABELLED if target.attribute.categorical else np.nan,
+        given.dtype,
+    )
+    values[rows] = given
+    splits = read_splits(table, split) if split else {}
+    splits = {name: rows[members] for name, members in splits.items()}
+    return replace(nodes, target=replace(target, pieces=[values]), splits=splits)

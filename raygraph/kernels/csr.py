@@ -1,7 +1,7 @@
 """Compressed sparse rows: the one layout of topology and of ragged results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -38,7 +38,13 @@ class CSR:
         return np.minimum(np.diff(self.indptr), SATURATED_DEGREE).astype(np.uint16)
 
     def row_of_each_entry(self) -> np.ndarray:
-        return np.repeat(np.arange(self.num_rows, dtype=self.indices.dtype), np.diff(self.indptr))
+        return np.repeat(
+            np.arange(
+                self.num_rows,
+                dtype=np.promote_types(self.indices.dtype, index_dtype(self.num_rows)),
+            ),
+            np.diff(self.indptr),
+        )
 
     def entries_of(self, rows: np.ndarray) -> np.ndarray:
         """The given rows' entries, one row after the other."""
@@ -60,7 +66,9 @@ class Topology:
 
     `incoming` has the sources of each node's edges; an edge's id is its position there.
     `symmetric` has every edge in both directions, and is `incoming` itself where that does.
+    Where several edge types are united, `edge_ids` has the id for each position.
     """
 
     incoming: CSR
     symmetric: CSR
+    edge_ids: np.ndarray | None = field(default=None, kw_only=True)

@@ -46,6 +46,10 @@ class Site(Topology):
 
     device: str | None
 
+    @staticmethod
+    def of(topology: Topology, device: str | None) -> "Site":
+        return Site(topology.incoming, topology.symmetric, device, edge_ids=topology.edge_ids)
+
     @cached_property
     def kernels(self) -> Kernels:
         if self.device is None:

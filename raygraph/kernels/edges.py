@@ -1,5 +1,8 @@
 """Sorting edge lists in time linear in their length. Callers check that ids are in range."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from raygraph.kernels.csr import CSR, Topology, index_dtype, offsets_of
@@ -25,6 +28,20 @@ def edge_order(major: np.ndarray, minor: np.ndarray, num_major: int, num_minor: 
 
 def topology_of(incoming: CSR) -> Topology:
     return Topology(incoming, incoming if is_symmetric(incoming) else symmetrize(incoming))
+
+
+def unite(relations: Sequence[tuple[CSR, int, int]], num_nodes: int) -> Topology:
+    """One graph from incoming edges of several types, each with its sources' and rows' offsets."""
+    dtype = index_dtype(num_nodes)
+    nothing = np.empty(0, dtype)
+    src = np.concatenate(
+        [nothing, *(edges.indices.astype(dtype) + at for edges, at, _ in relations)]
+    )
+    dst = np.concatenate(
+        [nothing, *(edges.row_of_each_entry().astype(dtype) + at for edges, _, at in relations)]
+    )
+    order = edge_order(dst, src, num_nodes, num_nodes)
+    return replace(topology_of(CSR(order.indptr, src[order.indices])), edge_ids=order.indices)
 
 
 def is_symmetric(graph: CSR) -> bool:

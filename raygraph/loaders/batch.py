@@ -1,38 +1,82 @@
-"""The batch contract: from a batch's flat arrays to a PyG `Data`. See docs/pipeline.md."""
+"""The batch contract: from a batch's flat arrays to a PyG object. See docs/pipeline.md."""
+
+from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
+from raygraph.batching.subgraphs import key
 from raygraph.loaders.contents import Contents, column_of
+from raygraph.loaders.filler import emptied
 from raygraph.store.plan import Arrays
-from raygraph.store.schema import FEATURES
+from raygraph.store.schema import FEATURES, Attribute, RowType
+from raygraph.tensors import from_stored
 
 
-def to_data(arrays: Arrays, contents: Contents, loss_weight: float) -> Data:
-    """Copies every array, since an in-place operation must never reach the shared originals."""
-    num_nodes, hop_ends = len(arrays["n_id"]), arrays["hop_ends"].tolist()
-    dst = np.repeat(np.arange(num_nodes), np.diff(arrays["indptr"]))
-    data = Data(
-        edge_index=torch.from_numpy(np.stack([arrays["src"], dst], dtype=np.int64)),
-        n_id=torch.from_numpy(arrays["n_id"].astype(np.int64)),
-        e_id=torch.from_numpy(arrays["e_id"].astype(np.int64)),
-        output_node_mask=torch.arange(num_nodes) < hop_ends[0],
-        loss_weight=loss_weight,
-        batch_size=hop_ends[0],
-        hop_ends=hop_ends,
-        num_nodes=num_nodes,
-    )
-    for attribute in contents.attributes:
-        values = arrays[column_of(attribute)].view(attribute.dtype).reshape(-1, *attribute.shape)
-        tensor = torch.from_numpy(values.copy())
-        widen = attribute.name == FEATURES and tensor.dtype == torch.float16
-        data[attribute.name] = tensor.float() if widen else tensor
+def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
+    """A filler for None. Copies every array, so that a change in place stays in the batch."""
+    if arrays is None:
+        nothing: Arrays = defaultdict(lambda: np.empty(0, np.int64))
+        nothing |= {key(nodes, "hop_ends"): np.zeros(1, np.int64) for nodes, _ in contents.nodes}
+        return emptied(to_batch(contents, nothing))
+    batch, outputs = HeteroData() if contents.typed else Data(), 0
+    for nodes, attributes in contents.nodes:
+        store = batch[nodes.key] if contents.typed else batch
+        store.n_id, store.hop_ends = (
+            _ids(arrays, nodes, "n_id"),
+            arrays[key(nodes, "hop_ends")].tolist(),
+        )
+        store.num_nodes, store.batch_size = len(store.n_id), store.hop_ends[0]
+        store.output_node_mask = torch.arange(store.num_nodes) < store.batch_size
+        if contents.links is None:
+            store.in_degree = _ids(arrays, nodes, "in_degree")
+        _add(store, arrays, nodes, [*attributes, nodes.target] if nodes.target else attributes)
+        outputs += store.batch_size
+    for edges, attributes in contents.edges:
+        store, sizes = (
+            batch[edges.key] if contents.typed else batch,
+            np.diff(arrays[key(edges, "indptr")]),
+        )
+        dst = np.repeat(np.arange(len(sizes)), sizes)
+        store.edge_index = torch.from_numpy(
+            np.stack([arrays[key(edges, "src")], dst], dtype=np.int64)
+        )
+        store.e_id = _ids(arrays, edges, "e_id")
+        _add(store, arrays, edges, attributes)
+        if edges == contents.links:
+            store.input_id = _ids(arrays, edges, "link_id")
+            ends, outputs = (
+                [_ids(arrays, edges, end) for end in ("link_src", "link_dst")],
+                len(store.input_id),
+            )
+            store.edge_label_index = torch.stack(ends)
+            store.edge_label = (torch.arange(len(ends[0])) < outputs).float()
+    batch.batch_size = outputs
     if contents.gcn_norm:
-        normalised = _gcn_edges(data.edge_index, torch.tensor(arrays["degree"]))
-        data.gcn_edge_index, data.gcn_edge_weight = normalised
-    return data
+        batch.gcn_edge_index, batch.gcn_edge_weight = _gcn_edges(batch.edge_index, batch.in_degree)
+    return batch
+
+
+def _ids(arrays: Arrays, rows: RowType, name: str) -> Tensor:
+    return torch.from_numpy(arrays[key(rows, name)].astype(np.int64))
+
+
+def _add(store: Any, arrays: Arrays, rows: RowType, attributes: list[Attribute]) -> None:
+    for attribute in attributes:
+        values = arrays[column_of(rows, attribute)].view(attribute.storage)
+        shared = from_stored(values.reshape(-1, *attribute.shape), attribute.dtype)
+        if attribute.name == FEATURES and attribute.dtype in ("float16", "bfloat16"):
+            # numpy asks for huge pages, which are much quicker to fill than torch's.
+            store[attribute.name] = torch.from_numpy(np.empty(shared.shape, np.float32)).copy_(
+                shared
+            )
+        else:
+            store[attribute.name] = from_stored(
+                values.reshape(shared.shape).copy(), attribute.dtype
+            )
 
 
 def _gcn_edges(edge_index: Tensor, in_degree: Tensor) -> tuple[Tensor, Tensor]:

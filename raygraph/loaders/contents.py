@@ -3,52 +3,63 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from raygraph.batching.subgraphs import key
 from raygraph.errors import InputError
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import TARGET, Attribute
+from raygraph.store.schema import TARGET, Attribute, EdgeType, NodeType, RowType
 
 # What every batch has, and what PyG layers would read with another meaning.
 _RESERVED = frozenset(
     {"n_id", "e_id", "edge_index", "output_node_mask", "loss_weight", "batch_size", "hop_ends"}
-    | {"num_nodes", "num_edges", "gcn_edge_index", "gcn_edge_weight", TARGET}
+    | {"num_nodes", "num_edges", "gcn_edge_index", "gcn_edge_weight", "step_seed", TARGET}
+    | {"in_degree", "edge_label_index", "input_id"}
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Contents:
-    of_nodes: list[Attribute]
-    of_edges: list[Attribute]
-    target: Attribute | None
+    typed: bool
+    nodes: list[tuple[NodeType, list[Attribute]]]
+    edges: list[tuple[EdgeType, list[Attribute]]]
     gcn_norm: bool = False
+    links: EdgeType | None = None
 
     @classmethod
     def select(
-        cls, store: GraphStore, names: Sequence[str] | None, *, gcn_norm: bool
+        cls,
+        store: GraphStore,
+        names: Sequence[str] | None,
+        *,
+        gcn_norm: bool,
+        links: EdgeType | None = None,
     ) -> "Contents":
         """The named attributes, or all of them. Labels always come along."""
-        stored = [attribute.name for attribute in store.nodes.attributes + store.edges.attributes]
-        wanted = stored if names is None else [names] if isinstance(names, str) else list(names)
-        for name in wanted:
-            if name not in stored:
-                raise InputError(f'The graph has no attribute "{name}". It has {stored}.')
-        of_nodes = [attribute for attribute in store.nodes.attributes if attribute.name in wanted]
-        # Asked for by name, "x" is the features even if an edge column is called so too.
-        taken = set() if names is None else {attribute.name for attribute in of_nodes}
-        of_edges = [each for each in store.edges.attributes if each.name in set(wanted) - taken]
-        chosen = [attribute.name for attribute in of_nodes + of_edges]
+        if gcn_norm and (store.typed or links):
+            raise InputError("gcn_norm is for predicting the nodes of a homogeneous graph.")
+        stored = [attribute.name for rows in store.row_types for attribute in rows.attributes]
+        wanted = set(stored if names is None else [names] if isinstance(names, str) else names)
+        for name in wanted - set(stored):
+            raise InputError(f'The graph has no attribute "{name}". It has {stored}.')
+        nodes = [(rows, _among(rows, wanted)) for rows in store.node_types]
+        if names is not None and not store.typed:
+            # Asked for by name, "x" is the features even if an edge column is called so too.
+            wanted -= {attribute.name for attribute in nodes[0][1]}
+        edges = [(rows, _among(rows, wanted)) for rows in store.edge_types]
+        chosen = [attribute.name for _, own in [*nodes, *edges] for attribute in own]
         for name in chosen:
-            if name in _RESERVED or chosen.count(name) > 1:
+            taken = name in _RESERVED or (links and name == "edge_label")
+            if taken or (chosen.count(name) > 1 and not store.typed):
                 raise InputError(
                     f'The attribute "{name}" has the name of another field of a batch. Rename it '
                     "and import again, or list the attributes to keep in Pipeline(attributes=...)."
                 )
-        return cls(of_nodes, of_edges, store.nodes.target, gcn_norm)
-
-    @property
-    def attributes(self) -> list[Attribute]:
-        return [*self.of_nodes, *self.of_edges, *([self.target] if self.target else [])]
+        return cls(typed=store.typed, nodes=nodes, edges=edges, gcn_norm=gcn_norm, links=links)
 
 
-def column_of(attribute: Attribute) -> str:
+def column_of(rows: RowType, attribute: Attribute) -> str:
     """The attribute's key among a batch's arrays, apart from the keys of the subgraph."""
-    return f"attribute:{attribute.name}"
+    return key(rows, f"attribute:{attribute.name}")
+
+
+def _among(rows: RowType, names: set[str]) -> list[Attribute]:
+    return [attribute for attribute in rows.attributes if attribute.name in names]

@@ -1,28 +1,52 @@
 """The batch of a rank that has none in a step, but must take the step for DDP's sake."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
-
-from raygraph.loaders.batch import to_data
-from raygraph.loaders.contents import Contents, column_of
+from torch_geometric.data.data import BaseData
+from torch_geometric.typing import SparseTensor
 
 _RESHAPES = (torch.reshape, Tensor.reshape, Tensor.view)
+_COUNTS = frozenset({"num_nodes", "batch_size", "num_sampled_nodes", "num_sampled_edges"})
 
 
-def filler(contents: Contents) -> Data:
-    """A graph without nodes: it adds nothing to a gradient, a metric or a BatchNorm statistic."""
-    nothing, zero = np.empty(0, np.int64), np.zeros(1, np.int64)
-    arrays = {"n_id": nothing, "src": nothing, "e_id": nothing, "indptr": zero, "hop_ends": zero}
-    arrays |= {column_of(each): np.empty(0, each.dtype) for each in contents.attributes}
-    data = to_data(arrays | {"degree": nothing}, contents, loss_weight=0.0)
-    for key in ("output_node_mask", *(attribute.name for attribute in contents.attributes)):
-        data[key] = data[key].as_subclass(NoRows)
-    return data
+def emptied(batch: Any) -> Any:
+    """The same fields without rows: they add nothing to a gradient, a metric or a BatchNorm."""
+    if isinstance(batch, Tensor):
+        return _no_rows(batch, 0)
+    if isinstance(batch, Mapping):
+        return {name: emptied(value) for name, value in batch.items()}
+    if isinstance(batch, list | tuple):
+        return [emptied(value) for value in batch if not isinstance(value, str)]
+    if not isinstance(batch, BaseData):
+        return batch
+    batch = copy.copy(batch)
+    for store in batch.stores:
+        for name, value in list(store.items()):
+            if name == "ptr":
+                store[name] = value[:1]
+            elif isinstance(value, Tensor):
+                has_pairs = value.ndim == 2 and name.endswith(("edge_index", "label_index", "face"))
+                store[name] = _no_rows(value, int(has_pairs))
+            elif isinstance(value, SparseTensor):
+                store[name] = value[:0, :0]
+            elif name in _COUNTS:
+                store[name] = [0] * len(value) if isinstance(value, list) else 0
+    if hasattr(batch, "_num_graphs"):
+        batch._num_graphs = 0
+    return batch
+
+
+def _no_rows(tensor: Tensor, dim: int) -> Tensor:
+    if tensor.layout != torch.strided:
+        return torch.zeros(0, 0, dtype=tensor.dtype).to_sparse(layout=tensor.layout)
+    if tensor.ndim == 0:
+        return tensor
+    empty = tensor.as_subclass(Tensor).narrow(dim, 0, 0).clone()
+    return empty if dim else empty.as_subclass(NoRows)
 
 
 class NoRows(Tensor):

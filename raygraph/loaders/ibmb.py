@@ -18,18 +18,24 @@ from raygraph.batching.settings import ORDERS, check_alpha, check_amount, check_
 from raygraph.cluster.executors import executor_for
 from raygraph.errors import InputError, require_choice, require_integer
 from raygraph.loaders.memory_graph import Cut, MemoryGraph
-from raygraph.loaders.node_ids import as_numpy, distinct_nodes
 from raygraph.loaders.samplers import IBMBOrderedSampler, IBMBWeightedSampler
 from raygraph.progress import counted
+from raygraph.tensors import as_numpy, distinct_nodes
 
 
 class _Collator:
     """Unites the drawn groups into one batch. A lone group's subgraph is cut ahead of time."""
 
-    def __init__(self, graph: MemoryGraph, groups: list[Selection], cuts: list[Cut]) -> None:
-        self._graph, self._groups, self._cuts = graph, groups, cuts
+    def __init__(
+        self, graph: MemoryGraph, groups: list[Selection], cuts: list[Cut], transform: Any
+    ) -> None:
+        self._graph, self._groups, self._cuts, self._transform = graph, groups, cuts, transform
 
     def __call__(self, drawn: int | Sequence[int]) -> Data:
+        batch = self._united(drawn)
+        return batch if self._transform is None else self._transform(batch)
+
+    def _united(self, drawn: int | Sequence[int]) -> Data:
         numbers = drawn if isinstance(drawn, Sequence) else [drawn]
         if self._cuts and len(numbers) == 1:
             return self._graph.assemble(self._cuts[numbers[0]])
@@ -42,7 +48,7 @@ class _IBMBLoader(DataLoader):
     def __init__(
         self,
         data: Data,
-        batch_order: str,
+        batch_order: str | None,
         input_nodes: Any,
         recipe: Recipe,
         return_edge_index_type: str,
@@ -50,12 +56,17 @@ class _IBMBLoader(DataLoader):
         device: torch.device | str | None,
         kwargs: dict[str, Any],
     ) -> None:
-        require_choice("batch_order", batch_order, ORDERS)
+        if batch_order is not None:
+            require_choice("batch_order", batch_order, ORDERS)
         require_choice("return_edge_index_type", return_edge_index_type, ("edge_index", "adj"))
         accelerator = _accelerator(device, in_this_process=num_actors is None)
         graph = MemoryGraph(data, as_adjacency=return_edge_index_type == "adj")
         seeds = distinct_nodes("input_nodes", input_nodes, graph.num_nodes)
-        labels = None if batch_order == "rand" else _labels(data, graph.num_nodes, batch_order)
+        labels = (
+            _labels(data, graph.num_nodes, batch_order)
+            if batch_order in ("order", "sample")
+            else None
+        )
 
         groups, threads = [], torch.get_num_threads()
         if len(seeds):
@@ -72,8 +83,10 @@ class _IBMBLoader(DataLoader):
         kwargs = {key: kwargs[key] for key in kwargs.keys() - {"shuffle", "collate_fn"}}
         if kwargs.get("sampler") is None and kwargs.get("batch_sampler") is None:
             kwargs["sampler"] = _sampler(batch_order, groups, labels, kwargs.get("generator"))
+        self.outputs_per_group = [len(group.outputs) for group in groups]
         dataset: Any = range(len(groups))
-        super().__init__(dataset, collate_fn=_Collator(graph, groups, cuts), **kwargs)
+        collator = _Collator(graph, groups, cuts, kwargs.pop("transform", None))
+        super().__init__(dataset, collate_fn=collator, **kwargs)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
@@ -89,6 +102,7 @@ class IBMBNodeLoader(_IBMBLoader):
         data: The graph. PPR ignores the direction of its edges, and batches keep it.
         batch_order: "rand" shuffles in each epoch. "order" is one fixed tour on which neighbours
             have unlike labels. "sample" draws each next batch in proportion to how unlike it is.
+            None is any fixed order, as for evaluation.
         input_nodes: The seeds, as distinct ids or as a boolean mask.
         num_auxiliary_nodes: How many nodes of highest PPR each seed brings. It competes for a
             place itself.
@@ -100,13 +114,13 @@ class IBMBNodeLoader(_IBMBLoader):
         num_actors: Computes PPR on this many Ray actors and not on threads, with equal results.
         device: With "cuda", PPR is computed on that GPU, or on one for each actor. Batches are on
             the device of `data` in any case.
-        **kwargs: Arguments of `torch.utils.data.DataLoader`.
+        **kwargs: Arguments of `torch.utils.data.DataLoader`, and a `transform` for each batch.
     """
 
     def __init__(
         self,
         data: Data,
-        batch_order: str,
+        batch_order: str | None,
         input_nodes: Tensor,
         num_auxiliary_nodes: int,
         num_nodes_per_batch: int,
@@ -155,7 +169,7 @@ class IBMBBatchLoader(_IBMBLoader):
     def __init__(
         self,
         data: Data,
-        batch_order: str,
+        batch_order: str | None,
         num_partitions: int,
         input_nodes: Tensor,
         batch_expand_ratio: float = 1.0,
@@ -206,20 +220,20 @@ def _accelerator(device: torch.device | str | None, *, in_this_process: bool) ->
     return str(chosen)
 
 
-def _labels(data: Data, num_nodes: int, batch_order: str) -> np.ndarray:
+def _labels(data: Data, num_nodes: int, batch_order: str | None) -> np.ndarray:
     if not isinstance(data.y, Tensor) or data.y.shape[:1] != (num_nodes,):
         raise InputError(f'batch_order "{batch_order}" needs a label in data.y for each node.')
     return as_numpy(data.y.float() if data.y.dtype == torch.bfloat16 else data.y)
 
 
 def _sampler(
-    batch_order: str,
+    batch_order: str | None,
     groups: list[Selection],
     labels: np.ndarray | None,
     generator: torch.Generator | None,
 ) -> Sampler[int]:
-    if not groups:
-        return IBMBOrderedSampler([])
+    if batch_order is None or not groups:
+        return IBMBOrderedSampler(range(len(groups)))
     if labels is None:
         return RandomSampler(range(len(groups)), generator=generator)
     counts = label_counts(labels, [group.outputs for group in groups])

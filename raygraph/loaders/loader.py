@@ -1,58 +1,118 @@
 """The iterable that a training loop sees."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-
-from torch_geometric.data import Data
+from typing import Any
 
 from raygraph.batching.ordering import Order
-from raygraph.batching.schedule import deal, steps_per_rank
-from raygraph.errors import require_integer
-from raygraph.loaders.batch import to_data
-from raygraph.loaders.filler import filler
-from raygraph.loaders.ranks import rank_and_world_size
-from raygraph.loaders.stream import Stream
+from raygraph.batching.schedule import deal, random_bits, steps_per_rank
+from raygraph.cluster.features import Traffic
+from raygraph.errors import InputError, require_integer
+from raygraph.loaders.ranks import Place, rank_and_world_size
+from raygraph.loaders.stream import TRAFFIC, Stream
+from raygraph.store.manifest import digest_of
+from raygraph.store.plan import Arrays
+
+STATE_FORMAT, _STATE_VERSION = "raygraph.loader", 1
 
 
 class Loader:
-    """One rank's share of a plan. Over all ranks, a pass has each output node exactly once.
+    """One rank's share of a split. Over all ranks, a pass has each output exactly once.
 
     Every rank takes `len(loader)` steps. The order depends on the seed and the epoch alone. The
     epoch goes up when a pass reaches its last batch, so that peeking at a batch on one rank does
     no harm; a loop that stops early should call `set_epoch`.
+
+    Attributes:
+        seconds_waited: For batches, so far.
     """
 
     batch_sampler = None  # Lightning reads this from whatever has a `sampler`.
 
-    def __init__(self, stream: Stream, order: Order, place: tuple[int, int] | None) -> None:
-        """`place` is the rank and the world size; None finds them wherever this is iterated."""
-        self._stream, self._order, self._place = stream, order, place
-        self._epoch = 0
+    def __init__(
+        self,
+        stream: Stream,
+        order: Order,
+        finish: Callable[[Arrays | None], Any],
+        seed: int,
+        place: Place | None,
+    ) -> None:
+        """`finish` makes a batch, or a filler from None. Without a `place`, each pass finds it."""
+        self._stream, self._order, self._finish = stream, order, finish
+        self._seed, self._place = seed, place
+        self._count = len(stream.supplier.num_outputs)
+        self._next = 0, 0  # the epoch and the position at which the next pass starts
+        self._cursor = 0, 0  # how far all ranks together have got
+        self._traffic, self.seconds_waited = Traffic(), 0.0
+
+    @property
+    def epoch(self) -> int:
+        """That of the next pass."""
+        return self._next[0]
 
     def set_epoch(self, epoch: int) -> None:
-        self._epoch = require_integer("epoch", epoch, minimum=0)
+        if require_integer("epoch", epoch, minimum=0) != self.epoch:
+            self._next = self._cursor = int(epoch), 0
 
     @property
     def sampler(self) -> "Loader":
         """Lightning, like many torch loops, calls `loader.sampler.set_epoch`."""
         return self
 
+    @property
+    def traffic(self) -> dict[str, int]:
+        """The feature rows so far: `local_rows`, `remote_rows`, `cached_rows`, `remote_bytes`."""
+        return self._traffic._asdict()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the epoch stands after the batch that was last handed out; equal on all ranks."""
+        epoch, position = self._cursor
+        identity = {"format": STATE_FORMAT, "version": _STATE_VERSION, "digest": self._digest()}
+        return identity | {"epoch": epoch, "position": position, "batches": self._count}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass yield exactly the batches that were left, on any number of ranks."""
+        if (state.get("format"), state.get("version")) != (STATE_FORMAT, _STATE_VERSION):
+            raise InputError(
+                f"That is not a loader's state of version {_STATE_VERSION}, which this raygraph "
+                f"reads: it has format {state.get('format')!r} and version {state.get('version')}."
+            )
+        if state["digest"] != self._digest():
+            raise InputError(
+                "That state is of other batches: the graph, the split, the batching settings, the "
+                "order or the seed has changed. Restore those, or start from the beginning."
+            )
+        epoch, position = self._cursor = state["epoch"], state["position"]
+        self._next = (epoch + 1, 0) if position == self._count else (epoch, position)
+
     def __len__(self) -> int:
         _, world_size = self._place or rank_and_world_size()
-        return steps_per_rank(len(self._stream.plan), world_size)
+        return steps_per_rank(self._count, world_size)
 
-    def __iter__(self) -> Iterator[Data]:
+    def __iter__(self) -> Iterator[Any]:
         # A generator reads the epoch at the first batch, and Lightning may set it after iter().
-        plan, contents, epoch = self._stream.plan, self._stream.contents, self._epoch
-        place = self._place or rank_and_world_size()
-        steps = deal(self._order(epoch), plan.num_outputs, *place)
+        (epoch, first), asked = self._next, time.perf_counter()
+        rank, world_size = self._place or rank_and_world_size()
+        steps = deal(
+            self._order(epoch)[first:], self._stream.supplier.num_outputs, rank, world_size
+        )
         numbers = [step.batch for step in steps if step.batch is not None]
-        with closing(self._stream.read(numbers)) as batches:
-            for count, step in enumerate(steps, start=1):
-                if step.batch is None:
-                    batch = filler(contents)
-                else:
-                    batch = to_data(next(batches), contents, step.loss_weight)
-                if count == len(steps):
-                    self._epoch = epoch + 1
+        with closing(self._stream.read(epoch, numbers)) as batches:
+            for position, step in zip(range(first, self._count, world_size), steps, strict=True):
+                arrays = None if step.batch is None else next(batches)
+                if arrays is not None and TRAFFIC in arrays:
+                    self._traffic = self._traffic.plus(arrays[TRAFFIC].tolist())
+                batch = self._finish(arrays)
+                batch.loss_weight = step.loss_weight
+                batch.step_seed = int(random_bits(1, self._seed, epoch, position + rank, 3)[0]) >> 1
+                self._cursor = epoch, min(position + world_size, self._count)
+                if self._cursor[1] == self._count:
+                    self._next = epoch + 1, 0
+                self.seconds_waited += time.perf_counter() - asked
                 yield batch
+                asked = time.perf_counter()
+
+    def _digest(self) -> str:
+        order = type(self._order).__name__
+        return digest_of([self._stream.supplier.digest, order, self._seed])

@@ -16,7 +16,7 @@ from raygraph.errors import InputError
 from raygraph.kernels.csr import CSR, Topology, index_dtype
 from raygraph.kernels.edges import edge_order, topology_of
 from raygraph.kernels.subgraph import induce
-from raygraph.loaders.node_ids import check_range, edge_pairs
+from raygraph.tensors import check_range, edge_pairs
 
 
 class Cut(NamedTuple):

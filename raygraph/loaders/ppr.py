@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from raygraph.batching.settings import check_push_settings
-from raygraph.errors import InputError, require_integer
+from raygraph.errors import require_integer
 from raygraph.kernels.csr import index_dtype, offsets_of
 from raygraph.kernels.edges import bucket
 from raygraph.kernels.ppr import push
-from raygraph.loaders.node_ids import check_range, edge_pairs, integers
+from raygraph.tensors import check_range, edge_pairs, id_vector
 
 _PIECES_PER_THREAD = 4
 
@@ -45,9 +45,7 @@ def get_ppr(
     if num_nodes is None:
         num_nodes = int(edges.max(initial=-1)) + 1
     num_nodes = require_integer("num_nodes", num_nodes, minimum=0)
-    seeds = np.arange(num_nodes) if target is None else integers("target", target)
-    if seeds.ndim != 1:
-        raise InputError(f"target must have one dimension, not shape {list(seeds.shape)}.")
+    seeds = np.arange(num_nodes) if target is None else id_vector("target", target)
     check_range("edge_index", edges, num_nodes)
     check_range("target", seeds, num_nodes)
 

@@ -4,6 +4,8 @@ import sys
 
 import torch.distributed as dist
 
+Place = tuple[int, int]  # a rank and the world size
+
 
 def in_ray_train_worker() -> bool:
     train = sys.modules.get("ray.train")  # A worker has imported it; others need not pay for it.
@@ -16,7 +18,7 @@ def in_ray_train_worker() -> bool:
     return True
 
 
-def rank_and_world_size() -> tuple[int, int]:
+def rank_and_world_size() -> Place:
     """From Ray Train, else from torch.distributed, else 0 and 1."""
     if in_ray_train_worker():
         context = sys.modules["ray.train"].get_context()

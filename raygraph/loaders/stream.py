@@ -1,4 +1,4 @@
-"""One rank's batches, as arrays: read from the plan and joined with features by Ray Data.
+"""One rank's batches, as arrays, made by Ray Data tasks ahead of their turn.
 
 Each rank builds its own Dataset from its own schedule. Ray's ways of splitting one Dataset
 among workers drop rows to even out the shares, and cannot pin a row to a rank.
@@ -8,98 +8,88 @@ import logging
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 import ray
 import ray.data
 from ray.exceptions import ObjectLostError
 
 from raygraph.cluster.cache import BatchCache
-from raygraph.cluster.features import Features
+from raygraph.cluster.features import Traffic
 from raygraph.cluster.session import own_errors
 from raygraph.errors import RaygraphError
-from raygraph.loaders.contents import Contents, column_of
 from raygraph.store.arrays import flat_arrow
-from raygraph.store.plan import Arrays, Plan, PlanFile, from_row, to_row
+from raygraph.store.plan import Arrays, from_row, to_row
 
+TRAFFIC = "traffic"  # the key under which a batch may say how its rows came
 # A task's overhead is many times that of a batch, so a task takes several.
 _BYTES_PER_TASK = 32 << 20
 _MOST_BATCHES_PER_TASK = 16
 _TASKS_PER_RANK = 2
 
 
-@dataclass(frozen=True)
-class JoinFeatures:
-    """The Ray Data task: rows of batch numbers in, one row of flat arrays for each out."""
+class Supplier(Protocol):
+    """Makes numbered batches, in any process. Equal digests mean equal batches."""
 
-    plan: PlanFile
-    features: Features
-    contents: Contents
+    @property
+    def digest(self) -> str: ...
 
-    def __call__(self, task: pa.Table) -> Iterator[pa.Table]:
-        store, contents = self.features.store, self.contents
-        numbers = task["batches"].combine_chunks().flatten().to_pylist()
-        subgraphs = self.plan.read(numbers)
-        # Every call goes out before the first answer is awaited.
-        lookups = [
-            (
-                self.features.lookup(store.nodes, contents.of_nodes, subgraph["n_id"]),
-                self.features.lookup(store.edges, contents.of_edges, subgraph["e_id"]),
-            )
-            for subgraph in subgraphs
-        ]
-        target = store.target(store.nodes)
-        for number, subgraph, (nodes, edges) in zip(numbers, subgraphs, lookups, strict=True):
-            values = nodes.result() | edges.result()
-            if contents.target and target is not None:
-                values[contents.target.name] = target[subgraph["n_id"]]
-            arrays = subgraph | {column_of(each): values[each.name] for each in contents.attributes}
-            if contents.gcn_norm:
-                indptr, nodes_here = store.topology().incoming.indptr, subgraph["n_id"]
-                arrays["degree"] = indptr[nodes_here + 1] - indptr[nodes_here]
-            row = {name: flat_arrow(array) for name, array in arrays.items()}
-            yield pa.Table.from_batches([to_row(row | {"number": pa.array([number])})])
+    @property
+    def num_outputs(self) -> Sequence[int]: ...
+
+    @property
+    def varies(self) -> bool:
+        """Whether a batch depends on the epoch."""
+
+    @property
+    def batch_bytes(self) -> int:
+        """About the size of the largest."""
+
+    def __call__(self, epoch: int, numbers: Sequence[int]) -> Iterator[Arrays]: ...
 
 
 @dataclass(frozen=True)
 class Stream:
-    plan: Plan
-    features: Features
-    contents: Contents
+    supplier: Supplier
     cache: BatchCache | None
 
-    def read(self, numbers: Sequence[int]) -> Generator[Arrays, None, None]:
-        """The given batches in that order, as read-only views of shared memory."""
-        if self.cache is None:
-            yield from self._through_ray_data(numbers)
+    def read(self, epoch: int, numbers: Sequence[int]) -> Generator[Arrays, None, None]:
+        """The given batches in that order, as flat read-only views of shared memory."""
+        if self.cache is None or self.supplier.varies:
+            yield from self._through_ray_data(epoch if self.supplier.varies else 0, numbers)
             return
-        keys = [(self.plan.file.key, number) for number in numbers]
+        keys = [(self.supplier.digest, number) for number in numbers]
         cached, room = self.cache.find(keys)
         missing = [key[1] for key in keys if key not in cached]
-        with closing(self._through_ray_data(missing)) as fresh:
+        with closing(self._through_ray_data(0, missing)) as fresh:
             for position, key in enumerate(keys):
                 if key not in cached:
                     arrays = next(fresh)
-                    room = self.cache.offer(key, arrays, room)
+                    room = self.cache.offer(key, _as_if_from_cache(arrays), room)
                     yield arrays
                 elif (kept := _unless_lost(cached[key])) is not None:
                     yield kept
                 else:
                     self.cache.forget()
                     fresh.close()
-                    yield from self.read(numbers[position:])
+                    yield from self.read(epoch, numbers[position:])
                     return
 
-    def dataset(self, numbers: Sequence[int]) -> ray.data.Dataset:
-        size = self._batches_per_task()
+    def dataset(self, epoch: int, numbers: Sequence[int]) -> ray.data.Dataset:
+        supplier = self.supplier
+        size = min(max(_BYTES_PER_TASK // supplier.batch_bytes, 1), _MOST_BATCHES_PER_TASK)
         tasks = [{"batches": list(numbers[at : at + size])} for at in range(0, len(numbers), size)]
-        join = JoinFeatures(self.plan.file, self.features, self.contents)
 
-        def join_features(task: pa.Table) -> Iterator[pa.Table]:
-            yield from join(task)
+        def make_batches(task: pa.Table) -> Iterator[pa.Table]:
+            own = task["batches"].combine_chunks().flatten().to_pylist()
+            for number, arrays in zip(own, supplier(epoch, own), strict=True):
+                row = {name: flat_arrow(array) for name, array in arrays.items()}
+                yield pa.Table.from_batches([to_row(row | {"number": pa.array([number])})])
 
         dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
-            join_features,
+            make_batches,
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.TaskPoolStrategy(size=min(_TASKS_PER_RANK, len(tasks))),
@@ -111,12 +101,14 @@ class Stream:
         dataset.context.print_on_execution_start = False
         return dataset
 
-    def _through_ray_data(self, numbers: Sequence[int]) -> Generator[Arrays, None, None]:
+    def _through_ray_data(
+        self, epoch: int, numbers: Sequence[int]
+    ) -> Generator[Arrays, None, None]:
         if not numbers:
             return
         _quieten_ray_data()
         rows = iter(
-            self.dataset(numbers).iter_batches(
+            self.dataset(epoch, numbers).iter_batches(
                 batch_size=1, batch_format="pyarrow", prefetch_batches=2
             )
         )
@@ -128,11 +120,12 @@ class Stream:
                 raise RaygraphError(f"Ray Data did not deliver batch {number} in its turn.")
             yield arrays
 
-    def _batches_per_task(self) -> int:
-        node_bytes = 16 + sum(attribute.row_bytes for attribute in self.contents.of_nodes)
-        edge_bytes = 8 + sum(attribute.row_bytes for attribute in self.contents.of_edges)
-        largest = max(self.plan.num_nodes) * node_bytes + max(self.plan.num_edges) * edge_bytes
-        return min(max(_BYTES_PER_TASK // largest, 1), _MOST_BATCHES_PER_TASK)
+
+def _as_if_from_cache(arrays: Arrays) -> Arrays:
+    if TRAFFIC not in arrays:
+        return arrays
+    local, remote, cached, _ = arrays[TRAFFIC]
+    return arrays | {TRAFFIC: np.array(Traffic(cached_rows=local + remote + cached))}
 
 
 def _unless_lost(reference: ray.ObjectRef) -> Arrays | None:

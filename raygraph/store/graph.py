@@ -1,17 +1,19 @@
 """Reading a graph store."""
 
-from typing import Any, TypeVar
+import copy
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from raygraph.errors import RaygraphError
-from raygraph.kernels.csr import CSR, Topology
+from raygraph.errors import InputError, require_choice
+from raygraph.kernels.csr import CSR, Topology, offsets_of
 from raygraph.store.arrays import read_array, read_values
 from raygraph.store.location import Location
 from raygraph.store.manifest import digest_of
 from raygraph.store.schema import (
     GRAPH_FORMAT,
+    PLAIN_EDGES,
     EdgeType,
     NodeType,
     RowType,
@@ -19,8 +21,9 @@ from raygraph.store.schema import (
     parse_edge_type,
     parse_node_type,
 )
+from raygraph.store.source import check_rows
 
-Type = TypeVar("Type", bound=RowType)
+_UNION = "union"
 
 
 class GraphStore:
@@ -40,27 +43,85 @@ class GraphStore:
         self.edge_types = [parse_edge_type(entry) for entry in manifest["edge_types"]]
         self._digests: dict[str, str] = manifest["digests"]
         self._mapped: dict[str, np.ndarray] = {}
+        self._focus: NodeType | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_mapped": {}}
 
     @property
+    def typed(self) -> bool:
+        return [rows.key for rows in self.edge_types] != [PLAIN_EDGES] or len(self.node_types) > 1
+
+    @property
+    def row_types(self) -> list[RowType]:
+        return [*self.node_types, *self.edge_types]
+
+    @property
     def nodes(self) -> NodeType:
-        """The one node type of a homogeneous graph."""
-        return self._only(self.node_types, "node")
+        """The type whose nodes are outputs: the chosen one, or the only one that has labels."""
+        if self._focus is not None:
+            return self._focus
+        candidates = [nodes for nodes in self.node_types if nodes.target] or self.node_types
+        if len(candidates) > 1:
+            raise InputError(
+                f"Any of {[nodes.name for nodes in candidates]} could be the node type to predict "
+                f"in {self.location}. Choose one with --node-type (node_type=... in Python)."
+            )
+        return candidates[0]
 
     @property
     def edges(self) -> EdgeType:
         """The one edge type of a homogeneous graph."""
-        return self._only(self.edge_types, "edge")
+        (edges,) = self.edge_types
+        return edges
+
+    def node_type(self, name: str) -> NodeType:
+        names = [nodes.name for nodes in self.node_types]
+        require_choice("The node type", name, names)
+        return self.node_types[names.index(name)]
+
+    def focused(self, node_type: str | None) -> "GraphStore":
+        if node_type is None:
+            return self
+        other = copy.copy(self)
+        other._focus = self.node_type(node_type)
+        return other
+
+    @property
+    def num_nodes(self) -> int:
+        return sum(nodes.count for nodes in self.node_types)
+
+    @property
+    def num_edges(self) -> int:
+        return sum(edges.count for edges in self.edge_types)
+
+    def offset(self, rows: RowType) -> int:
+        """Where a type starts when all nodes, or all edges, are numbered one type after another."""
+        types: list[Any] = self.node_types if isinstance(rows, NodeType) else self.edge_types
+        return sum(each.count for each in types[: types.index(rows)])
 
     @property
     def topology_digest(self) -> str:
-        return digest_of([self._digests[file] for file in _csr_files(self.edges.folder)])
+        files = [file for edges in self.edge_types for file in _csr_files(edges.folder)]
+        files += _csr_files(_UNION) if self.typed else []
+        return digest_of([self._digests[file] for file in files])
 
     def topology(self) -> Topology:
-        incoming = self._csr(self.edges.folder)
-        return Topology(incoming, self._csr("symmetric") if self.directed else incoming)
+        """All types together, numbered as by `offset`."""
+        incoming = self._csr(_UNION if self.typed else self.edges.folder)
+        edge_ids = self._array(f"{_UNION}/edges.arrow") if self.typed else None
+        symmetric = self._csr("symmetric") if self.directed else incoming
+        return Topology(incoming, symmetric, edge_ids=edge_ids)
+
+    def incoming(self, edges: EdgeType) -> CSR:
+        return self._csr(edges.folder)
+
+    def degree(self, rows: RowType) -> np.ndarray:
+        degree = np.zeros(rows.count, np.int64)
+        for edges in self.edge_types:
+            if isinstance(rows, NodeType) and edges.src == rows.name:
+                degree += np.bincount(self.incoming(edges).indices, minlength=rows.count)
+        return degree
 
     def ids(self, nodes: NodeType) -> pa.Array:
         return self._values(f"{nodes.folder}/ids.arrow")
@@ -98,15 +159,26 @@ class GraphStore:
     def shard(self, rows: RowType, name: str, partition: int) -> np.ndarray:
         return self._array(rows.shard_file(name, partition))
 
+    def owners(self, rows: RowType, ids: np.ndarray) -> np.ndarray:
+        check_rows(rows, ids)
+        return self.placement(rows)[0].take(ids)
+
+    def read(self, partition: int, rows: RowType, name: str, ids: np.ndarray) -> np.ndarray:
+        return self.shard(rows, name, partition).take(self.placement(rows)[1].take(ids), axis=0)
+
+    def whole(self, rows: RowType, name: str) -> np.ndarray:
+        """All of an attribute, which had better be a narrow one, such as a time."""
+        shards = [self.shard(rows, name, partition) for partition in range(self.num_partitions)]
+        partition, place = self.placement(rows)
+        starts = offsets_of(np.array([len(shard) for shard in shards]))
+        return np.concatenate(shards)[starts[partition] + place]
+
+    def in_degree(self, nodes: NodeType, ids: np.ndarray) -> np.ndarray:
+        into = [self.incoming(edges).indptr for edges in self.edge_types if edges.dst == nodes.name]
+        return sum((indptr[ids + 1] - indptr[ids] for indptr in into), np.zeros(len(ids), np.int64))
+
     def categories(self, rows: RowType, name: str) -> pa.Array:
         return self._values(rows.categories_file(name))
-
-    def _only(self, types: list[Type], kind: str) -> Type:
-        if len(types) != 1:
-            raise RaygraphError(
-                f"{self.location} has {len(types)} {kind} types, and this needs exactly one."
-            )
-        return types[0]
 
     def _csr(self, folder: str) -> CSR:
         return CSR(*(self._array(file) for file in _csr_files(folder)))

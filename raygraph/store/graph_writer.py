@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from raygraph.kernels.csr import CSR, index_dtype
+from raygraph.kernels.csr import CSR, Topology, index_dtype
 from raygraph.kernels.edges import bucket
 from raygraph.store.arrays import write_array, write_values
 from raygraph.store.manifest import digest_of
@@ -52,6 +52,7 @@ class Edges:
     name: str = "to"
     src: str = "node"
     dst: str = "node"
+    reverse_of: str | None = None
     incoming: CSR
     origin: np.ndarray
     reversed: np.ndarray
@@ -97,6 +98,7 @@ class GraphWriter:
             attributes=[column.attribute for column in edges.columns],
             src=edges.src,
             dst=edges.dst,
+            reverse_of=edges.reverse_of,
         )
         self._edge_types.append(entry)
         self._csr(entry.folder, edges.incoming)
@@ -108,13 +110,16 @@ class GraphWriter:
             )
             self._shard(entry, with_destination, edges.columns)
 
-    def finish(self, symmetric: CSR | None) -> None:
-        """`symmetric` is the symmetrised copy, or None where every edge has its reverse."""
-        if symmetric is not None:
-            self._csr("symmetric", symmetric)
+    def finish(self, topology: Topology) -> None:
+        directed = topology.symmetric is not topology.incoming
+        if directed:
+            self._csr("symmetric", topology.symmetric)
+        if topology.edge_ids is not None:
+            self._csr("union", topology.incoming)
+            self._array("union/edges.arrow", topology.edge_ids)
         content = {
             "num_partitions": self._num_partitions,
-            "directed": symmetric is not None,
+            "directed": directed,
             "node_types": [asdict(entry) for entry in self._node_types],
             "edge_types": [asdict(entry) for entry in self._edge_types],
             "digests": self._digests,
@@ -132,9 +137,9 @@ class GraphWriter:
             attribute = column.attribute
             for index, spool in enumerate(self._spool(column, partition)):
                 shape = (int(sizes[index]), *attribute.shape)
-                rows = np.empty(0, attribute.dtype)
+                rows = np.empty(0, attribute.storage)
                 if sizes[index]:
-                    rows = np.memmap(spool, attribute.dtype, mode="r")
+                    rows = np.memmap(spool, attribute.storage, mode="r")
                 self._array(entry.shard_file(attribute.name, index), rows.reshape(shape))
                 spool.unlink(missing_ok=True)
             if column.categories is not None:

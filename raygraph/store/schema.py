@@ -19,7 +19,13 @@ GRAPH_FORMAT = Format(
 FEATURES = "x"
 TARGET = "y"
 SPLITS = ("train", "val", "test")
+SPLIT_SPELLINGS = {name: name for name in SPLITS} | {"valid": "val", "validation": "val"}
 UNLABELLED = -1
+# The types of a homogeneous graph.
+PLAIN_NODES, PLAIN_EDGES = "node", ("node", "to", "node")
+
+# How PyG's stores name a type: None and (None, None) in a homogeneous graph.
+Group = str | tuple[str, str, str] | tuple[None, None] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,12 +35,19 @@ class Attribute:
     name: str
     dtype: str
     shape: list[int]
-    columns: list[str]  # the input columns that it was made from
+    columns: list[str] = field(default_factory=list)  # the input columns that it was made from
     categorical: bool = False  # whether values are places in a stored list, or -1 for none
 
     @property
+    def storage(self) -> np.dtype:
+        """Types that numpy lacks are held as their bits."""
+        if self.dtype.startswith(("bfloat16", "float8")):
+            return np.dtype(np.uint16 if self.dtype == "bfloat16" else np.uint8)
+        return np.dtype(self.dtype)
+
+    @property
     def row_bytes(self) -> int:
-        return np.dtype(self.dtype).itemsize * math.prod(self.shape)
+        return self.storage.itemsize * math.prod(self.shape)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,11 +78,34 @@ class NodeType(RowType):
     target: Attribute | None = None  # kept whole, since planning reads it
     splits: list[str] = field(default_factory=list)
 
+    @property
+    def key(self) -> str:
+        return self.name
+
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeType(RowType):
     src: str
     dst: str
+    reverse_of: str | None = None  # the name of the type from `dst` to `src` that this mirrors
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.src, self.name, self.dst
+
+
+def group_of(rows: RowType, *, typed: bool) -> Group:
+    assert isinstance(rows, NodeType | EdgeType)
+    return rows.key if typed else None if isinstance(rows, NodeType) else (None, None)
+
+
+def row_type_of(group: Group, number: int, count: int, attributes: list[Attribute]) -> RowType:
+    """The inverse of `group_of`."""
+    common: dict[str, Any] = {"folder": str(number), "count": count, "attributes": attributes}
+    if not isinstance(group, tuple):
+        return NodeType(name=group or PLAIN_NODES, **common)
+    src, name, dst = group if len(group) == 3 else PLAIN_EDGES
+    return EdgeType(name=name, src=src, dst=dst, **common)
 
 
 def parse_node_type(entry: dict[str, Any]) -> NodeType:

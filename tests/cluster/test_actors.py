@@ -33,7 +33,7 @@ def features(two_cpus, numbered):
 
 
 def look_up(features, ids):
-    nodes = features.store.nodes
+    nodes = features.source.nodes
     return features.lookup(nodes, nodes.attributes, np.array(ids, np.int64))
 
 

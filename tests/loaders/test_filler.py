@@ -6,16 +6,17 @@ import torch.nn.functional as F
 import torch_geometric.nn as gnn
 import torchmetrics
 
-from raygraph.loaders.contents import Contents
-from raygraph.loaders.filler import NoRows, filler
+from raygraph.loaders.batch import to_batch
+from raygraph.loaders.filler import NoRows
 from raygraph.store.schema import Attribute
 from raygraph.training.models import build_model
 from raygraph.training.settings import STOCK_MODELS
+from tests.graphs import plain_contents
 
-CONTENTS = Contents(
-    of_nodes=[Attribute(name="x", dtype="float16", shape=[4], columns=[])],
-    of_edges=[Attribute(name="weight", dtype="float32", shape=[], columns=[])],
-    target=Attribute(name="y", dtype="int64", shape=[], columns=[]),
+CONTENTS = plain_contents(
+    [Attribute(name="x", dtype="float16", shape=[4])],
+    [Attribute(name="weight", dtype="float32", shape=[])],
+    Attribute(name="y", dtype="int64", shape=[]),
 )
 
 MODELS = {
@@ -48,7 +49,7 @@ def assert_zero_gradient(model):
 
 
 def test_filler_has_the_fields_of_a_batch_and_no_output():
-    batch = filler(CONTENTS)
+    batch = to_batch(CONTENTS, None)
     assert (batch.loss_weight, batch.batch_size, batch.num_nodes) == (0.0, 0, 0)
     assert (batch.x.shape, batch.x.dtype) == ((0, 4), torch.float32)
     assert batch.edge_index.shape == (2, 0)
@@ -58,7 +59,7 @@ def test_filler_has_the_fields_of_a_batch_and_no_output():
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_pyg_model_gets_a_zero_gradient_and_keeps_its_statistics(name):
-    model, batch = MODELS[name](), filler(CONTENTS)
+    model, batch = MODELS[name](), to_batch(CONTENTS, None)
     model(torch.randn(5, 4), torch.tensor([[0, 1], [1, 2]]))
     before = copy.deepcopy(model.state_dict())
     mask = batch.output_node_mask
@@ -72,14 +73,14 @@ def test_a_pyg_model_gets_a_zero_gradient_and_keeps_its_statistics(name):
 
 @pytest.mark.parametrize("kind", STOCK_MODELS)
 def test_a_stock_model_gets_a_zero_gradient(kind):
-    model, batch = build_model(STOCK_MODELS[kind], 4, 3), filler(CONTENTS)
+    model, batch = build_model(STOCK_MODELS[kind], 4, 3), to_batch(CONTENTS, None)
     F.cross_entropy(model(batch), batch.y).backward()
     assert_zero_gradient(model)
 
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_mean_loss_is_zero(name):
-    model, batch = torch.nn.Linear(4, 3), filler(CONTENTS)
+    model, batch = torch.nn.Linear(4, 3), to_batch(CONTENTS, None)
     loss = LOSSES[name](model(batch.x)[: batch.batch_size], batch.y[: batch.batch_size])
     (loss * batch.loss_weight).backward()
     assert (type(loss), loss.item()) == (torch.Tensor, 0)
@@ -108,7 +109,7 @@ def test_a_metric_is_unchanged(metric, takes_scores):
         metric.update(*((out, y) if takes_scores else (out[:, 0], y % 2)))
 
     out, y = torch.randn(12, 3, generator=torch.Generator().manual_seed(0)), torch.arange(12) % 3
-    undisturbed, batch = metric.clone(), filler(CONTENTS)
+    undisturbed, batch = metric.clone(), to_batch(CONTENTS, None)
     update(undisturbed, out, y)
     for arguments in [(batch.x[:, :3], batch.y), (out, y), (batch.x[:, :3], batch.y)]:
         update(metric, *arguments)
@@ -116,4 +117,4 @@ def test_a_metric_is_unchanged(metric, takes_scores):
 
 
 def test_a_real_nan_is_not_hidden():
-    assert torch.cat([filler(CONTENTS).weight, torch.tensor([torch.nan])]).isnan().all()
+    assert torch.cat([to_batch(CONTENTS, None).weight, torch.tensor([torch.nan])]).isnan().all()

@@ -1,5 +1,7 @@
 """The stream of one process on real Ray. tests/training has it under Ray Train."""
 
+import copy
+import json
 import pickle
 import random
 import threading
@@ -74,7 +76,7 @@ def test_batches_pass_through_ray_data_and_rows_through_actors(pipeline, monkeyp
     assert len(list(pipeline.loader("train"))) == 5
     assert rows_served(pipeline) - before == rows_in(pipeline._plans["train"])
     (dataset,) = datasets
-    assert "MapBatches(join_features): 3 tasks executed" in dataset.stats()
+    assert "MapBatches(make_batches): 3 tasks executed" in dataset.stats()
 
 
 def test_the_order_depends_on_the_seed_and_the_epoch_alone(pipeline):
@@ -193,11 +195,12 @@ def test_stored_plans_are_reused(shared, numbered, capsys):
     assert snapshot(numbered._store.location.local) == before
 
 
-def test_half_precision_features_arrive_as_float32_and_attributes_can_be_left_out(tmp_path):
-    data = numbered_data()
-    data.x = data.x.half()
-    with Pipeline(Graph.from_pyg(data, tmp_path), attributes=["x"]).prepare("val") as pipeline:
-        (batch,) = pipeline.loader("val")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_features_are_sent_in_half_precision_and_arrive_as_float32(tmp_path, dtype):
+    graph = Graph.from_pyg(numbered_data(), tmp_path, dtype=dtype)
+    with Pipeline(graph, attributes=["x"]).prepare("val") as pipeline:
+        (batch,) = loader = pipeline.loader("val")
+    assert loader.traffic["remote_bytes"] == batch.num_nodes * 2 * 2
     assert (batch.x.dtype, batch.x[:, 0].tolist()) == (torch.float32, batch.n_id.tolist())
     assert ("odd" in batch, batch.edge_attr) == (False, None)
 
@@ -207,6 +210,52 @@ def test_a_plan_that_vanishes_is_a_clear_error(numbered, tmp_path):
         next(tmp_path.glob("*/batches.arrow")).unlink()
         with pytest.raises(RaygraphError, match=r"^The plan at .* is damaged"):
             outputs(pipeline.loader("val"))
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 1), (2, 2), (2, 3), (3, 1), (1, 4)])
+def test_a_pass_resumes_from_every_step_on_any_number_of_ranks(pipeline, before, after):
+    def loaders(world_size):
+        fresh = copy.copy(pipeline)
+        return [fresh.loader("train", rank=i, world_size=world_size) for i in range(world_size)]
+
+    def in_order(steps):
+        return [(b.n_id.tolist(), b.step_seed) for step in steps for b in step if b.batch_size]
+
+    (alone,) = loaders(1)
+    expected = [in_order(zip(alone)) for _ in range(3)]
+    first, done = loaders(before), []
+    for loader in first:
+        loader.set_epoch(1)
+    for step in zip(*first, strict=True):
+        done.append(step)
+        (state,) = {json.dumps(loader.state_dict()) for loader in first}
+        second = loaders(after)
+        for loader in second:
+            loader.load_state_dict(json.loads(state))
+        while second[0].epoch < 3:
+            done.extend(zip(*second, strict=True))
+        assert in_order(done) == expected[1] + expected[2]
+        del done[-(-json.loads(state)["position"] // before) :]
+    assert len({seed for epoch in expected for _, seed in epoch}) == 15
+
+
+def test_a_state_of_other_batches_or_of_a_newer_format_is_refused(pipeline):
+    state = pipeline.loader("val").state_dict()
+    with pytest.raises(RaygraphError, match="state is of other batches"):
+        pipeline.loader("train").load_state_dict(state)
+    with pytest.raises(RaygraphError, match="version 2"):
+        pipeline.loader("val").load_state_dict(state | {"version": 2})
+
+
+def test_the_row_cache_holds_exactly_the_most_used_rows(numbered):
+    options = {"attributes": "x", "cache_bytes": 0, "row_cache_bytes": 20 * (8 + 8)}
+    with Pipeline(numbered, BATCHING, **options).prepare("train") as pipeline:
+        batches = list(loader := pipeline.loader("train"))
+    assert all(torch.equal(batch.x[:, 0], batch.n_id.float()) for batch in batches)
+    uses = torch.cat([batch.n_id for batch in batches]).bincount().sort().values
+    cached, remote = int(uses[-20:].sum()), int(uses[:-20].sum())
+    expected = {"cached_rows": cached, "remote_rows": remote, "remote_bytes": 8 * remote}
+    assert loader.traffic == expected | {"local_rows": 0}
 
 
 def test_misuse_is_named(numbered, pipeline, tmp_path):

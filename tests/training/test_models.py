@@ -5,11 +5,10 @@ import pytest
 import torch
 
 from raygraph.kernels.subgraph import induce
-from raygraph.loaders.batch import to_data
-from raygraph.loaders.contents import Contents
+from raygraph.loaders.batch import to_batch
 from raygraph.training.models import build_model
 from raygraph.training.settings import STOCK_MODELS
-from tests.graphs import topology_of
+from tests.graphs import plain_contents, topology_of
 
 
 def random_batch(num_edges):
@@ -17,7 +16,8 @@ def random_batch(num_edges):
     src, dst = np.random.default_rng(0).integers(40, size=(2, num_edges))
     incoming = topology_of(40, np.append(src, src[:20]), np.append(dst, dst[:20])).incoming
     subgraph = induce(incoming, np.array([7, 3, 30]), np.arange(40))
-    batch = to_data(subgraph._asdict(), Contents([], [], None), 1.0)
+    arrays = subgraph._asdict() | {"in_degree": np.diff(subgraph.indptr)}
+    batch = to_batch(plain_contents(), {f"0/{name}": values for name, values in arrays.items()})
     batch.x = torch.randn(40, 5, generator=torch.Generator().manual_seed(0))
     return batch
 

@@ -1,5 +1,6 @@
-"""Checking the node ids that a drop-in is given."""
+"""Between a user's tensors and numpy, with checks on ids."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,49 @@ from torch import Tensor
 
 from raygraph.errors import InputError
 
+# Where a PyG object may have each split, in the order in which they are looked for.
+SPLIT_KEYS = {
+    names[0]: [f"{name}_{suffix}" for name in names for suffix in ("mask", "idx", "index")]
+    for names in (["train"], ["val", "valid"], ["test"])
+}
+_NUMPY_FLOATS = torch.float16, torch.float32, torch.float64
+
 
 def as_numpy(values: Any) -> np.ndarray:
     return torch.as_tensor(values).as_subclass(Tensor).detach().cpu().numpy()
 
 
+def dtype_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def as_stored(tensor: Tensor) -> np.ndarray:
+    """A view of the values, or of their bits for a type that numpy lacks, such as bfloat16."""
+    tensor = torch.as_tensor(tensor).detach().cpu().to_dense().as_subclass(Tensor)
+    if tensor.is_floating_point() and tensor.dtype not in _NUMPY_FLOATS:
+        tensor = tensor.view(torch.uint16 if tensor.itemsize == 2 else torch.uint8)
+    return tensor.numpy()
+
+
+def from_stored(array: np.ndarray, dtype: str) -> Tensor:
+    """The inverse of `as_stored`, which shares the array's memory."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array).view(getattr(torch, dtype))
+
+
 def integers(name: str, values: Any) -> np.ndarray:
     array = as_numpy(values)
     if array.size and array.dtype.kind not in "iu":
-        raise InputError(f"{name} must hold integer node ids, not {array.dtype} values.")
+        raise InputError(f"{name} must hold integer ids, not {array.dtype} values.")
     return array.astype(np.int64, copy=False)
+
+
+def id_vector(name: str, values: Any) -> np.ndarray:
+    ids = integers(name, values)
+    if ids.ndim != 1:
+        raise InputError(f"{name} must have one dimension, not shape {list(ids.shape)}.")
+    return ids
 
 
 def edge_pairs(edge_index: Any) -> np.ndarray:

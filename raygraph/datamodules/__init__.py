@@ -1,0 +1,1 @@
+"""The drop-ins for PyG's Lightning data modules."""

@@ -1,0 +1,50 @@
+"""Storing features in another floating-point type."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from raygraph.errors import InputError
+from raygraph.importing import cells
+from raygraph.store.graph_writer import Column, Nodes
+from raygraph.store.schema import FEATURES
+
+
+def with_precision(nodes: Nodes, dtype: str | None) -> Nodes:
+    return replace(
+        nodes,
+        columns=[
+            _converted(column, dtype) if dtype and column.attribute.name == FEATURES else column
+            for column in nodes.columns
+        ],
+    )
+
+
+def widened(values: np.ndarray, dtype: str) -> np.ndarray:
+    """Stored values as numbers that numpy can compute with."""
+    return (values.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else values
+
+
+def _converted(column: Column, dtype: str) -> Column:
+    def pieces() -> Iterator[np.ndarray]:
+        first_row = 0
+        for stored in column.pieces:
+            piece = widened(stored, column.attribute.dtype)
+            with np.errstate(over="ignore"):
+                narrow = _bfloat16(piece) if dtype == "bfloat16" else piece.astype(dtype)
+            if (place := cells.first_true(np.isinf(widened(narrow, dtype)))) is not None:
+                raise InputError(
+                    f"The features in row {first_row + place // piece[0].size + 1} hold "
+                    f"{piece.flat[place]}, which is too large for {dtype}. Choose another --dtype."
+                )
+            yield narrow
+            first_row += len(piece)
+
+    return replace(column, attribute=replace(column.attribute, dtype=dtype), pieces=pieces())
+
+
+def _bfloat16(values: np.ndarray) -> np.ndarray:
+    """The upper half of each float32, rounded to the nearest, and to even in a tie."""
+    bits = values.astype(np.float32).view(np.uint32)
+    return ((bits + (0x7FFF + (bits >> 16 & 1))) >> 16).astype(np.uint16)

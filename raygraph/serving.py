@@ -1,0 +1,105 @@
+"""The one call that puts features on Ray actors."""
+
+import uuid
+from dataclasses import replace
+from typing import Any
+
+import ray
+import torch.distributed as dist
+
+from raygraph.batching.settings import check_amount
+from raygraph.cluster import keeper as keepers
+from raygraph.cluster.features import DEFAULT_TIMEOUT, Features
+from raygraph.cluster.joined import Member
+from raygraph.cluster.session import connect, own_errors, scratch_folder
+from raygraph.distributed.local_features import LocalFeatureStore
+from raygraph.distributed.remote_features import RemoteFeatureStore
+from raygraph.errors import InputError, require_integer
+from raygraph.graph import Graph
+from raygraph.store.location import Location, PathLike
+from raygraph.store.pyg_folder import META, PygFolder
+from raygraph.store.source import Source
+from raygraph.tensors import as_stored, dtype_name
+
+# Objects that vanish with this process, by which keepers know that it is still there.
+_SIGNS_OF_LIFE: list[ray.ObjectRef] = []
+
+
+def serve_features(
+    source: Graph | PathLike | LocalFeatureStore | None = None,
+    *,
+    name: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> RemoteFeatureStore:
+    """Hosts each partition on a Ray actor, and returns a handle that is a PyG `FeatureStore`.
+
+    Args:
+        source: A graph store or a `Partitioner`'s folder, whose actors end with this process. Or
+            this worker's `LocalFeatureStore`: every worker then makes this call, each gets a
+            handle on all their rows as they are now, and the actors end after the last worker.
+            Workers find one another through torch.distributed, or else through `name` and their
+            stores' `partition_idx` and `num_partitions`.
+        name: Keeps the actors up until `close`, and lets other jobs have them by this name alone.
+        timeout: The seconds to wait for a partition to join, start or come back, before an error.
+    """
+    check_amount("timeout", timeout, minimum=0)
+    if source is None and name is None:
+        raise InputError("serve_features needs something to serve, or the name of what is served.")
+    keeper: Any = None
+    if isinstance(source, LocalFeatureStore):
+        return _join(source, name, timeout)
+    opened = None if source is None else _open(source)
+    connect()
+    if opened is None:
+        features = keepers.await_features(keeper := keepers.existing_keeper(name or ""), timeout)
+    elif name is None:
+        features = Features.serve(opened)
+    else:
+        with own_errors():
+            features = ray.get((keeper := keepers.keeper_named(name)).serve.remote(opened))
+    features = replace(features, timeout=timeout)
+    features.await_ready()
+    return RemoteFeatureStore(features, keeper)
+
+
+def _open(source: Graph | PathLike) -> Source:
+    if isinstance(source, Graph):
+        return source._store
+    if not (Location.of(source) / META).is_file():
+        return Graph.open(source)._store
+    folder = PygFolder(Location.of(source))
+    # Read here once, and not by each process that gets the folder.
+    folder.row_types, folder.fingerprint  # noqa: B018
+    return folder
+
+
+def _join(store: LocalFeatureStore, name: str | None, timeout: float) -> RemoteFeatureStore:
+    in_group = dist.is_available() and dist.is_initialized()
+    if in_group and store.num_partitions == 1:
+        store.partition_idx, store.num_partitions = dist.get_rank(), dist.get_world_size()
+    partition = require_integer("partition_idx", store.partition_idx, minimum=0)
+    count = require_integer("num_partitions", store.num_partitions, minimum=partition + 1)
+    names = [name or uuid.uuid4().hex]
+    if name is None and count > 1:
+        if not in_group:
+            raise InputError("Without torch.distributed, the workers need a name to meet under.")
+        dist.broadcast_object_list(names)
+    rows = {
+        group: (ids, {key: (as_stored(t), dtype_name(t)) for key, t in tensors.items()})
+        for group, (ids, tensors) in store._owned().items()
+    }
+    connect()
+    member = Member.write(scratch_folder("features") / uuid.uuid4().hex, rows)
+    _SIGNS_OF_LIFE.append(ray.put(None))
+    arrival = member, {group: ids for group, (ids, _) in rows.items()}, _SIGNS_OF_LIFE[-1]
+    keeper = keepers.keeper_named(names[0])
+    try:
+        with own_errors():
+            ray.get(keeper.join.remote(partition, count, arrival, name is not None, keeper))
+        features = keepers.await_features(keeper, timeout)
+    except BaseException:
+        keeper.leave.remote(partition, member, keeper)
+        member.discard()
+        raise
+    store._remote = RemoteFeatureStore(replace(features, local=partition, timeout=timeout), keeper)
+    return store._remote
