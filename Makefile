@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 SPARSE := $(VENV)/sparse
 
-.PHONY: install demo test test-full test-sparse test-lightning lint benchmark
+.PHONY: install demo test test-full test-sparse test-lightning lint benchmark dist
 
 install: $(INSTALLED)
 
@@ -52,6 +52,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+dist: install
+	rm -rf dist
+	$(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist .
 
 benchmark: install
 	$(BIN)/python -m benchmarks

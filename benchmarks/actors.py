@@ -10,6 +10,7 @@ import numpy as np
 from benchmarks.measure import Table, timings
 from raygraph import Graph, NodeWise
 from raygraph.batching.executor import Threads
+from raygraph.batching.journal import Journal
 from raygraph.batching.nodewise import score_outputs
 from raygraph.batching.plans import PlanRequest
 from raygraph.cluster.compute import Actors
@@ -43,7 +44,14 @@ def warm_seconds(graph: Graph) -> list[list[float]]:
         one.await_all()
         two.await_all()
         calls = [
-            partial(score_outputs, executor, request.num_nodes, request.outputs, request.recipe)
+            partial(
+                score_outputs,
+                executor,
+                request.num_nodes,
+                request.outputs,
+                request.recipe,
+                Journal(),
+            )
             for executor in (one, two, Threads(store.topology(), 1), Threads(store.topology(), 2))
         ]
         timings(calls, repeats=2)

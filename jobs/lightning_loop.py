@@ -1,13 +1,24 @@
 """Your own PyG model under Lightning and Ray Train. The lines that raygraph adds are marked.
 
 Run it on a store from `raygraph import`:  python jobs/lightning_loop.py GRAPH --workers 2
+With --storage, it keeps checkpoints there, and goes on mid-epoch after a worker or a node is lost.
 """
 
 import argparse
+import tempfile
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
-from ray.train import ScalingConfig
+from ray.train import (
+    Checkpoint,
+    CheckpointConfig,
+    FailureConfig,
+    RunConfig,
+    ScalingConfig,
+    get_checkpoint,
+    report,
+)
 from ray.train.torch import TorchTrainer
 from torch_geometric.nn import GraphSAGE
 from torchmetrics import Accuracy
@@ -43,11 +54,20 @@ class Classifier(pl.LightningModule):
         return torch.optim.Adam(self.parameters(), lr=0.01, weight_decay=5e-4)
 
 
+class Checkpoints(pl.Callback):
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step % 20 == 0:
+            with tempfile.TemporaryDirectory() as folder:
+                trainer.save_checkpoint(f"{folder}/last.ckpt")
+                report({}, Checkpoint.from_directory(folder) if trainer.is_global_zero else None)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("graph")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--epochs", type=int, default=30)
+    parser.add_argument("--storage", help="an absolute path or a URI")
     parser.add_argument("--gpu", action="store_true")
     args = parser.parse_args()
 
@@ -56,11 +76,19 @@ def main() -> None:
 
     def train_loop() -> float:
         model = Classifier(pipeline.graph.num_features, pipeline.graph.num_classes)
-        trainer = raygraph.lightning_trainer(max_epochs=args.epochs, logger=False)  # added
-        trainer.fit(model, datamodule=pipeline.datamodule())  # added
+        options = {"max_epochs": args.epochs, "callbacks": [Checkpoints()] if args.storage else []}
+        trainer = raygraph.lightning_trainer(logger=False, **options)  # added
+        with last.as_directory() if (last := get_checkpoint()) else nullcontext() as folder:
+            path = folder and f"{folder}/last.ckpt"
+            trainer.fit(model, datamodule=pipeline.datamodule(), ckpt_path=path)  # added
         return trainer.test(model, datamodule=pipeline.datamodule(), verbose=False)[0]["accuracy"]
 
-    result = TorchTrainer(train_loop, scaling_config=scaling).fit()
+    run = RunConfig(
+        storage_path=args.storage,
+        checkpoint_config=CheckpointConfig(num_to_keep=1),
+        failure_config=FailureConfig(max_failures=3 if args.storage else 0),
+    )
+    result = TorchTrainer(train_loop, scaling_config=scaling, run_config=run).fit()
     print(f"Test accuracy: {result.return_value:.1%}")
 
 

@@ -1,49 +1,59 @@
 """The public face of a graph store."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from raygraph.batching.settings import check_shares
+from raygraph.cluster.executors import has_cluster, shards_on_ray
 from raygraph.cluster.layout import Layout
-from raygraph.errors import require_choice
-from raygraph.importing.tables import Roles, read_tables, with_labels
-from raygraph.importing.write import GraphInput, report, write_graph
+from raygraph.errors import InputError, require_choice, require_integer
+from raygraph.importing.nodes import with_labels
+from raygraph.importing.ogb import read_ogb
+from raygraph.importing.options import TableOptions
+from raygraph.importing.schema_file import read_schema
+from raygraph.importing.tables import Given, read_tables
+from raygraph.importing.write import GraphInput, feature_bytes, prepared, report, write_graph
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
-from raygraph.store.publish import publish_folder
-from raygraph.store.schema import FEATURES, GRAPH_FORMAT
-from raygraph.store.tables import TableFile
+from raygraph.store.publish import outbox_of, publish_folder
+from raygraph.store.schema import FEATURES, GRAPH_FORMAT, PLAIN_EDGES, PLAIN_NODES
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data, HeteroData
 
+_BYTES_WORTH_A_CLUSTER = 2 << 30
 
-class Storage(TypedDict, total=False):
-    """How an import stores a graph.
 
-    Attributes:
-        partitions: The number of feature partitions; by default one for each 2 GiB, and two at
-            least.
-        layout: "ranges", the default, gives each partition a run of rows. "metis" keeps linked
-            nodes together, so that a batch needs rows from fewer partitions.
-        num_actors: Computes the "metis" layout on this many Ray actors and not on threads.
-        dtype: Stores and sends the features as "float32", "float16" or "bfloat16".
-        overwrite: Whether to replace a graph store at `out`. Nothing else is ever replaced.
-    """
-
-    partitions: int | None
-    layout: str
-    num_actors: int | None
-    dtype: str | None
-    overwrite: bool
+@dataclass(frozen=True, kw_only=True)
+class _Storage:
+    partitions: int | None = None
+    layout: str = "ranges"
+    num_actors: int | None = None
+    dtype: str | None = None
+    split_shares: tuple[float, float] = (0.2, 0.2)
+    split_seed: int = 0
+    overwrite: bool = False
 
 
 class Graph:
-    """An immutable graph on disk. Make one with `open`, `from_tables` or `from_pyg`.
+    """An immutable graph on disk. It holds no features, and is cheap to send to Ray workers.
 
-    It holds no features, and is cheap to send to Ray workers. Node `i` is row `i` of the input.
+    Node `i` is row `i` of the input. In a heterogeneous graph, the properties for features,
+    classes and ids are those of the node type that is predicted.
+
+    Each `from_` method imports into `out`, a new or empty folder, and takes these options:
+
+    - `partitions`: The number of feature partitions; by default one for each 2 GiB, or two.
+    - `layout`: "ranges" gives each partition a run of rows. "metis" keeps linked nodes together.
+    - `num_actors`: Partitions and writes features in this many Ray processes. Without it, only
+      features of 2 GiB or more go to a cluster that is there already.
+    - `dtype`: Stores and sends the features as "float32", "float16" or "bfloat16".
+    - `split_shares`, `split_seed`: For a random split where the input has none; by default 0.2
+      of the labelled nodes for validation and 0.2 for testing.
+    - `overwrite`: Whether to replace a graph store at `out`. Nothing else is ever replaced.
     """
 
     def __init__(self, store: GraphStore) -> None:
@@ -55,54 +65,49 @@ class Graph:
         return cls(GraphStore(Location.of(path)))
 
     @classmethod
-    def from_tables(
-        cls,
-        nodes: PathLike,
-        edges: PathLike,
-        out: PathLike,
-        *,
-        id: str = "id",
-        src: str = "src",
-        dst: str = "dst",
-        label: str | None = None,
-        split: str | None = None,
-        features: Sequence[str] | None = None,
-        directed: bool = False,
-        **storage: Unpack[Storage],
-    ) -> "Graph":
-        """Imports two Parquet or CSV files into a new store, as `raygraph import` does.
+    def from_tables(cls, nodes: Any, edges: Any, out: PathLike, **options: Any) -> "Graph":
+        """Imports a node table and an edge table, as `raygraph import` does.
 
         Args:
-            nodes: A table with one row for each node.
-            edges: A table with one row for each edge. Its other columns become edge attributes.
-            out: A new or empty folder.
-            id: The column of node ids, which are integers or strings.
-            src: The column with the id at which an edge starts.
-            dst: The column with the id at which an edge ends.
-            label: The column of labels; by default "label", if there is one.
-            split: The column that says train, val or test; by default "split", if there is one.
-            features: By default, the numeric and numeric-list columns with no other role.
-            directed: Whether to leave out the reverse of each edge.
-            **storage: See `Storage`.
+            nodes: A file, folder or pattern of Parquet or text; a pandas or Arrow table; a Ray
+                Dataset; or None, to take the nodes from the edges.
+            edges: The same, with a row for each edge. Its other columns become edge attributes.
+            **options: Also `id`, `src`, `dst`, `label`, `split`, `features`, `attributes`, `task`,
+                `directed`, `drop_dangling`, `fill_missing`, `delimiter`, `header`, `encoding`,
+                `decimal` and `date_format`, which are the flags of docs/import.md.
         """
-        features = [features] if isinstance(features, str) else features
-        roles = Roles(id=id, src=src, dst=dst, label=label, split=split, features=features)
-        tables = TableFile(nodes), TableFile(edges)
-        return cls._write(lambda: read_tables(*tables, roles, directed=directed), out, **storage)
+
+        def read(chosen: TableOptions) -> GraphInput:
+            return read_tables(
+                {PLAIN_NODES: Given(nodes, chosen)}, {PLAIN_EDGES: Given(edges, chosen)}
+            )
+
+        return cls._write(read, out, options)
 
     @classmethod
-    def from_pyg(
-        cls, data: "Data | HeteroData", out: PathLike, **storage: Unpack[Storage]
-    ) -> "Graph":
-        """Imports a PyG `Data` or `HeteroData` into a new store, with its edges exactly as given.
+    def from_schema(cls, schema: PathLike, out: PathLike, **options: Any) -> "Graph":
+        """Imports the tables that a YAML file names. Table options are defaults for all of them."""
+        return cls._write(lambda chosen: read_schema(Location.of(schema), chosen), out, options)
+
+    @classmethod
+    def from_ogb(cls, root: PathLike, out: PathLike, **options: Any) -> "Graph":
+        """Imports a folder with the `raw` and `split` files of an OGB node property dataset."""
+        return cls._write(lambda chosen: read_ogb(Location.of(root), chosen), out, options)
+
+    @classmethod
+    def from_pyg(cls, data: "Data | HeteroData | str", out: PathLike, **options: Any) -> "Graph":
+        """Imports a PyG graph with its edges exactly as given, or a dataset like "Planetoid/Cora".
 
         Tensors with a row for each node or edge keep their names. Splits come from `train_mask`,
         `train_idx` or `train_index`, and likewise for `val` and `test`. In an integer `y`, a
         negative value means no label.
         """
-        from raygraph.importing.pyg import read_data  # Loads torch, which tables do not need.
+        from raygraph.importing import pyg  # Loads torch, which tables do not need.
 
-        return cls._write(lambda: read_data(data), out, **storage)
+        def read(_: TableOptions) -> GraphInput:
+            return pyg.read_data(pyg.named_dataset(data) if isinstance(data, str) else data)
+
+        return cls._write(read, out, options, takes=())
 
     @classmethod
     def from_partitions(
@@ -110,13 +115,9 @@ class Graph:
         root: PathLike,
         out: PathLike,
         *,
-        nodes: PathLike | None = None,
+        nodes: Any = None,
         node_type: str | None = None,
-        id: str = "id",
-        label: str | None = None,
-        split: str | None = None,
-        dtype: str | None = None,
-        overwrite: bool = False,
+        **options: Any,
     ) -> "Graph":
         """Imports a folder that a `Partitioner` wrote, with its partitions.
 
@@ -126,7 +127,9 @@ class Graph:
         from raygraph.importing.partitions import read_partitions
         from raygraph.store.pyg_folder import PygFolder
 
-        def read() -> GraphInput:
+        def read(chosen: TableOptions) -> GraphInput:
+            if options.get("partitions") or options.get("layout", "ranges") != "ranges":
+                raise InputError("The folder's partitions are kept, so they cannot be chosen.")
             graph = read_partitions(PygFolder(Location.of(root)))
             if nodes is None:
                 return graph
@@ -134,28 +137,39 @@ class Graph:
             if node_type is not None or len(names) > 1:
                 require_choice("--node-type", node_type, names)
             place = names.index(node_type or names[0])
-            labelled[place] = with_labels(labelled[place], TableFile(nodes), id, label, split)
+            labelled[place] = with_labels(labelled[place], nodes, chosen)
             return replace(graph, nodes=labelled)
 
-        return cls._write(read, out, dtype=dtype, overwrite=overwrite)
+        takes = "id", "label", "split", "task", "delimiter", "header", "encoding", "decimal"
+        return cls._write(read, out, options, takes)
 
     @classmethod
     def _write(
         cls,
-        read: Callable[[], GraphInput],
+        read: Callable[[TableOptions], GraphInput],
         out: PathLike,
-        *,
-        partitions: int | None = None,
-        layout: str = "ranges",
-        num_actors: int | None = None,
-        dtype: str | None = None,
-        overwrite: bool = False,
+        options: dict[str, Any],
+        takes: tuple[str, ...] = tuple(field.name for field in fields(TableOptions)),
     ) -> "Graph":
-        if dtype is not None:
-            require_choice("dtype", dtype, ("float32", "float16", "bfloat16"))
-        chosen, location = Layout(partitions, layout, num_actors), Location.of(out)
-        with publish_folder(location, GRAPH_FORMAT, overwrite=overwrite) as folder:
-            write_graph(folder, read(), chosen, dtype)
+        for name in options.keys() - {*takes, *(field.name for field in fields(_Storage))}:
+            raise InputError(f'The option "{name}" does not apply to this kind of input.')
+        tables = TableOptions(**{k: v for k, v in options.items() if k in takes})
+        storage = _Storage(**{k: v for k, v in options.items() if k not in takes})
+        if storage.dtype is not None:
+            require_choice("dtype", storage.dtype, ("float32", "float16", "bfloat16"))
+        shares = check_shares("split_shares", storage.split_shares)
+        seed = require_integer("split_seed", storage.split_seed, minimum=0)
+        layout, location = (
+            Layout(storage.partitions, storage.layout, storage.num_actors),
+            Location.of(out),
+        )
+        with publish_folder(location, GRAPH_FORMAT, overwrite=storage.overwrite) as folder:
+            graph, elsewhere = prepared(read(tables), storage.dtype, shares, seed), None
+            in_files = any(column.in_files for nodes in graph.nodes for column in nodes.columns)
+            large = feature_bytes(graph) >= _BYTES_WORTH_A_CLUSTER and has_cluster()
+            if in_files and (storage.num_actors or large):
+                elsewhere = shards_on_ray(outbox_of(location, folder), storage.num_actors)
+            write_graph(folder, graph, layout, elsewhere)
         report(store := GraphStore(location))
         return cls(store)
 
@@ -192,6 +206,14 @@ class Graph:
     def node_ids(self) -> pa.Array:
         """The input's ids: `node_ids.take(batch.n_id.numpy())` names a batch's nodes."""
         return self._store.ids(self._store.nodes)
+
+    def metadata(self) -> tuple[list[str], list[tuple[str, str, str]]]:
+        """The node types and the edge types, as PyG's `to_hetero` takes them."""
+        return [n.name for n in self._store.node_types], [e.key for e in self._store.edge_types]
+
+    def of_type(self, node_type: str) -> "Graph":
+        """The same graph, with that node type as the one that is predicted and described."""
+        return Graph(self._store.focused(node_type))
 
     def __repr__(self) -> str:
         return f"Graph({self.path!r}, num_nodes={self.num_nodes}, num_edges={self.num_edges})"

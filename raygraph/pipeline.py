@@ -1,6 +1,7 @@
 """The one facade that training scripts call."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +15,7 @@ from raygraph.batching.subgraphs import SampledSubgraphs, StoredSubgraphs, Subgr
 from raygraph.cluster.compute import InObjectStore
 from raygraph.cluster.features import Features
 from raygraph.cluster.planning import obtain_plans
+from raygraph.cluster.sharing import require_shared
 from raygraph.errors import InputError, require_choice, require_integer
 from raygraph.graph import Graph
 from raygraph.loaders.contents import Contents
@@ -81,6 +83,8 @@ class Pipeline(Splits):
         self._batching, self._order_name = batching or NodeWise(), order
         links = predicted_type(self._store, batching) if isinstance(batching, Links) else None
         self._contents = Contents.select(self._store, attributes, gcn_norm=gcn_norm, links=links)
+        if isinstance(batching, Links) and batching.time_attr:
+            self._contents = replace(self._contents, timed=True)
         self._root = plans_root(self._store.location, plans)
         self._row_cache_bytes = require_integer("row_cache_bytes", row_cache_bytes, minimum=0)
         self._plans: dict[str, Plan] = {}
@@ -110,6 +114,9 @@ class Pipeline(Splits):
         requests = [] if sampled else plan_requests(self._store, self._batching, splits)
         try:
             self._connect(scaling_config)
+            require_shared(self._store.location, "the graph")
+            if requests and self._root.parent != self._store.location:
+                require_shared(self._root, "the plans")
             self._features = self._features or Features.serve(self._store)
             self._plans |= obtain_plans(self._store, requests, self._root, num_actors, device)
             subgraphs: dict[str, Subgraphs] = {split: make() for split, make in sampled.items()}

@@ -12,6 +12,7 @@ from raygraph.cluster import keeper as keepers
 from raygraph.cluster.features import DEFAULT_TIMEOUT, Features
 from raygraph.cluster.joined import Member
 from raygraph.cluster.session import connect, own_errors, scratch_folder
+from raygraph.cluster.sharing import require_shared
 from raygraph.distributed.local_features import LocalFeatureStore
 from raygraph.distributed.remote_features import RemoteFeatureStore
 from raygraph.errors import InputError, require_integer
@@ -50,6 +51,9 @@ def serve_features(
         return _join(source, name, timeout)
     opened = None if source is None else _open(source)
     connect()
+    if source is not None:
+        path = source.path if isinstance(source, Graph) else source
+        require_shared(Location.of(path), "the features")
     if opened is None:
         features = keepers.await_features(keeper := keepers.existing_keeper(name or ""), timeout)
     elif name is None:

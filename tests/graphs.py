@@ -1,5 +1,8 @@
 """Small graphs that tests share."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import torch
@@ -11,6 +14,8 @@ from raygraph.kernels.csr import Topology
 from raygraph.kernels.edges import edge_order, symmetrize
 from raygraph.loaders.contents import Contents
 from raygraph.store.schema import EdgeType, NodeType
+from raygraph.synthetic import generate_graph
+from raygraph.training.problem import NodeInput, Problem
 
 NUM_NODES = 200
 SPLITS = {"train": range(0, 124, 2), "val": range(1, 101, 2), "test": range(150, 200)}
@@ -103,7 +108,30 @@ def typed_data():
     return data
 
 
+def plain_problem(num_features, num_classes):
+    inputs = [NodeInput(name="node", kind="features", size=num_features, columns=[])]
+    rest = {"edge_types": None, "node_type": "node", "task": "multiclass", "classes": None}
+    return Problem(inputs=inputs, num_outputs=num_classes, **rest)
+
+
 def plain_contents(of_nodes=(), of_edges=(), target=None):
     nodes = NodeType(name="node", folder="0", count=1, target=target)
     edges = EdgeType(name="to", src="node", dst="node", folder="0", count=1)
     return Contents(typed=False, nodes=[(nodes, list(of_nodes))], edges=[(edges, list(of_edges))])
+
+
+def generated_tables(folder, num_nodes=4000):
+    sizes = {"num_edges": 5 * num_nodes, "num_features": 8, "num_classes": 4, "community_size": 100}
+    tables = generate_graph(num_nodes=num_nodes, **sizes)
+    parquet.write_table(tables.nodes, folder / "nodes.parquet", row_group_size=num_nodes // 7)
+    parquet.write_table(tables.edges, folder / "edges.parquet")
+    return folder / "nodes.parquet", folder / "edges.parquet"
+
+
+def acm_schema(real_data, folder):
+    """The one that docs/import.md shows."""
+    manual = (Path(__file__).parent.parent / "docs/import.md").read_text()
+    (schema,) = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
+    for table in (real_data / "acm").iterdir():
+        (folder / table.name).symlink_to(table)
+    return write_table(folder / "acm.yaml", schema)

@@ -7,6 +7,7 @@ import numpy as np
 
 from raygraph import progress
 from raygraph.batching.executor import Executor
+from raygraph.batching.journal import Flat, Journal
 from raygraph.batching.partition import partition, weights_favouring
 from raygraph.batching.planner import Selection
 from raygraph.batching.settings import BatchWise
@@ -42,9 +43,11 @@ class BatchWiseRecipe:
             max_nodes=settings.max_nodes,
         )
 
-    def select(self, executor: Executor, num_nodes: int, outputs: np.ndarray) -> list[Selection]:
+    def select(
+        self, executor: Executor, num_nodes: int, outputs: np.ndarray, journal: Journal
+    ) -> list[Selection]:
         weights = weights_favouring(outputs, self.output_weight, num_nodes)
-        part = partition(executor, weights, self.num_partitions)
+        part = journal.once("parts", lambda: partition(executor, weights, self.num_partitions))
         by_part = bucket(part[outputs], outputs, int(part.max()) + 1)
         parts = [seeds for seeds in np.split(by_part.indices, by_part.indptr[1:-1]) if len(seeds)]
         context_size = math.ceil(self.expand_ratio * num_nodes / self.num_partitions)
@@ -53,12 +56,12 @@ class BatchWiseRecipe:
             MOST_SETS if executor.on_device else SETS_AT_ONCE, -(-len(sets) // executor.width)
         )
         pieces = [sets[start : start + size] for start in range(0, len(sets), size)]
-        selections: list[Selection] = []
+        contexts: Flat = []
         with progress.stage("Topic-sensitive PageRank", len(sets), "parts") as advance:
-            for piece in executor.map(_add_context, (self, context_size, part), pieces):
-                selections += piece
+            for piece in journal.map(executor, _add_context, (self, context_size, part), pieces):
+                contexts += piece
                 advance(len(piece))
-        return selections
+        return list(map(Selection, sets, contexts))
 
     def _within_cap(self, seeds: np.ndarray, context_size: int) -> list[np.ndarray]:
         if self.max_nodes is None or len(seeds) + context_size <= self.max_nodes:
@@ -68,15 +71,15 @@ class BatchWiseRecipe:
 
 def _add_context(
     site: Site, shared: tuple[BatchWiseRecipe, int, np.ndarray], sets: list[np.ndarray]
-) -> list[Selection]:
+) -> Flat:
     recipe, context_size, part = shared
     # Within a part, runs of equal degree spare the CPU a mispredicted branch for each node.
     order = np.lexsort((site.symmetric.short_degree, part))
     scores = site.kernels.power_iteration(sets, recipe.alpha, recipe.iterations, order)
-    selections = []
+    contexts = []
     for seeds, column in zip(sets, scores, strict=True):
         context = best_nodes(column, context_size)
         if recipe.max_nodes is not None:
             context = context[~np.isin(context, seeds)][: recipe.max_nodes - len(seeds)]
-        selections.append(Selection(seeds, context))
-    return selections
+        contexts.append(context)
+    return contexts

@@ -147,9 +147,9 @@ class LinkSubgraphs:
                 seeds[each], local[own] = np.unique(ends[own], return_inverse=True)
             else:
                 seeds[each], local[own] = ends[own], np.arange(own.sum())
-        times = None
+        times = link_times = None
         if outputs.times is not None:
-            times = np.tile(outputs.times[chosen], 2 + negatives)
+            times = link_times = np.tile(outputs.times[chosen], 2 + negatives)
             times = np.nextafter(times, -np.inf) if times.dtype.kind == "f" else times - 1
         fanouts = [self._settings.num_neighbors] * len(relations)
         sampling = Sampling(fanouts=fanouts, disjoint=times is not None)
@@ -162,7 +162,11 @@ class LinkSubgraphs:
                 asked = _pairs(store, edges, edges, src, dst)
                 kept = ~np.isin(_pairs(store, edges, other, *joined), asked)
                 sample.edges[place] = SampledEdges(*(values[kept] for values in found))
-        return arrays_of(store, relations, sample) | {
+        arrays = arrays_of(store, relations, sample)
+        for rows, trees in zip(store.node_types, sample.trees, strict=True):
+            if link_times is not None and trees is not None:
+                arrays[key(rows, "seed_time")] = link_times[trees]
+        return arrays | {
             key(edges, "link_src"): np.tile(local[: len(src)], 1 + negatives),
             key(edges, "link_dst"): local[len(src) :],
             key(edges, "link_id"): outputs.ids[chosen],

@@ -8,6 +8,7 @@ import numpy as np
 
 from raygraph import progress
 from raygraph.batching.executor import Executor
+from raygraph.batching.journal import Flat, Journal
 from raygraph.batching.planner import Selection
 from raygraph.batching.schedule import permutation
 from raygraph.batching.settings import NodeWise
@@ -45,9 +46,9 @@ class NodeWiseRecipe:
         )
 
     def select(
-        self, executor: Executor, num_nodes: int, outputs: np.ndarray
+        self, executor: Executor, num_nodes: int, outputs: np.ndarray, journal: Journal
     ) -> Iterator[Selection]:
-        context, influence = score_outputs(executor, num_nodes, outputs, self)
+        context, influence = score_outputs(executor, num_nodes, outputs, self, journal)
         with progress.stage("Grouping", len(outputs), "nodes"):
             batches = _pack(group_by_influence(influence, self.group_size), self)
         return chain.from_iterable(self._within_cap(each, outputs, context) for each in batches)
@@ -64,7 +65,11 @@ class NodeWiseRecipe:
 
 
 def score_outputs(
-    executor: Executor, num_nodes: int, outputs: np.ndarray, recipe: NodeWiseRecipe
+    executor: Executor,
+    num_nodes: int,
+    outputs: np.ndarray,
+    recipe: NodeWiseRecipe,
+    journal: Journal,
 ) -> tuple[CSR, list[ppr.Scores]]:
     """Each output's auxiliary nodes, and its PPR on the other outputs, by place in `outputs`."""
     position = np.full(num_nodes, -1, index_dtype(num_nodes))
@@ -72,11 +77,11 @@ def score_outputs(
     pieces = _shrinking_pieces(outputs, executor.width)
     context, influence = [], []
     with progress.stage("Personalized PageRank", len(outputs), "nodes") as advance:
-        results = executor.map(_score_piece, (recipe, position), pieces)
-        for best, among_outputs in chain.from_iterable(results):
-            context.append(best)
-            influence.append(among_outputs)
-            advance(best.num_rows)
+        for flat in journal.map(executor, _score_piece, (recipe, position), pieces):
+            for at in range(0, len(flat), 5):
+                context.append(CSR(*flat[at : at + 2]))
+                influence.append(ppr.Scores(CSR(*flat[at + 2 : at + 4]), flat[at + 4]))
+                advance(context[-1].num_rows)
     return CSR.stack(context), influence
 
 
@@ -102,13 +107,13 @@ def _pack(groups: CSR, recipe: NodeWiseRecipe) -> list[np.ndarray]:
     return np.array_split(shuffled, -(-len(shuffled) // recipe.mixed_batch_size))
 
 
-def _score_piece(
-    site: Site, shared: tuple[NodeWiseRecipe, np.ndarray], seeds: np.ndarray
-) -> list[tuple[CSR, ppr.Scores]]:
+def _score_piece(site: Site, shared: tuple[NodeWiseRecipe, np.ndarray], seeds: np.ndarray) -> Flat:
+    """Five arrays for each block of seeds."""
     recipe, position = shared
-    results = []
+    results: Flat = []
     for block in np.array_split(seeds, -(-len(seeds) // site.kernels.seeds_at_once)):
         scores = site.kernels.push(block, recipe.alpha, recipe.eps)
         best = ppr.top_k(scores, recipe.num_auxiliary_nodes)
-        results.append((best, ppr.restrict(scores, position)))
+        among = ppr.restrict(scores, position)
+        results += best.indptr, best.indices, among.nodes.indptr, among.nodes.indices, among.values
     return results

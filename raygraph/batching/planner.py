@@ -7,6 +7,7 @@ import numpy as np
 
 from raygraph import progress
 from raygraph.batching.executor import Executor
+from raygraph.batching.journal import Journal
 from raygraph.kernels.csr import Topology
 from raygraph.kernels.subgraph import Subgraph, induce
 
@@ -25,17 +26,21 @@ class Recipe(Protocol):
     """The settings that decide one plan, as a dataclass."""
 
     def select(
-        self, executor: Executor, num_nodes: int, outputs: np.ndarray
+        self, executor: Executor, num_nodes: int, outputs: np.ndarray, journal: Journal
     ) -> Iterable[Selection]:
         """Puts each of one or more distinct `outputs` in exactly one selection."""
 
 
 def plan_batches(
-    executor: Executor, num_nodes: int, outputs: np.ndarray, recipe: Recipe
+    executor: Executor,
+    num_nodes: int,
+    outputs: np.ndarray,
+    recipe: Recipe,
+    journal: Journal | None = None,
 ) -> Iterator[Subgraph]:
     if len(outputs) == 0:
         return
-    selections = recipe.select(executor, num_nodes, outputs)
+    selections = recipe.select(executor, num_nodes, outputs, journal or Journal())
     with progress.stage("Cutting subgraphs", len(outputs), "nodes") as advance:
         for subgraph in executor.map(_induce_piece, None, selections):
             yield subgraph

@@ -1,6 +1,7 @@
 """Which plan a split needs: its output nodes, its key, and the order of its batches."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from raygraph.batching.batchwise import BatchWiseRecipe
 from raygraph.batching.executor import Executor
+from raygraph.batching.journal import Journal
 from raygraph.batching.nodewise import NodeWiseRecipe
 from raygraph.batching.ordering import (
     Fixed,
@@ -24,7 +26,7 @@ from raygraph.errors import InputError
 from raygraph.store.arrays import array_digest
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
-from raygraph.store.plan import Plan, write_plan
+from raygraph.store.plan import Plan, pieces_folder, write_plan
 from raygraph.store.schema import SPLITS
 
 
@@ -56,9 +58,13 @@ class PlanRequest:
         return self._inputs | {"device": "gpu" if gpu else "cpu"}
 
     def build(self, executor: Executor, root: Location) -> Plan:
-        batches = plan_batches(executor, self.num_nodes, self.outputs, self.recipe)
         inputs = self.inputs(gpu=executor.on_device)
-        return write_plan(root, self.split, inputs, (batch._asdict() for batch in batches))
+        pieces = pieces_folder(root, inputs)
+        batches = plan_batches(executor, self.num_nodes, self.outputs, self.recipe, Journal(pieces))
+        plan = write_plan(root, self.split, inputs, (batch._asdict() for batch in batches))
+        with suppress(OSError):  # Another job may be adding to them, and will remove them in turn.
+            pieces.remove()
+        return plan
 
 
 def _recipe(settings: Batching, num_nodes: int, num_outputs: int, *, training: bool) -> Recipe:

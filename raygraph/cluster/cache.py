@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import ray
 
+from raygraph.cluster.sharing import on_node
+
 _DEFAULT_SHARE_OF_OBJECT_STORE = 0.3
 
 
@@ -56,7 +58,7 @@ class BatchCache:
     @classmethod
     def start(cls, budget: int | None) -> "BatchCache":
         actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(CacheIndex)
-        return cls(actor.remote(budget))
+        return cls(actor.options(scheduling_strategy=on_node()).remote(budget))
 
     def find(self, keys: Sequence[Hashable]) -> tuple[dict[Hashable, ray.ObjectRef], int]:
         """References to those of the keys that are cached, and the bytes still free."""

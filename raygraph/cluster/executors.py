@@ -1,11 +1,31 @@
-"""An executor for a graph in memory. This loads Ray only if actors are asked for."""
+"""Work that runs in this process unless Ray is asked for. Only then is Ray loaded."""
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
 from raygraph.batching.executor import Executor, Threads
 from raygraph.errors import require_integer
 from raygraph.kernels.csr import Topology
+from raygraph.store.location import Location
+
+if TYPE_CHECKING:
+    from raygraph.cluster.shards import ShardsOnRay
+
+
+def shards_on_ray(outbox: Location, at_once: int | None) -> "ShardsOnRay":
+    from raygraph.cluster.shards import ShardsOnRay
+
+    return ShardsOnRay(outbox, at_once)
+
+
+def has_cluster() -> bool:
+    ray = sys.modules.get("ray")
+    return os.environ.get("RAY_ADDRESS", "local") not in ("", "local") or bool(
+        ray and ray.is_initialized()
+    )
 
 
 @contextmanager

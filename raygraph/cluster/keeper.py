@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import ray
 from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raygraph.cluster.features import Features
 from raygraph.cluster.joined import JoinedStores, Member
 from raygraph.cluster.session import own_errors
+from raygraph.cluster.sharing import on_node
 from raygraph.errors import InputError, RaygraphError
 from raygraph.store.schema import Group
 from raygraph.store.source import Source
@@ -73,9 +73,7 @@ class Keeper:
 
     def discard(self) -> None:
         calls = [
-            _discard.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(member.node, soft=False)
-            ).remote(member)
+            _discard.options(scheduling_strategy=on_node(member.node)).remote(member)
             for member, _, _ in list(self._arrivals.values())
         ]
         ray.wait(calls, num_returns=len(calls), timeout=30)

@@ -24,15 +24,17 @@ class Layout:
         require_choice("layout", self.kind, ("ranges", "metis"))
         if self.partitions is not None:
             require_integer("partitions", self.partitions, minimum=1)
-        if self.num_actors is not None and self.kind != "metis":
-            raise InputError('Actors only serve to partition, so they need the layout "metis".')
+        if self.num_actors is not None:
+            require_integer("num_actors", self.num_actors, minimum=1)
 
     def __call__(
         self, topology: Topology, counts: list[int], feature_bytes: int
     ) -> tuple[int, np.ndarray]:
         """The number of partitions, and each node's."""
         num_nodes = topology.symmetric.num_rows
-        by_size = min(max(2, -(-feature_bytes // _BYTES_PER_PARTITION)), num_nodes)
+        by_size = min(
+            max(2, self.num_actors or 0, -(-feature_bytes // _BYTES_PER_PARTITION)), num_nodes
+        )
         count = int(self.partitions or by_size)
         if count > num_nodes:
             raise InputError(

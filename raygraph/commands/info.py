@@ -4,35 +4,55 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from raygraph.errors import RaygraphError
 from raygraph.progress import counted
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.plan import Plan, plan_folders, plans_root
-from raygraph.store.schema import GRAPH_FORMAT, Attribute
+from raygraph.store.schema import GRAPH_FORMAT, NodeType, is_labelled
+
+Facts = dict[str, Any]
 
 
 def info(graph: str, *, plans: str | None, as_json: bool) -> None:
     store = GraphStore(Location.of(graph))
-    facts = _describe_graph(store)
-    facts["plans"], facts["damaged_plans"] = _describe_plans(store, plans)
-    print(json.dumps(facts, indent=1) if as_json else "\n".join(_lines(store, facts)))
-
-
-def _describe_graph(store: GraphStore) -> dict[str, Any]:
-    nodes, classes = store.nodes, store.classes(store.nodes)
-    return {
+    facts = {
         "path": store.location.address,
         "format_version": GRAPH_FORMAT.version,
         "fingerprint": store.fingerprint,
         "bytes": store.num_bytes,
-        "num_nodes": nodes.count,
-        "num_edges": store.edges.count,
+        "num_nodes": store.num_nodes,
+        "num_edges": store.num_edges,
         "directed": store.directed,
         "num_partitions": store.num_partitions,
-        "node_attributes": [asdict(attribute) for attribute in nodes.attributes],
-        "edge_attributes": [asdict(attribute) for attribute in store.edges.attributes],
-        "classes": None if classes is None else classes.to_pylist(),
+        "node_types": [_node_facts(store, nodes) for nodes in store.node_types],
+        "edge_types": [
+            {
+                "type": edges.key,
+                "count": edges.count,
+                "attributes": [*map(asdict, edges.attributes)],
+            }
+            for edges in store.edge_types
+        ],
+    }
+    facts["plans"], facts["damaged_plans"] = _plan_facts(store, plans)
+    print(json.dumps(facts, indent=1, default=str) if as_json else _text(facts, store.typed))
+
+
+def _node_facts(store: GraphStore, nodes: NodeType) -> Facts:
+    degree = store.in_degree(nodes, np.arange(nodes.count))
+    return {
+        "type": nodes.name,
+        "count": nodes.count,
+        "attributes": [*map(asdict, nodes.attributes)],
+        "in_degree": _spread(degree),
+        "isolated": int(np.count_nonzero(degree + store.degree(nodes) == 0)),
+        "partition_sizes": np.bincount(
+            store.placement(nodes)[0], minlength=store.num_partitions
+        ).tolist(),
+        "labels": _label_facts(store, nodes),
         "splits": {
             name: {
                 "nodes": len(store.split(nodes, name)),
@@ -43,74 +63,136 @@ def _describe_graph(store: GraphStore) -> dict[str, Any]:
     }
 
 
-def _describe_plans(store: GraphStore, root: str | None) -> tuple[list[dict[str, Any]], list[str]]:
+def _label_facts(store: GraphStore, nodes: NodeType) -> Facts | None:
+    target, names = store.target(nodes), store.classes(nodes)
+    if target is None or nodes.target is None:
+        return None
+    known = target[is_labelled(target, categorical=nodes.target.categorical)]
+    facts: Facts = {"task": nodes.target.task or "regression", "labelled": len(known)}
+    if names is not None and nodes.target.categorical:
+        facts["task"], counts = (
+            "binary" if len(names) == 2 else "multiclass",
+            np.bincount(known, minlength=len(names)),
+        )
+    elif facts["task"] == "multilabel":
+        counts = (known == 1).sum(0)
+    else:
+        return facts | {"values": _spread(known[~np.isnan(known)])}
+    classes = list(range(len(counts))) if names is None else names.to_pylist()
+    return facts | {"classes": classes, "counts": counts.tolist()}
+
+
+def _plan_facts(store: GraphStore, root: str | None) -> tuple[list[Facts], list[str]]:
     described, damaged = [], []
     for folder in plan_folders(plans_root(store.location, root)):
         try:
             plan = Plan(folder)
+            if plan.inputs.get("topology") != store.topology_digest:
+                continue
+            plan.check()
         except RaygraphError as error:
             damaged.append(str(error))
             continue
-        if plan.inputs["topology"] == store.topology_digest:
-            described.append(
-                {
-                    "path": folder.address,
-                    "split": plan.name,
-                    "batching": plan.inputs["batching"],
-                    "settings": plan.inputs["settings"],
-                    "digest": plan.digest,
-                    "bytes": plan.num_bytes,
-                    "num_batches": len(plan),
-                    "num_outputs": sum(plan.num_outputs),
-                    "largest_batch": {"nodes": max(plan.num_nodes), "edges": max(plan.num_edges)},
-                }
-            )
+        used = np.zeros(store.num_nodes, bool)
+        for batch in plan.file.read(None):
+            used[batch["n_id"]] = True
+        described.append(
+            {
+                "path": folder.address,
+                "split": plan.name,
+                "batching": plan.inputs["batching"],
+                "device": plan.inputs["device"],
+                "settings": plan.inputs["settings"],
+                "digest": plan.digest,
+                "bytes": plan.num_bytes,
+                "num_batches": len(plan),
+                "num_outputs": sum(plan.num_outputs),
+                "batch_outputs": _spread(np.array(plan.num_outputs)),
+                "batch_nodes": _spread(np.array(plan.num_nodes)),
+                "batch_edges": _spread(np.array(plan.num_edges)),
+                "overlap": sum(plan.num_nodes) / int(used.sum()),
+            }
+        )
     return sorted(described, key=lambda plan: plan["split"]), damaged
 
 
-def _lines(store: GraphStore, facts: dict[str, Any]) -> list[str]:
-    kind = "directed" if store.directed else "stored in both directions"
-    splits = [
-        f"{name} {split['nodes']:,}"
-        + ("" if split["labelled"] == split["nodes"] else f" ({split['labelled']:,} labelled)")
-        for name, split in facts["splits"].items()
-    ]
-    rows = {
-        "Graph": f"{facts['path']} ({_size(facts['bytes'])}, {store.fingerprint[:12]})",
-        "Nodes": f"{facts['num_nodes']:,} in {counted(store.num_partitions, 'partition')}",
-        "Edges": f"{facts['num_edges']:,}, {kind}",
-        "Node attributes": _attributes(store.nodes.attributes),
-        "Edge attributes": _attributes(store.edges.attributes),
-        "Labels": _labels(store.nodes.target, facts["classes"]),
-        "Splits": ", ".join(splits) or "none",
-        "Plans": str(len(facts["plans"]) or "none"),
-    }
-    lines = [f"{name:<17}{value}" for name, value in rows.items()]
-    for plan in facts["plans"]:
-        settings = [f"{key}={value}" for key, value in plan["settings"].items()]
-        lines += [
-            f"  {plan['split']:<15}{counted(plan['num_outputs'], 'output')} in "
-            f"{counted(plan['num_batches'], 'batch', 'batches')} of up to "
-            f"{plan['largest_batch']['nodes']:,} nodes and {plan['largest_batch']['edges']:,} edges"
-            f" ({_size(plan['bytes'])})",
-            f"{'':<17}{plan['batching']}: {' '.join(settings)}",
+def _spread(values: np.ndarray) -> Facts:
+    if not values.size:
+        return {}
+    middle = {"median": float(np.median(values)), "mean": float(values.mean())}
+    return {"min": values.min().item(), **middle, "max": values.max().item()}
+
+
+def _text(facts: Facts, typed: bool) -> str:
+    kind = "directed" if facts["directed"] else "stored in both directions"
+    rows = [("Graph", f"{facts['path']} ({_size(facts['bytes'])}, {facts['fingerprint'][:12]})")]
+    for nodes in facts["node_types"]:
+        sizes, of = nodes["partition_sizes"], f" {nodes['type']}" * typed
+        rows += [
+            ("Nodes", f"{nodes['count']:,}{of}, of which {nodes['isolated']:,} have no edge"),
+            ("  partitions", f"{len(sizes)}, of {min(sizes):,} to {max(sizes):,} nodes"),
+            ("  in-degree", _range(nodes["in_degree"])),
+            ("  attributes", _attributes(nodes["attributes"])),
+            ("  labels", _labels(nodes["labels"])),
+            ("  splits", ", ".join(_split(*each) for each in nodes["splits"].items()) or "none"),
         ]
-    return lines + facts["damaged_plans"]
+    for edges in facts["edge_types"]:
+        what = f" {' '.join(edges['type'])}" if typed else f", {kind}"
+        rows += [
+            ("Edges", f"{edges['count']:,}{what}"),
+            ("  attributes", _attributes(edges["attributes"])),
+        ]
+    rows.append(("Plans", str(len(facts["plans"]) or "none")))
+    for plan in facts["plans"]:
+        outputs, batches = (
+            counted(plan["num_outputs"], "output"),
+            counted(plan["num_batches"], "batch", "batches"),
+        )
+        settings = " ".join(f"{key}={value}" for key, value in plan["settings"].items())
+        rows += [
+            (f"  {plan['split']}", f"{outputs} in {batches} ({_size(plan['bytes'])})"),
+            (
+                "    nodes",
+                f"{_range(plan['batch_nodes'])}; each is in {plan['overlap']:.1f} batches on "
+                "average",
+            ),
+            ("    edges", _range(plan["batch_edges"])),
+            ("    made by", f"{plan['batching']} on {plan['device']}: {settings}"),
+        ]
+    return "\n".join([*(f"{name:<14}{value}" for name, value in rows), *facts["damaged_plans"]])
 
 
-def _attributes(attributes: list[Attribute]) -> str:
+def _range(spread: Facts) -> str:
+    return ", ".join(f"{name} {value:,.6g}" for name, value in spread.items())
+
+
+def _split(name: str, split: Facts) -> str:
+    unlike = split["labelled"] != split["nodes"]
+    return f"{name} {split['nodes']:,}" + f" ({split['labelled']:,} labelled)" * unlike
+
+
+def _attributes(attributes: list[Facts]) -> str:
     shown = [
-        f"{each.name}: " + ("category" if each.categorical else f"{each.dtype}{each.shape or ''}")
+        f"{each['name']}: "
+        + ("category" if each["categorical"] else f"{each['dtype']}{each['shape'] or ''}")
         for each in attributes
     ]
     return ", ".join(shown) or "none"
 
 
-def _labels(target: Attribute | None, classes: list[Any] | None) -> str:
-    if classes is None:
-        return _attributes([target] if target else [])
-    shown = ", ".join(map(str, classes[:6])) + (", ..." if len(classes) > 6 else "")
-    return f"{counted(len(classes), 'class', 'classes')}: {shown}"
+def _labels(labels: Facts | None) -> str:
+    if labels is None:
+        return "none"
+    start = f"{labels['task']}, on {counted(labels['labelled'], 'node')}"
+    if "classes" not in labels:
+        return f"{start}: {_range(labels['values'])}"
+    ranked = sorted(
+        zip(labels["counts"], map(str, labels["classes"]), strict=True), key=lambda pair: -pair[0]
+    )
+    shown = [f"{name} {count / max(labels['labelled'], 1):.1%}" for count, name in ranked]
+    if len(shown) > 7:
+        shown[4:-2] = ["..."]
+    return f"{start}; {counted(len(ranked), 'class', 'classes')}: {', '.join(shown)}"
 
 
 def _size(num_bytes: int) -> str:

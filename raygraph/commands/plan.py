@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from raygraph.batching.plans import plan_requests
 from raygraph.batching.settings import Batching
 from raygraph.cluster.planning import obtain_plans
+from raygraph.cluster.sharing import require_shared
 from raygraph.commands.workers import ray_session
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
@@ -16,12 +17,16 @@ def plan(
     batching: Batching,
     *,
     splits: Sequence[str] | None,
+    node_type: str | None,
     actors: int | None,
     device: str,
     plans: str | None,
     verbose: bool,
 ) -> None:
-    store = GraphStore(Location.of(graph))
+    store = GraphStore(Location.of(graph)).focused(node_type)
     requests = plan_requests(store, batching, splits)
     with ray_session(verbose=verbose):
+        require_shared(store.location, "the graph")
+        if plans is not None:
+            require_shared(Location.of(plans), "the plans")
         obtain_plans(store, requests, plans_root(store.location, plans), actors, device)

@@ -1,25 +1,37 @@
 """`raygraph train`: a stock model under Ray Train."""
 
+import json
+from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
 
 from raygraph import progress
 from raygraph.batching.plans import output_nodes
 from raygraph.batching.settings import Batching
-from raygraph.commands.launch import fit_on_workers
+from raygraph.cluster.sharing import require_shared
+from raygraph.commands.launch import Job, fit_on_workers
 from raygraph.commands.workers import planning_device, ray_session, require_workers
-from raygraph.errors import InputError, require_integer
+from raygraph.errors import InputError, RaygraphError, require_integer
 from raygraph.graph import Graph
 from raygraph.pipeline import Pipeline
 from raygraph.store.location import Location
-from raygraph.store.publish import publish_folder
-from raygraph.store.run import RUN_FORMAT, Run, write_run
+from raygraph.store.publish import check_destination, publish_folder
+from raygraph.store.run import (
+    CHECKPOINT_FORMAT,
+    CURVES,
+    RUN_FORMAT,
+    Checkpoint,
+    Run,
+    read_run,
+    write_run,
+)
 from raygraph.store.schema import FEATURES
+from raygraph.training.problem import Problem
 from raygraph.training.settings import (
     FitSettings,
     ModelSettings,
     default_epochs,
     default_weight_decay,
+    described,
 )
 
 
@@ -29,6 +41,8 @@ def train(
     model: ModelSettings,
     batching: Batching,
     *,
+    node_type: str | None,
+    node_features: str,
     epochs: int | None,
     lr: float,
     weight_decay: float | None,
@@ -37,68 +51,122 @@ def train(
     workers: int,
     device: str,
     plans: str | None,
+    row_cache_bytes: int,
+    checkpoint_steps: int,
+    resume: bool,
     overwrite: bool,
     verbose: bool,
-) -> dict[str, Any]:
-    """Writes the run and returns its metrics. None for a setting takes its default."""
+) -> None:
+    """None for a setting takes its default."""
     require_integer("--workers", workers, minimum=1)
-    graph, destination = Graph.open(graph_path), Location.of(out)
-    num_labels = len(output_nodes(graph._store, "train"))
-    feature_columns = _check_trainable(graph)
+    require_integer("--checkpoint-steps", checkpoint_steps, minimum=1)
+    store, destination = Graph.open(graph_path)._store.focused(node_type), Location.of(out)
+    num_labels = len(output_nodes(store, "train"))
+    problem, checkpoint = Problem.of(store, node_features), Checkpoint(destination)
+    earlier = _earlier(destination, checkpoint, resume=resume, overwrite=overwrite)
     steps = -(-num_labels // (batching.batch_size * workers))
+    usual_epochs = default_epochs(steps) if earlier is None else earlier.fit["epochs"]
     settings = FitSettings(
-        epochs=default_epochs(steps) if epochs is None else epochs,
+        epochs=usual_epochs if epochs is None else epochs,
         lr=lr,
         weight_decay=default_weight_decay(num_labels) if weight_decay is None else weight_decay,
         seed=seed,
     )
     run = Run(
-        graph=graph.path,
-        graph_fingerprint=graph._store.fingerprint,
+        graph=store.location.address,
+        graph_fingerprint=store.fingerprint,
         plans=plans and Location.of(plans).address,
-        feature_columns=feature_columns,
-        num_features=graph.num_features,
-        classes=graph.classes,
+        problem=asdict(problem),
         model=asdict(model),
         batching={"kind": batching.kind, **asdict(batching)},
         fit=asdict(settings) | {"order": order},
         workers=workers,
     )
-    with (
-        publish_folder(destination, RUN_FORMAT, overwrite=overwrite) as folder,
-        ray_session(verbose=verbose),
-        Pipeline(
-            graph, batching, order=order, seed=seed, attributes=[FEATURES], plans=plans
-        ) as pipeline,
-    ):
-        gpu = require_workers(workers, device, "training worker")
-        pipeline.prepare(device=planning_device(device))
-        if "val" not in pipeline._splits:
-            progress.say("There is no labelled validation node, so the last epoch will be kept.")
-        weights, metrics = fit_on_workers(pipeline, model, settings, workers, gpu)
-        write_run(folder, run, weights, metrics)
-
-    scores = "".join(
-        f", {name} accuracy {metrics[key]:.1%}"
-        for name, key in (("validation", "val_accuracy"), ("test", "test_accuracy"))
-        if key in metrics
+    if earlier is not None:
+        _check_same(earlier, run, destination)
+        if not checkpoint.file.is_file():
+            print(f"The run in {destination} is finished already.")
+            return
+    replacing = overwrite or earlier is not None
+    check_destination(destination, RUN_FORMAT, overwrite=replacing)
+    pipeline = Pipeline(
+        Graph(store),
+        batching,
+        order=order,
+        seed=seed,
+        attributes=[FEATURES] * any(each.kind == "features" for each in problem.inputs),
+        plans=plans,
+        row_cache_bytes=row_cache_bytes,
     )
+    existed = destination.is_folder()
+    try:
+        with ray_session(verbose=verbose), pipeline:
+            require_workers(workers, device, "training worker")
+            require_shared(destination, "the run")
+            if earlier is None:
+                checkpoint.start(run)
+            pipeline.prepare(device=planning_device(device))
+            if "val" not in pipeline._splits:
+                progress.say(
+                    "There is no labelled validation node, so the last epoch will be kept."
+                )
+            job = Job(pipeline, model, problem, settings, checkpoint.file, checkpoint_steps)
+            weights, metrics = fit_on_workers(job, workers, device)
+    except BaseException:
+        _after_failure(checkpoint, destination, existed=existed)
+        raise
+
+    from raygraph.commands.curves import plot_curves  # Loads matplotlib, which is slow.
+
+    with publish_folder(destination, RUN_FORMAT, overwrite=replacing) as folder:
+        plot_curves(folder / CURVES, metrics)
+        write_run(folder, run, weights, metrics)
+    scores = described(metrics, "val") + described(metrics, "test")
     print(f"Kept epoch {metrics['best_epoch']}{scores}. The run is in {destination}")
-    return metrics
 
 
-def _check_trainable(graph: Graph) -> list[str]:
-    """Returns the feature columns."""
-    features = graph._store.nodes.attribute(FEATURES)
-    if features is None or len(features.shape) > 1:
-        raise InputError(
-            f"{graph.path} has no feature vector for each node, which the stock models need. "
-            "Import it again and name numeric columns with --features."
+def _earlier(
+    folder: Location, checkpoint: Checkpoint, *, resume: bool, overwrite: bool
+) -> Run | None:
+    """What is to be resumed: an unfinished run, or else a finished one."""
+    if checkpoint.folder.listing() and CHECKPOINT_FORMAT.peek(checkpoint.folder) is None:
+        raise RaygraphError(
+            f"{checkpoint.folder} holds something else. Choose a new or empty folder."
         )
-    if graph.num_classes < 2:
-        held = "are all one class (-1 means no label)" if graph.classes else "are not classes"
-        raise InputError(
-            f"The labels of {graph.path} {held}, and the stock models are classifiers. Check "
-            "--label, or train your own model with raygraph.Pipeline."
+    if checkpoint.file.is_file() and not (resume or overwrite):
+        raise RaygraphError(
+            f"{folder} holds an unfinished run. Pass --resume to go on with it, or --overwrite to "
+            "start again."
         )
-    return features.columns
+    if resume and checkpoint.file.is_file():
+        return checkpoint.run()
+    if resume and not overwrite and RUN_FORMAT.peek(folder) is not None:
+        return read_run(folder)[0]
+    return None
+
+
+def _check_same(earlier: Run, run: Run, folder: Location) -> None:
+    """Only the workers, and where the graph and its plans are, may differ."""
+    if earlier.graph_fingerprint != run.graph_fingerprint:
+        raise InputError(f"The run in {folder} was started on another graph, at {earlier.graph}.")
+    for group in ("problem", "model", "batching", "fit"):
+        before, now = (
+            getattr(earlier, group),
+            json.loads(json.dumps(getattr(run, group), default=str)),
+        )
+        for name in now:
+            if before.get(name) != now[name]:
+                raise InputError(
+                    f"The run in {folder} has {name} {str(before.get(name))[:200]} and not "
+                    f"{str(now[name])[:200]} in its {group} settings. Resume with the same flags."
+                )
+
+
+def _after_failure(checkpoint: Checkpoint, folder: Location, *, existed: bool) -> None:
+    with suppress(OSError):
+        if checkpoint.file.is_file():
+            progress.say(f"A checkpoint is in {folder}. The same command with --resume goes on.")
+            return
+        checkpoint.remove()
+        if not existed and not folder.listing():
+            folder.remove()

@@ -1,29 +1,46 @@
 """Numeric columns as one matrix, read in pieces."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raygraph import progress
 from raygraph.errors import InputError
-from raygraph.importing import cells
-from raygraph.store.tables import TableFile
+from raygraph.progress import counted
+from raygraph.store.graph_writer import Reader
+from raygraph.store.location import Location
+from raygraph.tables import cells
+from raygraph.tables.table import Table
+from raygraph.tables.times import holds_dates
 
+_PIECE_BYTES = 32 << 20
 _BRACKETED = r"(?s)^\[\s*[-+.\d].*\]$"
 # "1,200.5" and "0,5" are ambiguous. Counting them as numbers gets them an error and not ignored.
-_NUMBER_OR_TRUTH = rf"{cells.NUMBER}|{cells.WITH_COMMAS}|^(true|false)$"
+# The same goes for numbers with a unit, a currency, grouped digits or a typographic minus.
+_DECORATED = r"^\(?[+\-\x{2212}]?[$€£]? ?\d[\d.,' \x{a0}\x{202f}]* ?[%$€£]?\)?$"
+_NUMBER_OR_TRUTH = rf"{cells.NUMBER}|{_DECORATED}|^(true|false)$"
 
 
-def is_numeric(table: TableFile, column: str) -> bool:
+def is_numeric(table: Table, column: str) -> bool:
     """Whether the column holds numbers or lists of numbers."""
     sample = cells.plain(table.sample[column])
     if table.is_text:
-        return cells.mostly(sample, f"{_NUMBER_OR_TRUTH}|{_BRACKETED}")
-    return cells.is_number(sample.type) or cells.is_vector(sample.type)
+        if cells.is_missing(sample).all():  # Then the first rows tell nothing.
+            sample = table.read(column)
+        filled = not cells.is_missing(sample).all()
+        return (
+            filled
+            and not holds_dates(sample)
+            and cells.mostly(sample, f"{_NUMBER_OR_TRUTH}|{_BRACKETED}")
+        )
+    return cells.is_number(sample.type) or holds_vectors(table, column)
 
 
-def holds_vectors(table: TableFile, column: str) -> bool:
+def holds_vectors(table: Table, column: str) -> bool:
     sample = cells.plain(table.sample[column])
     if cells.is_text(sample.type):
         return bool(cells.matches(sample, _BRACKETED).any()) and cells.mostly(sample, _BRACKETED)
@@ -31,70 +48,180 @@ def holds_vectors(table: TableFile, column: str) -> bool:
 
 
 class Matrix:
-    """The given columns side by side: float16 if they all are, else float32.
+    """The given columns side by side: float16 if they all are, else float32, unless told.
 
-    Iterating reads the file and yields `[rows, width]` pieces. A value that is missing, not a
-    number or not finite is an error that ends with `remedy`.
+    Calling it reads some rows as `[rows, width]` pieces. A value that is not a finite number is
+    an error that ends with `remedy`, and so is a missing one unless there is a `fill` for it.
     """
 
-    def __init__(self, table: TableFile, columns: Sequence[str], remedy: str) -> None:
-        self._table, self._columns, self._remedy = table, list(columns), remedy
+    def __init__(
+        self,
+        table: Table,
+        columns: Sequence[str],
+        remedy: str,
+        *,
+        fill: float | None = None,
+        dtype: type | None = None,
+    ) -> None:
+        self._table, self._columns, self._remedy, self._fill = table, list(columns), remedy, fill
         self._is_vector = {column: holds_vectors(table, column) for column in columns}
         samples = [self._cells(column, table.sample[column]) for column in columns]
         self._widths = [
             self._width(column, sample) for column, sample in zip(columns, samples, strict=True)
         ]
         kinds = {getattr(sample.type, "value_type", sample.type) for sample in samples}
-        self.dtype = np.dtype(np.float16 if kinds == {pa.float16()} else np.float32)
+        self.dtype = np.dtype(dtype or (np.float16 if kinds == {pa.float16()} else np.float32))
         self.width = sum(self._widths)
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        first_row = 0
-        for piece in self._table.pieces(self._columns):
-            blocks = [
-                self._block(column, self._cells(column, piece[column]), width, first_row)
-                for column, width in zip(self._columns, self._widths, strict=True)
-            ]
+    def __call__(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        filled = 0
+        for piece in self._table.pieces(self._columns, start, stop):
+            blocks = []
+            for column, width in zip(self._columns, self._widths, strict=True):
+                block, count = self._block(column, self._cells(column, piece[column]), width, start)
+                blocks.append(block)
+                filled += count
             yield blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
-            first_row += len(piece)
+            start += len(piece)
+        if filled and self._fill == self._fill:
+            progress.say(f"Filled {counted(filled, 'missing value')} with {self._fill:g}.")
+
+    def whole(self) -> np.ndarray:
+        nothing = np.empty((0, self.width), self.dtype)
+        return np.concatenate([nothing, *self(0, self._table.num_rows)])
 
     def _cells(self, column: str, values: pa.Array | pa.ChunkedArray) -> pa.Array:
         values = cells.plain(values)
         if cells.is_text(values.type) and self._is_vector[column]:
-            return pc.split_pattern_regex(pc.utf8_trim(values, "[] \t\r\n"), r"\s*,\s*|\s+")
+            inside = pc.utf8_trim(pc.if_else(cells.is_missing(values), None, values), "[] \t\r\n")
+            return pc.split_pattern_regex(inside, r"\s*[,;]\s*|\s+")
+        if pa.types.is_null(values.type):
+            return values.cast(pa.float32())
         if not any(test(values.type) for test in (cells.is_text, cells.is_number, cells.is_vector)):
             raise InputError(
                 f'{self._table.name}: column "{column}" has type {values.type}, not numbers or '
                 f"lists of numbers. {self._remedy}"
             )
-        return values
+        return self._table.numbers(values) if cells.is_text(values.type) else values
 
     def _width(self, column: str, sample: pa.Array) -> int:
         if not self._is_vector[column] or len(sample) == 0:
             return 1
-        width = pc.list_value_length(sample)[0].as_py()
+        width = next(iter(pc.list_value_length(sample).drop_null().to_pylist()), 0)
         if not width:
             raise self._fault(0, column, "is empty")
         return int(width)
 
-    def _block(self, column: str, values: pa.Array, width: int, first_row: int) -> np.ndarray:
+    def _block(
+        self, column: str, values: pa.Array, width: int, first_row: int
+    ) -> tuple[np.ndarray, int]:
+        """With the number of values that were filled."""
+        present = np.ones(len(values), bool)
         if self._is_vector[column]:
+            present = np.asarray(values.is_valid()) | (self._fill is None)
             lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-            if (row := cells.first_true(lengths != width)) is not None:
-                fault = f"has {lengths[row]} values, but row 1 has {width}"
+            if (row := cells.first_true(present & (lengths != width))) is not None:
+                fault = f"has {lengths[row]} values, but the first row has {width}"
                 raise self._fault(first_row + row, column, fault)
             values = values.flatten()
+        block, missing = self._numbers(values), np.empty(0, np.int64)
+        if (wrong := np.flatnonzero(~np.isfinite(block))).size:
+            given = values.take(wrong)
+            empty = (
+                cells.is_missing(given)
+                if cells.is_text(given.type)
+                else np.asarray(given.is_null(nan_is_null=True))
+            )
+            if (place := cells.first_true(~empty | (self._fill is None))) is not None:
+                row = first_row + np.flatnonzero(present)[wrong[place] // width]
+                raise self._fault(row, column, _describe(given[place].as_py(), empty[place]))
+            block, missing = block.copy(), wrong
+            block[missing] = self._fill
+        if present.all():
+            return block.reshape(-1, width), len(missing)
+        full = np.full((len(present), width), self._fill, self.dtype)
+        full[present] = block.reshape(-1, width)
+        return full, len(missing) + int((~present).sum()) * width
+
+    def _numbers(self, values: pa.Array) -> np.ndarray:
+        if self.dtype.kind == "i":
+            return values.cast(pa.int64()).to_numpy()
         numbers = _parse(values) if cells.is_text(values.type) else values
         if not pa.types.is_floating(numbers.type):
             numbers = numbers.cast(pa.float64(), safe=False)
         with np.errstate(over="ignore"):
-            block = numbers.to_numpy(zero_copy_only=False).astype(self.dtype, copy=False)
-        if (place := cells.first_true(~np.isfinite(block))) is not None:
-            raise self._fault(first_row + place // width, column, _describe(values[place].as_py()))
-        return block.reshape(-1, width)
+            return numbers.to_numpy(zero_copy_only=False).astype(self.dtype, copy=False)
 
     def _fault(self, row: int, column: str, fault: str) -> InputError:
         return InputError(f'{self._table.at(row)}: column "{column}" {fault}. {self._remedy}')
+
+
+@dataclass(frozen=True)
+class NumpyRows:
+    """Features from a .npy file, which is mapped and not loaded."""
+
+    file: Location
+    fill: float | None
+
+    def array(self) -> np.ndarray:
+        try:
+            with self.file.on_disk() as path:
+                array = np.load(path, mmap_mode="r")
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"Cannot read {self.file} as a numpy array: {error}") from error
+        if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or not array.size:
+            raise InputError(
+                f"{self.file.name} has {array.dtype} in shape {list(array.shape)}, but "
+                "features are "
+                "a row of numbers for each node."
+            )
+        return array.reshape(len(array), -1)
+
+    def __call__(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        array, filled = self.array(), 0
+        step = rows_per_piece(array[:1].nbytes)
+        for first in range(start, stop, step):
+            with np.errstate(over="ignore"):
+                piece = np.array(array[first : min(first + step, stop)], narrowed(array.dtype))
+            if self.fill is not None:
+                filled += int(np.isnan(piece).sum())
+                piece[np.isnan(piece)] = self.fill
+            if (place := cells.first_true(~np.isfinite(piece))) is not None:
+                row, column = divmod(place, piece.shape[1])
+                raise InputError(
+                    f"{self.file.name}, row {first + row + 1}: column {column + 1} holds "
+                    f"{array[first + row, column]}. Mend it, or for NaN pass --fill-missing."
+                )
+            yield piece
+        if filled:
+            progress.say(f"Filled {counted(filled, 'missing value')} with {self.fill:g}.")
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """Several readers' columns in one matrix, whatever the sizes of their pieces."""
+
+    readers: Sequence[Reader]
+    dtype: np.dtype
+
+    def __call__(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        sources = [iter(reader(start, stop)) for reader in self.readers]
+        ready = [next(source, None) for source in sources]
+        while pieces := [piece for piece in ready if piece is not None]:
+            count = min(map(len, pieces))
+            yield np.concatenate([piece[:count] for piece in pieces], axis=1, dtype=self.dtype)
+            ready = [
+                p[count:] if len(p) > count else next(s, None)
+                for p, s in zip(pieces, sources, strict=True)
+            ]
+
+
+def narrowed(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float16 if dtype == np.float16 else np.float32)
+
+
+def rows_per_piece(row_bytes: int) -> int:
+    return max(_PIECE_BYTES // max(row_bytes, 1), 1)
 
 
 def _parse(text: pa.Array) -> pa.Array:
@@ -108,8 +235,10 @@ def _parse(text: pa.Array) -> pa.Array:
         return pc.if_else(cells.matches(text, cells.NUMBER), text, None).cast(pa.float64())
 
 
-def _describe(value: object) -> str:
-    if value is None:
-        return "has a missing value (empty or NaN)"
-    shown = f'"{value[:60]}"' if isinstance(value, str) else "NaN" if value != value else value
+def _describe(value: object, missing: bool) -> str:
+    if missing:
+        return "has a missing value (empty or NaN), which --fill-missing would fill"
+    if isinstance(value, str) and re.match(cells.WITH_COMMAS, value.strip()):
+        return f'holds "{value[:60]}". If its comma is a decimal one, pass --decimal comma'
+    shown = f'"{value[:60]}"' if isinstance(value, str) else value
     return f"holds {shown}, which is not a finite float32 number"

@@ -1,20 +1,20 @@
 """Import from a folder of PyG's partitions, which stay as they are."""
 
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from raygraph.errors import InputError
-from raygraph.importing.edge_attributes import EdgeAttribute
+from raygraph.importing.attributes import Values
 from raygraph.importing.edges import arrange
 from raygraph.importing.precision import widened
-from raygraph.importing.pyg import checked_features, rows_per_piece
+from raygraph.importing.pyg import in_pieces
 from raygraph.importing.write import EdgeInput, GraphInput
-from raygraph.store.graph_writer import Column, Nodes
+from raygraph.store.graph_writer import Nodes
 from raygraph.store.pyg_folder import PygFolder
-from raygraph.store.schema import FEATURES, Attribute, EdgeType, NodeType, RowType, group_of
+from raygraph.store.schema import Attribute, EdgeType, NodeType, RowType, group_of
 
 
 def read_partitions(folder: PygFolder) -> GraphInput:
@@ -29,12 +29,14 @@ def read_partitions(folder: PygFolder) -> GraphInput:
 
 
 def _nodes(folder: PygFolder, nodes: NodeType) -> Nodes:
-    columns = []
-    for attribute in nodes.attributes:
-        pieces = _pieces(folder, nodes, attribute)
-        if attribute.name == FEATURES:
-            pieces = checked_features(pieces, attribute.dtype, f"In {folder.root}, x")
-        columns.append(Column(replace(attribute, columns=[attribute.name]), pieces))
+    columns = [
+        in_pieces(
+            replace(each, columns=[each.name]),
+            partial(_rows, folder, nodes, each),
+            f"In {folder.root}, {each.name}",
+        )
+        for each in nodes.attributes
+    ]
     return Nodes(name=nodes.name, ids=pa.array(np.arange(nodes.count)), columns=columns)
 
 
@@ -50,23 +52,21 @@ def _edges(folder: PygFolder, edges: EdgeType, counts: dict[str, int]) -> EdgeIn
             "unknown node. Partition the graph again."
         )
     attributes = [
-        EdgeAttribute(
-            each.name, widened(np.concatenate([*_pieces(folder, edges, each)]), each.dtype)
-        )
+        Values(each.name, widened(_rows(folder, edges, each, 0, edges.count), each.dtype))
         for each in edges.attributes
     ]
     arranged = arrange(pairs[0], pairs[1], size, np.arange(edges.count), add_reverses=False)
     return EdgeInput(edges.key, arranged, attributes)
 
 
-def _pieces(folder: PygFolder, rows: RowType, attribute: Attribute) -> Iterator[np.ndarray]:
-    step = rows_per_piece(attribute.row_bytes)
-    for start in range(0, rows.count, step):
-        ids = np.arange(start, min(start + step, rows.count))
-        owners, piece = (
-            folder.owners(rows, ids),
-            np.empty((len(ids), *attribute.shape), attribute.storage),
-        )
-        for owner in np.unique(owners).tolist():
-            piece[owners == owner] = folder.read(owner, rows, attribute.name, ids[owners == owner])
-        yield piece
+def _rows(
+    folder: PygFolder, rows: RowType, attribute: Attribute, start: int, stop: int
+) -> np.ndarray:
+    ids = np.arange(start, stop)
+    owners, piece = (
+        folder.owners(rows, ids),
+        np.empty((len(ids), *attribute.shape), attribute.storage),
+    )
+    for owner in np.unique(owners).tolist():
+        piece[owners == owner] = folder.read(owner, rows, attribute.name, ids[owners == owner])
+    return piece

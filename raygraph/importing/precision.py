@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from raygraph.errors import InputError
-from raygraph.importing import cells
-from raygraph.store.graph_writer import Column, Nodes
+from raygraph.store.graph_writer import Column, Nodes, Reader
 from raygraph.store.schema import FEATURES
+from raygraph.tables import cells
 
 
 def with_precision(nodes: Nodes, dtype: str | None) -> Nodes:
@@ -27,21 +28,22 @@ def widened(values: np.ndarray, dtype: str) -> np.ndarray:
 
 
 def _converted(column: Column, dtype: str) -> Column:
-    def pieces() -> Iterator[np.ndarray]:
-        first_row = 0
-        for stored in column.pieces:
-            piece = widened(stored, column.attribute.dtype)
-            with np.errstate(over="ignore"):
-                narrow = _bfloat16(piece) if dtype == "bfloat16" else piece.astype(dtype)
-            if (place := cells.first_true(np.isinf(widened(narrow, dtype)))) is not None:
-                raise InputError(
-                    f"The features in row {first_row + place // piece[0].size + 1} hold "
-                    f"{piece.flat[place]}, which is too large for {dtype}. Choose another --dtype."
-                )
-            yield narrow
-            first_row += len(piece)
+    read = partial(_read_as, column.read, column.attribute.dtype, dtype)
+    return replace(column, attribute=replace(column.attribute, dtype=dtype), read=read)
 
-    return replace(column, attribute=replace(column.attribute, dtype=dtype), pieces=pieces())
+
+def _read_as(read: Reader, given: str, dtype: str, start: int, stop: int) -> Iterator[np.ndarray]:
+    for stored in read(start, stop):
+        piece = widened(stored, given)
+        with np.errstate(over="ignore"):
+            narrow = _bfloat16(piece) if dtype == "bfloat16" else piece.astype(dtype)
+        if (place := cells.first_true(np.isinf(widened(narrow, dtype)))) is not None:
+            raise InputError(
+                f"The features in row {start + place // piece[0].size + 1} hold "
+                f"{piece.flat[place]}, which is too large for {dtype}. Choose another --dtype."
+            )
+        yield narrow
+        start += len(piece)
 
 
 def _bfloat16(values: np.ndarray) -> np.ndarray:

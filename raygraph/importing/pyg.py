@@ -1,27 +1,32 @@
 """Import from a PyG `Data` or `HeteroData`, whose edges and values are kept exactly as they are."""
 
-from collections.abc import Iterator, Mapping
+import difflib
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
+from torch_geometric import datasets
 from torch_geometric.data import Data, HeteroData
 
 from raygraph import progress
 from raygraph.errors import InputError
-from raygraph.importing import cells
-from raygraph.importing.edge_attributes import EdgeAttribute
+from raygraph.importing.attributes import Values
 from raygraph.importing.edges import arrange
+from raygraph.importing.features import rows_per_piece
+from raygraph.importing.labels import numeric_target
 from raygraph.importing.precision import widened
 from raygraph.importing.write import EdgeInput, GraphInput
 from raygraph.store.graph_writer import Column, Nodes
-from raygraph.store.schema import FEATURES, PLAIN_EDGES, PLAIN_NODES, TARGET, UNLABELLED
+from raygraph.store.schema import FEATURES, PLAIN_EDGES, PLAIN_NODES, TARGET, UNLABELLED, Attribute
+from raygraph.tables import cells
 from raygraph.tensors import SPLIT_KEYS, as_stored, dtype_name
 
-_PIECE_BYTES = 32 << 20
 _MAX_CLASSES = 1 << 24
 
 
@@ -43,21 +48,45 @@ def read_data(data: Data | HeteroData) -> GraphInput:
     return GraphInput(nodes, edges)
 
 
-def checked_features(pieces: Iterator[np.ndarray], dtype: str, name: str) -> Iterator[np.ndarray]:
-    start = 0
-    for piece in pieces:
-        values = widened(piece, dtype)
-        if (place := cells.first_true(~np.isfinite(values))) is not None:
-            raise InputError(
-                f"{name}[{start + place // piece[0].size}] holds {values.flat[place]}. "
-                "Replace NaN and infinite features, for example with torch.nan_to_num."
-            )
-        yield piece
-        start += len(piece)
+def named_dataset(name: str) -> Data | HeteroData:
+    """ "KarateClub", or a class and its `name`, as in "Planetoid/Cora". PyG may download it."""
+    kind, _, which = name.partition("/")
+    if kind not in datasets.__all__ or not isinstance(getattr(datasets, kind), type):
+        close = difflib.get_close_matches(kind, datasets.__all__, 1)
+        raise InputError(
+            f'PyG has no dataset "{kind}".{f" There is {close[0]}." if close else ""} Name a class '
+            'of torch_geometric.datasets, as in "KarateClub" or "Planetoid/Cora".'
+        )
+    takes_root = "root" in inspect.signature(getattr(datasets, kind)).parameters
+    try:
+        dataset = getattr(datasets, kind)(
+            *[f"{Path.home()}/.cache/raygraph/pyg/{kind}"] * takes_root, *[which] * bool(which)
+        )
+    except Exception as error:  # Each dataset fails in its own way, and so does each download.
+        raise InputError(f'PyG could not load "{name}": {type(error).__name__}: {error}') from error
+    if len(dataset) != 1:
+        raise InputError(f'"{name}" holds {len(dataset):,} graphs. Use LightningDataset for those.')
+    return dataset[0]
 
 
-def rows_per_piece(row_bytes: int) -> int:
-    return max(_PIECE_BYTES // max(row_bytes, 1), 1)
+def in_pieces(attribute: Attribute, rows: Callable[[int, int], np.ndarray], name: str) -> Column:
+    """From a function that gives any range of rows. Features are checked to be finite."""
+
+    def read(start: int, stop: int) -> Iterator[np.ndarray]:
+        step = rows_per_piece(attribute.row_bytes)
+        for first in range(start, stop, step):
+            values = widened(piece := rows(first, min(first + step, stop)), attribute.dtype)
+            if (
+                attribute.name == FEATURES
+                and (place := cells.first_true(~np.isfinite(values))) is not None
+            ):
+                raise InputError(
+                    f"{name}[{first + place // piece[0].size}] holds {values.flat[place]}. "
+                    "Replace NaN and infinite features, for example with torch.nan_to_num."
+                )
+            yield piece
+
+    return Column(attribute, read)
 
 
 def _nodes(name: str, at: str, store: Any, used: set[str]) -> Nodes:
@@ -85,7 +114,8 @@ def _nodes(name: str, at: str, store: Any, used: set[str]) -> Nodes:
         ids=pa.array(np.arange(count)),
         columns=[_column(at, key, _rows(f"{at}.{key}", store[key], count)) for key in keys],
         target=target,
-        splits={split: _members(f"{at}.{k}", store[k], count) for split, k in split_keys.items()},
+        splits={split: _members(f"{at}.{k}", store[k], count) for split, k in split_keys.items()}
+        or None,
     )
 
 
@@ -108,7 +138,7 @@ def _edges(
         _check_nodes(f"{at}.edge_index", ids, count)
     taken = used if isinstance(store, Data) else set()
     attributes = [
-        EdgeAttribute(name, _numpy(value))
+        Values(name, _numpy(value))
         for name, value in sorted(store.items())
         if name not in {"edge_index", *taken}
         and _has_rows(value)
@@ -150,16 +180,12 @@ def _check_nodes(name: str, ids: np.ndarray, count: int) -> None:
 def _column(at: str, key: str, tensor: Tensor) -> Column:
     values, dtype = as_stored(tensor), dtype_name(tensor)
     attribute = replace(Column.whole(key, values, key).attribute, dtype=dtype)
-    step = rows_per_piece(attribute.row_bytes)
-    pieces = (values[start : start + step] for start in range(0, len(values), step))
-    return Column(
-        attribute, checked_features(pieces, dtype, f"{at}.x") if key == FEATURES else pieces
-    )
+    return in_pieces(attribute, lambda start, stop: values[start:stop], f"{at}.{key}")
 
 
 def _target(name: str, y: np.ndarray) -> Column:
     if y.dtype.kind == "f" or y.size != len(y):
-        return Column.whole(TARGET, y, TARGET)
+        return numeric_target(y, TARGET, None)
     # Classes keep their numbers, so that a model written for `data` fits the batches.
     places = np.maximum(y.reshape(-1).astype(np.int64), UNLABELLED)
     if places.max() >= _MAX_CLASSES:

@@ -1,150 +1,159 @@
-"""Import from a node table and an edge table."""
+"""Import from node tables and edge tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from raygraph import progress
 from raygraph.errors import InputError
-from raygraph.importing import cells
-from raygraph.importing.edge_attributes import EdgeAttribute, read_edge_attribute
-from raygraph.importing.edges import ArrangedEdges, arrange, distinct_rows
-from raygraph.importing.features import Matrix, is_numeric
-from raygraph.importing.ids import read_endpoints, read_node_ids
-from raygraph.importing.labels import read_splits, read_target
+from raygraph.importing.attributes import Values, read_attribute
+from raygraph.importing.edges import arrange, distinct_rows
+from raygraph.importing.ids import distinct_ids, read_ids, rows_of, unknown
+from raygraph.importing.nodes import (
+    bare_nodes,
+    listed,
+    open_table,
+    read_nodes,
+    report_unused,
+    role_of,
+)
+from raygraph.importing.options import TableOptions
 from raygraph.importing.write import EdgeInput, GraphInput
 from raygraph.progress import counted
-from raygraph.store.graph_writer import Column, Nodes
-from raygraph.store.schema import FEATURES, PLAIN_EDGES, UNLABELLED, Attribute
-from raygraph.store.tables import TableFile
+from raygraph.store.graph_writer import Nodes
+from raygraph.store.schema import PLAIN_EDGES
 
 
-@dataclass(frozen=True, kw_only=True)
-class Roles:
-    """Which column is what. None looks for the usual name or kind, and does without if absent."""
-
-    id: str
-    src: str
-    dst: str
-    label: str | None
-    split: str | None
-    features: Sequence[str] | None
+@dataclass(frozen=True)
+class Given:
+    source: Any  # None for nodes that are known only from their edges
+    options: TableOptions
 
 
-def read_tables(nodes: TableFile, edges: TableFile, roles: Roles, *, directed: bool) -> GraphInput:
-    nodes.require(roles.id, "--id")
-    if edges.require(roles.src, "--src") == edges.require(roles.dst, "--dst"):
-        raise InputError(f'--src and --dst both name "{roles.src}". An edge needs two columns.')
-    label, split = _optional(nodes, roles.label, "label"), _optional(nodes, roles.split, "split")
-    features = _feature_columns(nodes, roles, label, split)
+def read_tables(
+    nodes: Mapping[str, Given], edges: Mapping[tuple[str, str, str], Given]
+) -> GraphInput:
+    tables = {key: _EdgeTable(given) for key, given in edges.items()}
+    found, names = {}, {}
+    for kind, given in nodes.items():
+        if given.source is not None:
+            table = open_table(
+                given.source, "the node table", given.options, "id", "label", "split"
+            )
+            found[kind], names[kind] = read_nodes(kind, table, given.options), table.name
+    for kind in dict.fromkeys([*nodes, *(end for key in edges for end in key[::2])]):
+        if kind not in found:
+            ends = [
+                e
+                for key, table in tables.items()
+                for k, e in zip(key[::2], table.ends, strict=True)
+                if k == kind
+            ]
+            if not sum(len(each) - each.null_count for each in ends):
+                raise InputError(f'There are no edges to take the nodes "{kind}" from.')
+            options = nodes[kind].options if kind in nodes else TableOptions()
+            found[kind], names[kind] = bare_nodes(kind, distinct_ids(ends), options), "the nodes"
+    stored = [each for key in edges for each in tables.pop(key).arranged(key, found, names)]
+    if len({each.key for each in stored}) < len(stored):
+        raise InputError(
+            "An edge type is named like the reverse of another. Mark them as directed."
+        )
+    return GraphInput(list(found.values()), stored)
 
-    ids = read_node_ids(nodes, roles.id)
-    stored_nodes = Nodes(
-        ids=ids,
-        columns=_features(nodes, features),
-        target=read_target(nodes, label) if label else None,
-        splits=read_splits(nodes, split) if split else {},
+
+def edges_among(nodes: Nodes, given: Given, attributes: Sequence[Values]) -> list[EdgeInput]:
+    """For a homogeneous graph whose nodes and edge attributes come from elsewhere."""
+    return _EdgeTable(given, attributes).arranged(
+        PLAIN_EDGES, {nodes.name: nodes}, {nodes.name: "the nodes"}
     )
-    _report_unused(nodes, [roles.id, label, split, *features])
-    arranged, attributes = _read_edges(edges, roles, ids, nodes, directed)
-    return GraphInput([stored_nodes], [EdgeInput(PLAIN_EDGES, arranged, attributes)])
 
 
-def _optional(nodes: TableFile, given: str | None, role: str) -> str | None:
-    if given is not None:
-        return nodes.require(given, f"--{role}")
-    # "Label" must not pass for a feature just because of its spelling.
-    alike = [column for column in nodes.columns if column.strip().lower() == role]
-    return role if role in alike else next(iter(alike), None)
+class _EdgeTable:
+    def __init__(self, given: Given, attributes: Sequence[Values] = ()) -> None:
+        self._attributes = attributes
+        self._options = options = given.options
+        self._table = table = open_table(given.source, "the edge table", options, "src", "dst")
+        self._columns: list[str] = []
+        self.ends = [pa.array([], pa.int64())] * 2
+        if table.columns:
+            self._columns = [role_of(table, options, "src", 0), role_of(table, options, "dst", 1)]
+            if self._columns[0] == self._columns[1]:
+                raise InputError(
+                    f'--src and --dst both name "{self._columns[0]}". An edge needs two columns.'
+                )
+            self.ends = [read_ids(table, column) for column in self._columns]
 
-
-def _feature_columns(
-    nodes: TableFile, roles: Roles, label: str | None, split: str | None
-) -> list[str]:
-    if roles.features is None:
-        return [
-            column
-            for column in nodes.columns
-            if column not in (roles.id, label, split)
-            and not cells.is_saved_index(column)
-            and is_numeric(nodes, column)
+    def arranged(
+        self, key: tuple[str, str, str], nodes: Mapping[str, Nodes], names: Mapping[str, str]
+    ) -> list[EdgeInput]:
+        table, options = self._table, self._options
+        src, dst = (
+            self._rows(side, nodes[key[2 * side]].ids, names[key[2 * side]]) for side in (0, 1)
+        )
+        others = [column for column in table.columns if column not in self._columns]
+        attributes = [
+            found for name in others if (found := read_attribute(table, name, options.date_format))
         ]
-    if label in roles.features:
-        raise InputError(f'"{label}" is the label, so it cannot be among --features too.')
-    return [nodes.require(column, "--features") for column in dict.fromkeys(roles.features)]
+        for name, given, _ in self._attributes:
+            if len(given) != len(src):
+                raise InputError(
+                    f'There are {len(given):,} rows of "{name}" for {len(src):,} edges.'
+                )
+        attributes += self._attributes
+        if dangling := int(np.count_nonzero((src < 0) | (dst < 0))):
+            kept = np.flatnonzero((src >= 0) & (dst >= 0))
+            src, dst = src[kept], dst[kept]
+            attributes = [
+                Values(name, values[kept], categories) for name, values, categories in attributes
+            ]
 
-
-def _features(nodes: TableFile, columns: list[str]) -> list[Column]:
-    if not columns:
-        progress.say("Features: none.")
-        return []
-    matrix = Matrix(nodes, columns, "Mend the values, or choose other columns with --features.")
-    progress.say(f"Features: {matrix.width:,} ({matrix.dtype}) from {_listed(columns)}.")
-    attribute = Attribute(
-        name=FEATURES, dtype=matrix.dtype.name, shape=[matrix.width], columns=columns
-    )
-    return [Column(attribute, matrix)]
-
-
-def _read_edges(
-    edges: TableFile, roles: Roles, ids: pa.Array, nodes: TableFile, directed: bool
-) -> tuple[ArrangedEdges, list[EdgeAttribute]]:
-    others = [column for column in edges.columns if column not in (roles.src, roles.dst)]
-    with progress.stage("Reading edges", 4, "steps") as advance:
-        src = read_endpoints(edges, roles.src, ids, nodes.name)
-        advance(1)
-        dst = read_endpoints(edges, roles.dst, ids, nodes.name)
-        advance(1)
-        attributes = [found for name in others if (found := read_edge_attribute(edges, name))]
+        size, within = (len(nodes[key[0]].ids), len(nodes[key[2]].ids)), key[0] == key[2]
         values = [attribute.values for attribute in attributes]
-        rows = distinct_rows(src, dst, (len(ids),) * 2, values, directed=directed)
-        advance(1)
-        arranged = arrange(src, dst, (len(ids),) * 2, rows, add_reverses=not directed)
-        advance(1)
+        rows = distinct_rows(src, dst, size, values, directed=options.directed or not within)
+        forward = arrange(src, dst, size, rows, add_reverses=within and not options.directed)
+        stored = [EdgeInput(key, forward, attributes)]
+        if not within and not options.directed:
+            backward = arrange(dst, src, size[::-1], rows, add_reverses=False)
+            backward = replace(backward, reversed=~backward.reversed)
+            stored.append(
+                EdgeInput((key[2], f"rev_{key[1]}", key[0]), backward, attributes, key[1])
+            )
+        self._report(dangling, len(src) - len(rows), stored, [each.name for each in attributes])
+        return stored
 
-    names = [attribute.name for attribute in attributes]
-    added = f"added {counted(int(arranged.reversed.sum()), 'reverse edge')} (--directed adds none)"
-    progress.say(
-        f"Edges: read {len(src):,}, merged {counted(len(src) - len(rows), 'repeat')}, "
-        + ("kept their direction" if directed else added)
-        + (f"; attributes {_listed(names)}." if names else ".")
-    )
-    _report_unused(edges, [roles.src, roles.dst, *names])
-    return arranged, attributes
+    def _rows(self, side: int, ids: pa.Array, where: str) -> np.ndarray:
+        ends, self.ends[side] = self.ends[side], None
+        rows = rows_of(ends, ids)
+        if rows.null_count and (not self._options.drop_dangling or rows.null_count == len(rows)):
+            fault = unknown(self._table, self._columns[side], ends, rows, ids, where)
+            remedy = (
+                "No edge would be left"
+                if self._options.drop_dangling
+                else "Add the nodes, or pass --drop-dangling"
+            )
+            raise InputError(f"{fault} {remedy}.")
+        return rows.fill_null(-1).to_numpy()
 
-
-def _report_unused(table: TableFile, used: Sequence[str | None]) -> None:
-    taken = set(used)
-    if unused := [column for column in table.columns if column not in taken]:
-        progress.say(f"Not used from {table.name}: {_listed(unused)}.")
-
-
-def _listed(columns: Sequence[str]) -> str:
-    quoted = [f'"{column}"' for column in columns]
-    if len(quoted) > 20:
-        quoted[12:-4] = [f"{len(quoted) - 16:,} more"]
-    return ", ".join(quoted)
-
-
-def with_labels(
-    nodes: Nodes, table: TableFile, id: str, label: str | None, split: str | None
-) -> Nodes:
-    """Adds labels and splits from a table of some of the nodes, in any order."""
-    label, split = _optional(table, label, "label"), _optional(table, split, "split")
-    if label is None:
-        table.require("label", "--label")
-    read_node_ids(table, table.require(id, "--id"))
-    rows = read_endpoints(table, id, nodes.ids, "the partitions")
-    target = read_target(table, label or "")
-    (given,) = target.pieces
-    values = np.full(
-        (len(nodes.ids), *given.shape[1:]),
-        UNLABELLED if target.attribute.categorical else np.nan,
-        given.dtype,
-    )
-    values[rows] = given
-    splits = read_splits(table, split) if split else {}
-    splits = {name: rows[members] for name, members in splits.items()}
-    return replace(nodes, target=replace(target, pieces=[values]), splits=splits)
+    def _report(
+        self, dangling: int, repeats: int, stored: Sequence[EdgeInput], names: list[str]
+    ) -> None:
+        reverses = counted(
+            sum(int(each.arranged.reversed.sum()) for each in stored), "reverse edge"
+        )
+        steps = [f"read {self._table.num_rows:,}"]
+        steps += [f"dropped {dangling:,} dangling"] * self._options.drop_dangling
+        steps.append(f"merged {counted(repeats, 'repeat')}")
+        steps.append(
+            "kept their direction"
+            if self._options.directed
+            else f"added {reverses} (--directed adds none)"
+        )
+        attributes = f"; attributes {listed(names)}" if names else ""
+        ends = f" from {self._columns[0]} to {self._columns[1]}" * (
+            self._columns not in ([], ["src", "dst"])
+        )
+        progress.say(f"Edges{ends}: {', '.join(steps)}{attributes}.")
+        report_unused(self._table, [*self._columns, *names])

@@ -1,32 +1,42 @@
 """The last stage of every import: partition the graph, write it, and say what it holds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from raygraph import progress
-from raygraph.importing.edge_attributes import EdgeAttribute
+from raygraph.importing.attributes import Values
 from raygraph.importing.edges import ArrangedEdges
+from raygraph.importing.labels import random_splits
 from raygraph.importing.precision import with_precision
 from raygraph.kernels.csr import Topology, offsets_of
 from raygraph.kernels.edges import topology_of, unite
 from raygraph.progress import counted
 from raygraph.store.graph import GraphStore
 from raygraph.store.graph_writer import Column, Edges, GraphWriter, Nodes
-from raygraph.store.schema import PLAIN_EDGES
+from raygraph.store.schema import PLAIN_EDGES, is_labelled
 
 # From the topology, each type's number of nodes, and the bytes of their attributes, to the number
 # of partitions and each node's.
 Layout = Callable[[Topology, list[int], int], tuple[int, np.ndarray]]
 
 
+class Elsewhere(Protocol):
+    """Has other processes write shards."""
+
+    sizes: dict[str, int]  # of the files that they have written
+
+    def __call__(self, column: Column, owners: np.ndarray, files: list[str]) -> list[str]: ...
+
+
 @dataclass(frozen=True)
 class EdgeInput:
     key: tuple[str, str, str]
     arranged: ArrangedEdges
-    attributes: Sequence[EdgeAttribute] = ()
+    attributes: Sequence[Values] = ()
     reverse_of: str | None = None
 
 
@@ -37,27 +47,39 @@ class GraphInput:
     partitioned: tuple[int, np.ndarray] | None = None  # as from a `Layout`, if the input says
 
 
-def write_graph(folder: Path, graph: GraphInput, layout: Layout, dtype: str | None) -> None:
-    all_nodes = [with_precision(nodes, dtype) for nodes in graph.nodes]
-    counts = [len(nodes.ids) for nodes in all_nodes]
-    offsets, topology = offsets_of(np.array(counts)), _topology(graph)
-    cells = [(len(nodes.ids), column) for nodes in all_nodes for column in nodes.columns]
-    num_bytes = sum(count * column.attribute.row_bytes for count, column in cells)
-    partitions, partition = graph.partitioned or layout(topology, counts, num_bytes)
-    writer = GraphWriter(folder, partitions)
-    with progress.stage("Writing features", sum(count for count, _ in cells), "rows") as advance:
+def prepared(
+    graph: GraphInput, dtype: str | None, shares: tuple[float, float], seed: int
+) -> GraphInput:
+    """With features of the chosen type, and a random split of labelled nodes that have none."""
+    all_nodes = []
+    for nodes in graph.nodes:
+        if nodes.target is not None and nodes.splits is None:
+            values, categorical = (
+                nodes.target.values(len(nodes.ids)),
+                nodes.target.attribute.categorical,
+            )
+            labelled = np.flatnonzero(is_labelled(values, categorical=categorical))
+            nodes = replace(nodes, splits=random_splits(labelled, shares, seed))
+            progress.say(f"The input has no split, so one was drawn with --split-seed {seed}.")
+        all_nodes.append(with_precision(nodes, dtype))
+    return replace(graph, nodes=all_nodes)
 
-        def counting(column: Column) -> Iterator[np.ndarray]:
-            for piece in column.pieces:
-                yield piece
-                advance(len(piece))
 
-        for nodes, owners in zip(all_nodes, np.split(partition, offsets[1:-1]), strict=True):
-            columns = [replace(column, pieces=counting(column)) for column in nodes.columns]
-            writer.add_nodes(replace(nodes, columns=columns), owners)
+def feature_bytes(graph: GraphInput) -> int:
+    return sum(len(n.ids) * column.attribute.row_bytes for n in graph.nodes for column in n.columns)
+
+
+def write_graph(
+    folder: Path, graph: GraphInput, layout: Layout, elsewhere: Elsewhere | None
+) -> None:
+    counts, topology = [len(nodes.ids) for nodes in graph.nodes], _topology(graph)
+    partitions, partition = graph.partitioned or layout(topology, counts, feature_bytes(graph))
+    writer = GraphWriter(folder, partitions, elsewhere)
+    for nodes, owners in zip(graph.nodes, np.split(partition, np.cumsum(counts)[:-1]), strict=True):
+        writer.add_nodes(nodes, owners)
     for edges in graph.edges:
         writer.add_edges(_stored(edges))
-    writer.finish(topology)
+    writer.finish(topology, None if elsewhere is None else elsewhere.sizes)
 
 
 def report(store: GraphStore) -> None:
@@ -67,14 +89,16 @@ def report(store: GraphStore) -> None:
         trainable |= bool(labelled.get("train"))
         if nodes.target:
             classes = store.classes(nodes)
-            kind = "numbers" if classes is None else counted(len(classes), "class", "classes")
+            kind = f"{nodes.target.task} values"
+            if classes is not None and nodes.target.categorical:
+                kind = counted(len(classes), "class", "classes")
             counts = ", ".join(f"{count:,} {name}" for name, count in labelled.items())
             of = f" of {nodes.name}" if store.typed else ""
             source = nodes.target.columns[0]
             progress.say(f'Labels{of}: {kind} from "{source}"; {counts or "no splits"}.')
     if not trainable:
         progress.say(
-            "There is no labelled training node, so this graph cannot be trained on. "
+            "There is no labelled training node, so only links can be predicted. "
             "See --label and --split."
         )
     progress.say(

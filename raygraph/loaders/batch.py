@@ -33,6 +33,8 @@ def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
         store.output_node_mask = torch.arange(store.num_nodes) < store.batch_size
         if contents.links is None:
             store.in_degree = _ids(arrays, nodes, "in_degree")
+        if contents.timed:
+            store.seed_time = torch.tensor(arrays[key(nodes, "seed_time")])
         _add(store, arrays, nodes, [*attributes, nodes.target] if nodes.target else attributes)
         outputs += store.batch_size
     for edges, attributes in contents.edges:
@@ -54,7 +56,7 @@ def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
             )
             store.edge_label_index = torch.stack(ends)
             store.edge_label = (torch.arange(len(ends[0])) < outputs).float()
-    batch.batch_size = outputs
+    batch.batch_size, batch.loss_weight = outputs, float(outputs > 0)
     if contents.gcn_norm:
         batch.gcn_edge_index, batch.gcn_edge_weight = _gcn_edges(batch.edge_index, batch.in_degree)
     return batch

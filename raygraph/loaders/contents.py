@@ -12,7 +12,7 @@ from raygraph.store.schema import TARGET, Attribute, EdgeType, NodeType, RowType
 _RESERVED = frozenset(
     {"n_id", "e_id", "edge_index", "output_node_mask", "loss_weight", "batch_size", "hop_ends"}
     | {"num_nodes", "num_edges", "gcn_edge_index", "gcn_edge_weight", "step_seed", TARGET}
-    | {"in_degree", "edge_label_index", "input_id"}
+    | {"in_degree", "edge_label_index", "input_id", "seed_time"}
 )
 
 
@@ -23,6 +23,7 @@ class Contents:
     edges: list[tuple[EdgeType, list[Attribute]]]
     gcn_norm: bool = False
     links: EdgeType | None = None
+    timed: bool = False
 
     @classmethod
     def select(

@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 
 from raygraph.batching.batchwise import BatchWiseRecipe
 from raygraph.batching.executor import Threads
+from raygraph.batching.journal import Journal
 from raygraph.batching.nodewise import NodeWiseRecipe
 from raygraph.batching.ordering import LabelDistances, label_counts, longest_tour
 from raygraph.batching.planner import Recipe, Selection
@@ -73,7 +74,7 @@ class _IBMBLoader(DataLoader):
             with executor_for(
                 graph.topology, num_actors, threads=threads, device=accelerator
             ) as executor:
-                groups = list(recipe.select(executor, graph.num_nodes, seeds))
+                groups = list(recipe.select(executor, graph.num_nodes, seeds, Journal()))
         cuts = []
         if kwargs.get("batch_size", 1) in (1, None):
             executor = Threads(graph.topology, threads)

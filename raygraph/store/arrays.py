@@ -3,13 +3,18 @@
 import hashlib
 import json
 import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from raygraph.errors import RaygraphError
+from raygraph.store import node_cache
 from raygraph.store.location import Location
+
+Content = TypeVar("Content")
 
 _OPTIONS = pa.ipc.IpcWriteOptions(allow_64bit=True)
 _ROWS_PER_DIGEST_UPDATE = 1 << 16
@@ -38,24 +43,33 @@ def write_array(path: Path, array: np.ndarray) -> str:
 
 def read_array(file: Location, digest: str) -> np.ndarray:
     """A read-only view of the file."""
-    column, metadata = _read(file, digest)
+    return _read(file, digest, _as_array, array_digest)
+
+
+def write_values(path: Path, values: pa.Array) -> str:
+    """Writes a user's own values, such as ids or class names, and returns their digest."""
+    return _write(path, values, _values_digest(values), {})
+
+
+def read_values(file: Location, digest: str) -> pa.Array:
+    return _read(file, digest, lambda batch: batch.column(0), _values_digest)
+
+
+def _as_array(batch: pa.RecordBatch) -> np.ndarray:
+    column, metadata = batch.column(0), batch.schema.metadata
     shape = json.loads(metadata[b"shape"])
     flat = column.values if len(shape) > 1 else column
     return flat.to_numpy().view(metadata[b"dtype"].decode()).reshape(shape)
 
 
-def write_values(path: Path, values: pa.Array) -> str:
-    """Writes a user's own values, such as ids or class names, and returns their digest."""
+def _values_digest(values: pa.Array) -> str:
+    values.validate(full=True)
     digest = hashlib.sha256(str(values.type).encode())
     # Arrow's buffers hold padding and offsets, so equal values need not have equal bytes.
     for start in range(0, len(values), _ROWS_PER_DIGEST_UPDATE):
         piece = values.slice(start, _ROWS_PER_DIGEST_UPDATE)
         digest.update(json.dumps(piece.to_pylist(), default=str).encode())
-    return _write(path, values, digest.hexdigest(), {})
-
-
-def read_values(file: Location, digest: str) -> pa.Array:
-    return _read(file, digest)[0]
+    return digest.hexdigest()
 
 
 def _write(path: Path, column: pa.Array, digest: str, metadata: dict[str, str]) -> str:
@@ -66,16 +80,25 @@ def _write(path: Path, column: pa.Array, digest: str, metadata: dict[str, str]) 
     return digest
 
 
-def _read(file: Location, digest: str) -> tuple[pa.Array, dict[bytes, bytes]]:
+def _read(
+    file: Location,
+    digest: str,
+    convert: Callable[[pa.RecordBatch], Content],
+    digest_of: Callable[[Content], str],
+) -> Content:
     try:
-        with file.map() as source:
+        with file.on_disk(digest) as path, pa.memory_map(str(path)) as source:
             batch = pa.ipc.open_file(source).get_batch(0)
-    except (pa.ArrowException, OSError) as error:
-        raise RaygraphError(f"Cannot read {file}: {error}") from error
-    metadata = batch.schema.metadata or {}
-    if metadata.get(b"digest") != digest.encode():
+            batch.validate()
+            content = convert(batch)
+            if node_cache.check_once(path, digest, lambda: digest_of(content) == digest):
+                return content
+            node_cache.forget(path)
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise RaygraphError(
-            f"{file} is not the file that its store's manifest listed: the store was replaced or "
-            "altered after it was opened. Open it again, or import the graph again."
-        )
-    return batch.column(0), metadata
+            f"Cannot read {file}: {error}. Restore it, or import the graph again."
+        ) from error
+    raise RaygraphError(
+        f"{file} is not the file that its store's manifest lists: it was replaced or altered. Open "
+        "the store again if it was replaced; else restore it, or import the graph again."
+    )

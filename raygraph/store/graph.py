@@ -33,15 +33,24 @@ class GraphStore:
         manifest = GRAPH_FORMAT.read(location)
         self.location = location
         self.fingerprint: str = manifest.pop("fingerprint", "")
-        self.num_bytes: int = sum(manifest.pop("files").values())
+        files = manifest.pop("files")
+        self.num_bytes: int = sum(files.values())
         del manifest["format"], manifest["version"]
         if digest_of(manifest) != self.fingerprint:
             raise GRAPH_FORMAT.damaged(location, "its manifest does not match its fingerprint")
-        self.num_partitions: int = manifest["num_partitions"]
-        self.directed: bool = manifest["directed"]
-        self.node_types = [parse_node_type(entry) for entry in manifest["node_types"]]
-        self.edge_types = [parse_edge_type(entry) for entry in manifest["edge_types"]]
-        self._digests: dict[str, str] = manifest["digests"]
+        try:
+            self.num_partitions: int = manifest["num_partitions"]
+            self.directed: bool = manifest["directed"]
+            self.node_types = [parse_node_type(entry) for entry in manifest["node_types"]]
+            self.edge_types = [parse_edge_type(entry) for entry in manifest["edge_types"]]
+            self._digests: dict[str, str] = manifest["digests"]
+            plausible = self._digests.keys() == files.keys() and self._fits(files)
+        except (KeyError, TypeError, ValueError, AttributeError):
+            plausible = False
+        if not plausible:
+            raise GRAPH_FORMAT.damaged(
+                location, "its manifest describes what its files cannot hold"
+            )
         self._mapped: dict[str, np.ndarray] = {}
         self._focus: NodeType | None = None
 
@@ -130,7 +139,7 @@ class GraphStore:
         return self._array(f"{nodes.folder}/target.arrow") if nodes.target else None
 
     def classes(self, nodes: NodeType) -> pa.Array | None:
-        if nodes.target is None or not nodes.target.categorical:
+        if f"{nodes.folder}/classes.arrow" not in self._digests:
             return None
         return self._values(f"{nodes.folder}/classes.arrow")
 
@@ -179,6 +188,18 @@ class GraphStore:
 
     def categories(self, rows: RowType, name: str) -> pa.Array:
         return self._values(rows.categories_file(name))
+
+    def _fits(self, sizes: dict[str, int]) -> bool:
+        """So that no claim of the manifest's makes a process allocate more than the files hold."""
+        for rows in self.row_types:
+            numbers = "partition" if isinstance(rows, NodeType) else "indices"
+            if not 0 <= rows.count <= sizes[f"{rows.folder}/{numbers}.arrow"] // 4:
+                return False
+            for attribute in rows.attributes:
+                shards = (rows.shard_file(attribute.name, k) for k in range(self.num_partitions))
+                if not 0 <= rows.count * attribute.row_bytes <= sum(sizes[s] for s in shards):
+                    return False
+        return 1 <= self.num_partitions <= max(self.num_nodes, len(sizes), 1024)
 
     def _csr(self, folder: str) -> CSR:
         return CSR(*(self._array(file) for file in _csr_files(folder)))

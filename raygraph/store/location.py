@@ -1,6 +1,9 @@
 """A local path or a URI, behind one interface."""
 
 import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -9,6 +12,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from raygraph.errors import InputError
+from raygraph.store import node_cache
 
 PathLike = str | os.PathLike[str]
 
@@ -39,6 +43,11 @@ class Location:
     def __truediv__(self, name: str) -> "Location":
         base, mark, options = (self.address, "", "") if self.local else self.address.partition("?")
         return Location(f"{base.rstrip('/')}/{name}{mark}{options}")
+
+    @property
+    def parent(self) -> "Location":
+        base, mark, options = (self.address, "", "") if self.local else self.address.partition("?")
+        return Location(f"{base.rstrip('/').rpartition('/')[0] or '/'}{mark}{options}")
 
     @property
     def local(self) -> Path | None:
@@ -74,12 +83,37 @@ class Location:
         infos = self.filesystem.get_file_info(fs.FileSelector(self.path, recursive=recursive))
         return dict(sorted((info.path.strip("/")[len(root) :].lstrip("/"), info) for info in infos))
 
+    def remove(self) -> None:
+        """A file, or a folder with all that it holds. What is not there is no error."""
+        with suppress(FileNotFoundError):
+            if self.is_file():
+                self.filesystem.delete_file(self.path)
+            elif self.is_folder():
+                self.filesystem.delete_dir(self.path)
+
     def open(self) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.path)
 
-    def map(self) -> pa.NativeFile:
-        """Like `open`, but reads from a local file are views of a read-only mapping."""
-        return pa.memory_map(self.address) if self.local else self.open()
+    @contextmanager
+    def on_disk(self, version: str | None = None) -> Iterator[Path]:
+        """The file itself, or this node's copy of it. A known `version` saves asking for one."""
+        if self.local is not None:
+            yield self.local
+            return
+
+        def size() -> int:
+            if (info := self.info()).size is None:
+                raise FileNotFoundError(f"{self} does not exist")
+            return int(info.size)
+
+        def download(path: Path) -> None:
+            with self.open() as source, path.open("r+b") as sink:
+                shutil.copyfileobj(source, sink, 16 << 20)
+                sink.truncate()
+
+        version = version or "{0.size} {0.mtime_ns}".format(self.info())
+        with node_cache.cached(f"{self} {version}", size, download) as path:
+            yield path
 
 
 @lru_cache(maxsize=1024)

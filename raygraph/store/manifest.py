@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from raygraph.errors import RaygraphError
 from raygraph.store.location import Location
 
 MANIFEST = "manifest.json"
+_LARGEST_MANIFEST = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,17 @@ class Format:
     noun: str
     remedy: str  # what to do about a damaged one
     derived: tuple[str, ...] = ()  # subfolders that are added later and can be computed again
+    unfinished: str | None = None  # a subfolder that is there only until the folder is finished
 
-    def write(self, folder: Path, content: dict[str, Any]) -> None:
+    def write(
+        self, folder: Path, content: dict[str, Any], elsewhere: Mapping[str, int] | None = None
+    ) -> None:
+        """`elsewhere` has the sizes of files that will join the folder when it is published."""
         paths = sorted(path for path in folder.rglob("*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
+        files = dict(sorted({**files, **(elsewhere or {})}.items()))
         manifest = {"format": self.name, "version": self.version, **content, "files": files}
-        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1, default=str) + "\n")
 
     def peek(self, folder: Location) -> dict[str, Any] | None:
         """The manifest, unchecked, if the folder has one of this format."""
@@ -34,11 +41,12 @@ class Format:
             return None
         try:
             with (folder / MANIFEST).open() as file:
-                manifest = json.loads(file.read())
-        except ValueError:
+                manifest = json.loads(file.read()) if file.size() <= _LARGEST_MANIFEST else None
+        except (ValueError, RecursionError):
             return None
-        ours = isinstance(manifest, dict) and manifest.get("format") == self.name
-        return manifest if ours and isinstance(manifest.get("files"), dict) else None
+        if not isinstance(manifest, dict) or manifest.get("format") != self.name:
+            return None
+        return manifest if isinstance(manifest.get("files"), dict) else None
 
     def read(self, folder: Location) -> dict[str, Any]:
         """The manifest, once its version is known and every file it lists is whole."""
@@ -55,10 +63,14 @@ class Format:
                 f"{folder} is a {self.noun} of format version {manifest.get('version')}, and this "
                 f"raygraph reads version {self.version}. Upgrade raygraph."
             )
+        # One listing is much quicker than a request for each file.
+        listing = None if folder.local else folder.listing(recursive=True)
         for name, size in manifest["files"].items():
-            found = (folder / name).info().size
-            if found != size:
-                fault = "is missing" if found is None else f"has {found:,} bytes and not {size:,}"
+            if name.startswith("/") or ".." in name.split("/"):
+                raise self.damaged(folder, f"its manifest lists {name[:80]}, which is outside it")
+            info = (folder / name).info() if listing is None else listing.get(name)
+            if (found := info and info.size) != size or found is None:
+                fault = "is missing" if found is None else f"has {found:,} bytes and not {size}"
                 raise self.damaged(folder, f"{name} {fault}")
         return manifest
 

@@ -1,7 +1,7 @@
 """Stored batch plans: node ids and local edges, never features."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from raygraph.errors import RaygraphError
+from raygraph.store import node_cache
 from raygraph.store.location import Location, PathLike
-from raygraph.store.manifest import Format, digest_of
-from raygraph.store.publish import NotWritableError, publish_folder, visible_entries
+from raygraph.store.manifest import MANIFEST, Format, digest_of
+from raygraph.store.publish import SCRATCH_PREFIX, NotWritableError, publish_folder, visible_entries
 
 PLAN_FORMAT = Format(
     name="raygraph.plan", version=1, noun="plan", remedy="delete that folder to plan again"
@@ -44,14 +45,21 @@ class PlanFile:
     folder: Location
     key: str
 
-    def read(self, batches: Sequence[int]) -> list[Arrays]:
+    def read(self, batches: Sequence[int] | None) -> list[Arrays]:
+        """None reads all."""
         try:
-            with (self.folder / _BATCHES).map() as source:
+            with (
+                (self.folder / _BATCHES).on_disk(self.key) as path,
+                pa.memory_map(str(path)) as source,
+            ):
                 reader = pa.ipc.open_file(source)
                 if (reader.schema.metadata or {}).get(b"key") != self.key.encode():
                     raise PLAN_FORMAT.damaged(self.folder, f"{_BATCHES} is another plan's")
-                return [from_row(reader.get_batch(batch)) for batch in batches]
-        except (pa.ArrowException, OSError) as error:
+                return [
+                    from_row(reader.get_batch(batch))
+                    for batch in (range(reader.num_record_batches) if batches is None else batches)
+                ]
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise PLAN_FORMAT.damaged(self.folder, f"cannot read {_BATCHES} ({error})") from error
 
 
@@ -78,6 +86,21 @@ class Plan:
         self.num_bytes: int = sum(manifest["files"].values())
         self.file = PlanFile(folder, digest_of(self.inputs))
 
+    def check(self) -> None:
+        """Compares the batches with the manifest."""
+        summary = {
+            name: getattr(self, name)
+            for name in ("digest", "num_outputs", "num_nodes", "num_edges")
+        }
+
+        def matches() -> bool:
+            return _summary(self.file.read(None)) == summary
+
+        with (self.file.folder / _BATCHES).on_disk(self.file.key) as path:
+            if not node_cache.check_once(path, digest_of(summary), matches):
+                node_cache.forget(path)
+                raise PLAN_FORMAT.damaged(self.file.folder, f"{_BATCHES} has been altered")
+
     def __len__(self) -> int:
         return len(self.num_outputs)
 
@@ -88,7 +111,8 @@ def plans_root(graph: Location, chosen: PathLike | None) -> Location:
 
 def find_plan(root: Location, inputs: dict[str, Any]) -> Plan | None:
     folder = _folder_for(root, inputs)
-    if not visible_entries(folder):
+    # An upload is not atomic, so without a manifest a remote plan is unfinished and not damaged.
+    if not (visible_entries(folder) if folder.local else (folder / MANIFEST).is_file()):
         return None
     plan = Plan(folder)
     if plan.inputs != inputs:
@@ -97,6 +121,7 @@ def find_plan(root: Location, inputs: dict[str, Any]) -> Plan | None:
             f"The plan at {folder} is stale: it was made for other {differing or 'inputs'}. "
             "Delete that folder to plan again."
         )
+    plan.check()
     return plan
 
 
@@ -106,7 +131,7 @@ def write_plan(
     """Stores one or more batches as they come."""
     folder = _folder_for(root, inputs)
     try:
-        with publish_folder(folder, PLAN_FORMAT) as staged:
+        with publish_folder(folder, PLAN_FORMAT, identical=True) as staged:
             summary = _write_batches(staged / _BATCHES, digest_of(inputs), batches)
             PLAN_FORMAT.write(staged, {"name": name, "inputs": inputs, **summary})
     except NotWritableError as error:
@@ -124,25 +149,39 @@ def plan_folders(root: Location) -> list[Location]:
     return [root / name for name in visible_entries(root) if (root / name).is_folder()]
 
 
+def pieces_folder(root: Location, inputs: dict[str, Any]) -> Location:
+    """Where the finished pieces of a plan wait while it is being made."""
+    return root / f"{SCRATCH_PREFIX}{_folder_for(root, inputs).name}"
+
+
 def _folder_for(root: Location, inputs: dict[str, Any]) -> Location:
     return root / digest_of(inputs)[:20]
 
 
 def _write_batches(path: Path, key: str, batches: Iterable[Arrays]) -> dict[str, Any]:
-    digest, writer = hashlib.sha256(), None
+    def written() -> Iterator[Arrays]:
+        writer = None
+        with pa.OSFile(str(path), "wb") as sink:
+            for batch in batches:
+                row = to_row({name: pa.array(values) for name, values in batch.items()})
+                writer = writer or pa.ipc.new_file(sink, row.schema.with_metadata({"key": key}))
+                writer.write_batch(row)
+                yield batch
+            if writer is None:
+                raise ValueError("A plan needs at least one batch.")
+            writer.close()
+
+    return _summary(written())
+
+
+def _summary(batches: Iterable[Arrays]) -> dict[str, Any]:
+    digest = hashlib.sha256()
     counts: dict[str, list[int]] = {"num_outputs": [], "num_nodes": [], "num_edges": []}
-    with pa.OSFile(str(path), "wb") as sink:
-        for batch in batches:
-            row = to_row({name: pa.array(values) for name, values in batch.items()})
-            writer = writer or pa.ipc.new_file(sink, row.schema.with_metadata({"key": key}))
-            writer.write_batch(row)
-            for values in batch.values():
-                digest.update(len(values).to_bytes(8, "little"))
-                digest.update(values.data)
-            counts["num_outputs"].append(int(batch["hop_ends"][0]))
-            counts["num_nodes"].append(len(batch["n_id"]))
-            counts["num_edges"].append(len(batch["src"]))
-        if writer is None:
-            raise ValueError("A plan needs at least one batch.")
-        writer.close()
+    for batch in batches:
+        for values in batch.values():
+            digest.update(len(values).to_bytes(8, "little"))
+            digest.update(values.data)
+        counts["num_outputs"].append(int(batch["hop_ends"][0]))
+        counts["num_nodes"].append(len(batch["n_id"]))
+        counts["num_edges"].append(len(batch["src"]))
     return {"digest": digest.hexdigest(), **counts}

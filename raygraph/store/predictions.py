@@ -1,5 +1,7 @@
 """The predictions file: Parquet with `id`, `prediction` and `score`, in the input's order."""
 
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +9,10 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from raygraph.errors import RaygraphError
+from raygraph.kernels.csr import offsets_of
 from raygraph.store.location import Location
 
 _MARK = b"raygraph.predictions"
-_ROWS_PER_GROUP = 1 << 20
 
 
 def check_replaceable(file: Location) -> None:
@@ -31,14 +33,46 @@ def check_replaceable(file: Location) -> None:
         )
 
 
-def write_predictions(
-    path: Path, ids: pa.Array, classes: pa.Array, predicted: np.ndarray, scores: np.ndarray
-) -> None:
-    schema = pa.schema({"id": ids.type, "prediction": classes.type, "score": pa.float32()})
-    with parquet.ParquetWriter(path, schema) as writer:
-        for start in range(0, len(ids), _ROWS_PER_GROUP):
-            rows = slice(start, start + _ROWS_PER_GROUP)
-            columns = [ids[rows], classes.take(predicted[rows]), pa.array(scores[rows])]
-            writer.write_batch(pa.record_batch(columns, schema=schema))
+def write_predictions(path: Path, groups: Iterable[pa.RecordBatch]) -> None:
+    first = next(groups := iter(groups))
+    with parquet.ParquetWriter(path, first.schema) as writer:
+        for group in chain([first], groups):
+            writer.write_batch(group)
         # Not in the schema, where it would pass on to a user's own tables made from this one.
         writer.add_key_value_metadata({_MARK: b"1"})
+
+
+def prediction_rows(
+    ids: pa.Array,
+    found: Mapping[str, np.ndarray],
+    task: str,
+    classes: pa.Array | None,
+    *,
+    probabilities: bool,
+) -> pa.RecordBatch:
+    columns = {"id": ids}
+    if task == "regression":
+        values = found["values"]
+        columns["prediction"] = pa.array(values[:, 0]) if values.shape[1] == 1 else _vectors(values)
+    elif task == "multilabel":
+        values = found["values"]
+        chosen = values > 0.5
+        if classes is None:
+            columns["prediction"] = _vectors(chosen.astype(np.int8))
+        else:
+            names = classes.take(np.nonzero(chosen)[1])
+            columns["prediction"] = pa.ListArray.from_arrays(
+                offsets_of(chosen.sum(1)).astype(np.int32), names
+            )
+        columns["score"] = pa.array(np.maximum(values, 1 - values).min(1))
+    elif classes is not None:
+        columns |= {"prediction": classes.take(found["best"]), "score": pa.array(found["score"])}
+    if probabilities:
+        columns["probabilities"] = _vectors(found["values"])
+    if "embedding" in found:
+        columns["embedding"] = _vectors(found["embedding"])
+    return pa.record_batch(columns)
+
+
+def _vectors(matrix: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(matrix.reshape(-1), matrix.shape[1])

@@ -1,10 +1,12 @@
 """Writing outputs so that they appear whole or not at all, and never over a user's files."""
 
+import errno
+import json
 import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pyarrow import fs
@@ -13,7 +15,9 @@ from raygraph.errors import RaygraphError
 from raygraph.store.location import Location
 from raygraph.store.manifest import MANIFEST, Format
 
-_SCRATCH_PREFIX = ".raygraph-partial-"
+SCRATCH_PREFIX = ".raygraph-partial-"
+# Lists the files of an upload that is under way, so that what it leaves is known to be ours.
+_UPLOADING = f"{SCRATCH_PREFIX}upload.json"
 
 
 class NotWritableError(RaygraphError):
@@ -22,12 +26,16 @@ class NotWritableError(RaygraphError):
 
 def check_destination(folder: Location, kind: Format, *, overwrite: bool) -> None:
     """Passes a new or empty folder, and with `overwrite` one that holds only a `kind`."""
+    check_lasting(folder)
     if folder.is_file():
         raise RaygraphError(f"{folder} is a file. Choose a new or empty folder.")
-    entries = visible_entries(folder)
+    entries = [name for name in visible_entries(folder) if name != kind.unfinished]
     if not entries:
         return
     manifest = kind.peek(folder)
+    if manifest is None and (folder / _UPLOADING).is_file():
+        with (folder / _UPLOADING).open() as file:
+            manifest, overwrite = {"files": json.loads(file.read())}, True
     if manifest is None:
         raise RaygraphError(
             f"{folder} holds something else ({_some(entries)}), which raygraph will not touch. "
@@ -43,8 +51,8 @@ def check_destination(folder: Location, kind: Format, *, overwrite: bool) -> Non
         for name, info in folder.listing(recursive=True).items()
         if info.is_file
         and name not in (MANIFEST, *manifest["files"])
-        and name.partition("/")[0] not in kind.derived
-        and not name.startswith(_SCRATCH_PREFIX)
+        and name.partition("/")[0] not in (*kind.derived, kind.unfinished)
+        and not name.startswith(SCRATCH_PREFIX)
     ]
     if foreign:
         raise RaygraphError(
@@ -54,16 +62,25 @@ def check_destination(folder: Location, kind: Format, *, overwrite: bool) -> Non
 
 
 @contextmanager
-def publish_folder(folder: Location, kind: Format, *, overwrite: bool = False) -> Iterator[Path]:
-    """Yields a local folder to fill. If the block succeeds, its content becomes `folder`'s."""
-    check_destination(folder, kind, overwrite=overwrite)
+def publish_folder(
+    folder: Location, kind: Format, *, overwrite: bool = False, identical: bool = False
+) -> Iterator[Path]:
+    """Yields a local folder to fill. If the block succeeds, its content becomes `folder`'s.
+
+    `identical` says that any other writer has the same content, so writers may overlap.
+    """
+    if not identical:
+        check_destination(folder, kind, overwrite=overwrite)
     with _scratch(folder) as scratch:
         staged = scratch / "new"
         staged.mkdir()
         yield staged
-        check_destination(folder, kind, overwrite=overwrite)
+        if not identical:
+            check_destination(folder, kind, overwrite=overwrite)
         if folder.local is None:
-            _upload_folder(staged, folder)
+            _upload_folder(staged, folder, replace=not identical)
+        elif identical and visible_entries(folder):
+            return
         elif scratch.parent != folder.local:
             staged.rename(folder.local)
         else:
@@ -81,14 +98,34 @@ def publish_file(file: Location) -> Iterator[Path]:
     with _scratch(file) as scratch:
         yield scratch / "new"
         if file.local is None:
-            _upload(scratch / "new", file)
+            upload(scratch / "new", file)
         else:
             (scratch / "new").replace(file.local)
 
 
+def check_writable(file: Location) -> None:
+    """Before long work whose result goes there."""
+    check_lasting(file)
+    with _scratch(file):
+        pass
+
+
+def check_lasting(place: Location) -> None:
+    if "/runtime_resources/working_dir_files/" in place.address:
+        raise RaygraphError(
+            f"{place} is in a Ray job's copy of its working directory, which is deleted with the "
+            "job. Give an absolute path or a URI."
+        )
+
+
+def outbox_of(folder: Location, staged: Path) -> Location:
+    """Where other nodes put files that are to be published with `staged`."""
+    return Location(str(staged)) if folder.local else folder / staged.parent.name
+
+
 def visible_entries(folder: Location) -> list[str]:
     """The names in a folder, without what unfinished writes have left there."""
-    return [name for name in folder.listing() if not name.startswith(_SCRATCH_PREFIX)]
+    return [name for name in folder.listing() if not name.startswith(SCRATCH_PREFIX)]
 
 
 @contextmanager
@@ -99,27 +136,48 @@ def _scratch(destination: Location) -> Iterator[Path]:
         parent = Path(tempfile.gettempdir())
     else:
         parent = target if target.is_dir() else target.parent
-    scratch = parent / f"{_SCRATCH_PREFIX}{uuid.uuid4().hex}"
+    scratch = parent / f"{SCRATCH_PREFIX}{uuid.uuid4().hex}"
     try:
         scratch.mkdir(parents=True)
     except OSError as error:
         raise NotWritableError(f"Cannot write to {destination}: {error.strerror}.") from error
     try:
         yield scratch
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise RaygraphError(
+                f"The disk of {parent} is full, so {destination} was not written. Free some "
+                f"space, or {'choose another place' if target else 'set TMPDIR'}."
+            ) from error
+        raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+        if target is None:
+            with suppress(OSError):
+                (destination / scratch.name).remove()
 
 
-def _upload_folder(staged: Path, folder: Location) -> None:
-    if (folder / MANIFEST).is_file():
-        folder.filesystem.delete_file((folder / MANIFEST).path)
-        folder.filesystem.delete_dir_contents(folder.path)
-    files = [path for path in staged.rglob("*") if path.is_file()]
-    for path in sorted(files, key=lambda path: path == staged / MANIFEST):
-        _upload(path, folder / path.relative_to(staged).as_posix())
+def _upload_folder(staged: Path, folder: Location, *, replace: bool) -> None:
+    files = {
+        path.relative_to(staged).as_posix(): path for path in staged.rglob("*") if path.is_file()
+    }
+    outbox = outbox_of(folder, staged)
+    moved = [name for name, info in outbox.listing(recursive=True).items() if info.is_file]
+    if replace:
+        old = [name for name, info in folder.listing(recursive=True).items() if info.is_file]
+        (staged.parent / _UPLOADING).write_text(json.dumps([*old, *files, *moved]))
+        upload(staged.parent / _UPLOADING, folder / _UPLOADING)
+        for name in sorted(visible_entries(folder), key=lambda name: name != MANIFEST):
+            (folder / name).remove()
+    for name in moved:
+        folder.filesystem.create_dir((folder / name).parent.path)
+        folder.filesystem.move((outbox / name).path, (folder / name).path)
+    for name in sorted(files, key=lambda name: name == MANIFEST):
+        upload(files[name], folder / name)
+    (folder / _UPLOADING).remove()
 
 
-def _upload(path: Path, file: Location) -> None:
+def upload(path: Path, file: Location) -> None:
     file.filesystem.create_dir(file.path.rpartition("/")[0])
     fs.copy_files(
         str(path),

@@ -5,7 +5,9 @@ In a heterogeneous folder, some ids count on from the types before them. Here al
 
 import json
 import pickle
-from collections import defaultdict
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -25,6 +27,9 @@ META = "META.json"
 # PyG cannot load a type that has no rows in a part, so those are kept where it does not look.
 WITHOUT_ROWS = "empty_feats.pt"
 WHOLE = "time"  # the node attribute that each part has for all nodes
+# torch cannot fill a defaultdict, which PyG saves, so each loads as a plain dict.
+_ALLOWED: list[Any] = [dict, (lambda *_: {}, "collections.defaultdict")]
+_LOADING = threading.Lock()
 
 
 class PartEdges(NamedTuple):
@@ -193,11 +198,24 @@ class PygFolder:
     def _load(self, name: str) -> Any:
         file = self.root / name
         try:
-            with torch.serialization.safe_globals([defaultdict, dict]):
-                return torch.load(file.address, "cpu", weights_only=True, mmap=True)
+            with file.on_disk() as path, _only_plain_containers():
+                return torch.load(path, "cpu", weights_only=True, mmap=True)
         except pickle.UnpicklingError as error:
             raise RaygraphError(
                 f"{file} holds more than tensors and plain containers, so it was not loaded."
             ) from error
         except (OSError, RuntimeError, EOFError) as error:
             raise RaygraphError(f"Cannot read {file}: {error}") from error
+
+
+@contextmanager
+def _only_plain_containers() -> Iterator[None]:
+    """Sets aside what others have allowed, such as the real defaultdict, which PyG allows."""
+    with _LOADING:
+        others = torch.serialization.get_safe_globals()
+        torch.serialization.clear_safe_globals()
+        try:
+            with torch.serialization.safe_globals(_ALLOWED):
+                yield
+        finally:
+            torch.serialization.add_safe_globals(others)

@@ -1,5 +1,6 @@
-"""A finished training run: its manifest, its best weights and its metrics."""
+"""A training run: its manifest, its best weights and its metrics, or else its last checkpoint."""
 
+import csv
 import hashlib
 import json
 from dataclasses import asdict, dataclass, fields
@@ -8,10 +9,21 @@ from typing import Any
 
 from raygraph.store.location import Location
 from raygraph.store.manifest import Format
+from raygraph.store.publish import publish_folder
 
-RUN_FORMAT = Format(name="raygraph.run", version=1, noun="training run", remedy="train again")
+_UNFINISHED = "checkpoint"
+RUN_FORMAT = Format(
+    name="raygraph.run",
+    version=1,
+    noun="training run",
+    remedy="train again",
+    unfinished=_UNFINISHED,
+)
+CHECKPOINT_FORMAT = Format(
+    name="raygraph.checkpoint", version=1, noun="checkpoint", remedy="train with --overwrite"
+)
 WEIGHTS = "best.pt"
-METRICS = "metrics.json"
+CURVES = "curves.png"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,9 +31,7 @@ class Run:
     graph: str
     graph_fingerprint: str
     plans: str | None  # None where they are kept beside the graph
-    feature_columns: list[str]
-    num_features: int
-    classes: list[Any]
+    problem: dict[str, Any]
     model: dict[str, Any]
     batching: dict[str, Any]
     fit: dict[str, Any]
@@ -30,7 +40,11 @@ class Run:
 
 def write_run(folder: Path, run: Run, weights: bytes, metrics: dict[str, Any]) -> None:
     (folder / WEIGHTS).write_bytes(weights)
-    (folder / METRICS).write_text(json.dumps(metrics, indent=1) + "\n")
+    (folder / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n")
+    with (folder / "metrics.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(metrics["epochs"][0]))
+        writer.writeheader()
+        writer.writerows(metrics["epochs"])
     RUN_FORMAT.write(folder, asdict(run) | {"weights_digest": hashlib.sha256(weights).hexdigest()})
 
 
@@ -39,9 +53,33 @@ def read_run(folder: Location) -> tuple[Run, bytes]:
     manifest = RUN_FORMAT.read(folder)
     with (folder / WEIGHTS).open() as file:
         weights = file.read()
+    if hashlib.sha256(weights).hexdigest() != manifest.get("weights_digest"):
+        raise RUN_FORMAT.damaged(folder, f"{WEIGHTS} has been altered")
+    return _run_of(RUN_FORMAT, folder, manifest), weights
+
+
+class Checkpoint:
+    """The folder that a run has until it is finished: what is being trained, and `file`."""
+
+    def __init__(self, run_folder: Location) -> None:
+        self.folder = run_folder / _UNFINISHED
+        self.file = self.folder / "last.ckpt"
+
+    def run(self) -> Run:
+        return _run_of(CHECKPOINT_FORMAT, self.folder, CHECKPOINT_FORMAT.read(self.folder))
+
+    def start(self, run: Run) -> None:
+        self.remove()
+        with publish_folder(self.folder, CHECKPOINT_FORMAT) as staged:
+            CHECKPOINT_FORMAT.write(staged, asdict(run))
+
+    def remove(self) -> None:
+        if CHECKPOINT_FORMAT.peek(self.folder) is not None:
+            self.folder.remove()
+
+
+def _run_of(kind: Format, folder: Location, manifest: dict[str, Any]) -> Run:
     try:
-        if hashlib.sha256(weights).hexdigest() != manifest["weights_digest"]:
-            raise RUN_FORMAT.damaged(folder, f"{WEIGHTS} has been altered")
-        return Run(**{field.name: manifest[field.name] for field in fields(Run)}), weights
+        return Run(**{field.name: manifest[field.name] for field in fields(Run)})
     except KeyError as error:
-        raise RUN_FORMAT.damaged(folder, f"its manifest lacks {error}") from error
+        raise kind.damaged(folder, f"its manifest lacks {error}") from error

@@ -19,7 +19,14 @@ GRAPH_FORMAT = Format(
 FEATURES = "x"
 TARGET = "y"
 SPLITS = ("train", "val", "test")
-SPLIT_SPELLINGS = {name: name for name in SPLITS} | {"valid": "val", "validation": "val"}
+SPLIT_SPELLINGS = {name: name for name in SPLITS} | {
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "testing": "test",
+}
+TASKS = ("multiclass", "binary", "multilabel", "regression")
 UNLABELLED = -1
 # The types of a homogeneous graph.
 PLAIN_NODES, PLAIN_EDGES = "node", ("node", "to", "node")
@@ -37,6 +44,7 @@ class Attribute:
     shape: list[int]
     columns: list[str] = field(default_factory=list)  # the input columns that it was made from
     categorical: bool = False  # whether values are places in a stored list, or -1 for none
+    task: str | None = None  # of a target that is not categorical
 
     @property
     def storage(self) -> np.dtype:

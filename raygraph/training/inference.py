@@ -1,30 +1,44 @@
 """What each worker does for `raygraph predict`."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
 
 from raygraph.errors import RaygraphError
-from raygraph.loaders.loader import Loader
+from raygraph.store.plan import Arrays
 from raygraph.training.models import StockModel
+from raygraph.training.tasks import Multiclass
 
 
-def classify(
-    model: StockModel, weights: bytes, loader: Loader, device: str
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """For each batch: its output nodes, their most likely classes, and those probabilities."""
+def infer(
+    model: StockModel,
+    weights: bytes,
+    batches: Iterable[Any],
+    device: str,
+    *,
+    probabilities: bool,
+    embeddings: bool,
+) -> Iterator[Arrays]:
+    """For each batch: `node`, `best` and `score` for classes or else `values`, and the extras."""
     model.load_state_dict(torch.load(io.BytesIO(weights), weights_only=True))
     model.to(device).eval()
-    for batch in loader:
-        nodes = batch.n_id[: batch.batch_size].numpy()
+    for batch in batches:
+        nodes = model.nodes_of(batch).n_id[: batch.batch_size].numpy()
         with torch.inference_mode():
-            scores, classes = model(batch.to(device)).softmax(1).max(1)
-        if not scores.isfinite().all():
-            row = nodes[int(scores.isfinite().byte().argmin())] + 1
+            out, hidden = model.embed(batch.to(device))
+            values = model.task.predict(out)
+        if len(wrong := np.flatnonzero(~values.isfinite().all(1).cpu().numpy())):
             raise RaygraphError(
-                f"The model's output for the node in row {row} is not finite. Check that node's "
-                "and its neighbours' features for extreme values."
+                f"The model's output for the node in row {nodes[wrong[0]] + 1} is not finite. "
+                "Check that node's and its neighbours' features for extreme values."
             )
-        yield nodes, classes.cpu().numpy(), scores.cpu().numpy()
+        found = {"values": values}
+        if isinstance(model.task, Multiclass):
+            found = dict(zip(("score", "best"), values.max(1), strict=True)) | (
+                found if probabilities else {}
+            )
+        found |= {"embedding": hidden} if embeddings else {}
+        yield {"node": nodes} | {name: rows.cpu().numpy() for name, rows in found.items()}

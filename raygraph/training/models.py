@@ -1,107 +1,152 @@
-"""The stock node classifiers. Each maps a pipeline batch to the logits of its output nodes."""
+"""The stock models. Each maps a pipeline batch to one row for each of its output nodes."""
 
 import warnings
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
+from raygraph.training.inputs import input_layer
+from raygraph.training.problem import Problem
 from raygraph.training.settings import ATTENTION_HEADS, ModelSettings
-
-# Features within this root mean square are left as they are. Standardising costs several points
-# on sparse bag-of-words features, while raw quantities such as prices do not train without it.
-_LARGEST_UNSCALED = 4.0
+from raygraph.training.tasks import task_for
 
 
 class StockModel(nn.Module):
-    def __init__(self, settings: ModelSettings, num_features: int, num_classes: int) -> None:
+    def __init__(self, settings: ModelSettings, problem: Problem) -> None:
         super().__init__()
-        # Not buffers, which DDP would broadcast at every step.
-        self.shift = nn.Parameter(torch.zeros(num_features), requires_grad=False)
-        self.scale = nn.Parameter(torch.ones(num_features), requires_grad=False)
-        widths = [num_features, *[settings.hidden] * (settings.layers - 1), num_classes]
+        self.problem, self.task = problem, task_for(problem)
+        self.inputs = nn.ModuleList(input_layer(each, settings.hidden) for each in problem.inputs)
+
+    def forward(self, batch: Any) -> Tensor:
+        return self.embed(batch)[0]
+
+    def embed(self, batch: Any) -> tuple[Tensor, Tensor]:
+        """The outputs, and what the last layer was given for the output nodes."""
+        raise NotImplementedError
+
+    def nodes_of(self, batch: Any, name: str | None = None) -> Any:
+        typed = self.problem.edge_types is not None
+        return batch[name or self.problem.node_type] if typed else batch
+
+
+class PlainModel(StockModel):
+    def __init__(self, settings: ModelSettings, problem: Problem) -> None:
+        super().__init__(settings, problem)
+        self._kind, first = settings.kind, int(self.inputs[0].width)  # type: ignore[arg-type]
+        widths = [first, *[settings.hidden] * (settings.layers - 1), problem.num_outputs]
         self.convs = nn.ModuleList(
-            self.make_conv(*pair, last=depth == settings.layers)
+            self._conv(*pair, last=depth == settings.layers)
             for depth, pair in enumerate(pairwise(widths), start=1)
         )
-        self.activations = nn.ModuleList(
-            nn.Sequential(
-                nn.LayerNorm(width) if settings.layer_norm else nn.Identity(),
-                nn.ReLU(),
-                nn.Dropout(settings.dropout),
-            )
-            for width in widths[1:-1]
-        )
+        self.activations = nn.ModuleList(_activation(settings) for _ in widths[1:-1])
 
-    def make_conv(self, width_in: int, width_out: int, *, last: bool) -> nn.Module:
-        raise NotImplementedError
-
-    def convolve(self, conv: nn.Module, x: Tensor, edge_index: Tensor, rows: int) -> Tensor:
-        """New values for at least the first `rows` nodes."""
-        raise NotImplementedError
-
-    def standardize(self, mean: Tensor, std: Tensor) -> None:
-        """Makes the model standardise those features that are far from unit size."""
-        large = torch.hypot(mean, std) > _LARGEST_UNSCALED
-        spread = torch.where(std > 1e-7 * mean.abs(), std, mean.abs())
-        self.shift.copy_(torch.where(large, mean, 0))
-        self.scale.copy_(torch.where(large, 1 / spread, 1))
-
-    def forward(self, batch: Data) -> Tensor:
-        x = (features_of(batch) - self.shift).mul_(self.scale)
+    def embed(self, batch: Any) -> tuple[Tensor, Tensor]:
+        # GCN's normalisation needs every node's degree, so it cannot skip rows.
+        whole, layers = self._kind == "gcn", len(self.convs)
+        x = hidden = self.inputs[0](batch, batch.num_nodes if whole else _within(batch, layers))
         for depth, conv in enumerate(self.convs):
-            # Only nodes within reach of an output in the remaining layers matter from here on.
-            hops_left = min(len(self.convs) - 1 - depth, len(batch.hop_ends) - 1)
-            x = self.convolve(conv, x, batch.edge_index, batch.hop_ends[hops_left])
+            rows, hidden = _within(batch, layers - 1 - depth), x
+            x = (
+                conv(x, batch.edge_index)
+                if whole
+                else _convolve(conv, x, x[:rows], batch.edge_index)
+            )
             if depth < len(self.activations):
                 x = self.activations[depth](x)
-        return x[: batch.batch_size]
+        return x[: batch.batch_size], hidden[: batch.batch_size]
+
+    def _conv(self, width_in: int, width_out: int, *, last: bool) -> nn.Module:
+        if self._kind == "gat":
+            heads = 1 if last else ATTENTION_HEADS
+            return GATConv(width_in, width_out // heads, heads=heads, residual=True)
+        return (GCNConv if self._kind == "gcn" else SAGEConv)(width_in, width_out)
 
 
-class GCN(StockModel):
-    def make_conv(self, width_in: int, width_out: int, *, last: bool) -> nn.Module:
-        return GCNConv(width_in, width_out)
+class TypedModel(StockModel):
+    """Each layer adds a map of a node's own vector to one convolution for each edge type into it.
 
-    def convolve(self, conv: nn.Module, x: Tensor, edge_index: Tensor, rows: int) -> Tensor:
-        return conv(x, edge_index)  # Its normalisation needs every node's degree.
+    A layer has only the types that can still reach an output, since DDP refuses unused weights.
+    """
+
+    def __init__(self, settings: ModelSettings, problem: Problem) -> None:
+        super().__init__(settings, problem)
+        edge_types = [(src, name, dst) for src, name, dst in problem.edge_types or ()]
+        needed = [[problem.node_type]]
+        for _ in range(settings.layers):
+            senders = [src for src, _, dst in edge_types if dst in needed[0]]
+            needed.insert(0, list(dict.fromkeys(needed[0] + senders)))
+        self._types = needed
+        self._edges = [[key for key in edge_types if key[2] in types] for types in needed[1:]]
+        widths: dict[str, Any] = {}
+        for given, layer in zip(problem.inputs, self.inputs, strict=True):
+            widths[given.name] = layer.width
+            if given.name not in needed[0]:
+                layer.requires_grad_(False)
+        self.layers = nn.ModuleList()
+        for depth, (types, keys) in enumerate(zip(needed[1:], self._edges, strict=True), start=1):
+            last = depth == settings.layers
+            width = problem.num_outputs if last else settings.hidden
+            parts: dict[str, list[nn.Module]] = {
+                "own": [nn.Linear(widths[name], width) for name in types],
+                "convs": [
+                    _typed_conv(settings, widths[k[0]], widths[k[2]], width, last) for k in keys
+                ],
+                "after": [nn.Identity() if last else _activation(settings) for _ in types],
+            }
+            self.layers.append(nn.ModuleDict({k: nn.ModuleList(v) for k, v in parts.items()}))
+            widths = dict.fromkeys(types, width)
+
+    def embed(self, batch: Any) -> tuple[Tensor, Tensor]:
+        layers: Any = self.layers
+        x = hidden = {
+            given.name: layer(batch[given.name], _within(batch[given.name], len(layers)))
+            for given, layer in zip(self.problem.inputs, self.inputs, strict=True)
+            if given.name in self._types[0]
+        }
+        for depth, layer in enumerate(layers):
+            types, hidden = self._types[depth + 1], x
+            own = {name: x[name][: _within(batch[name], len(layers) - 1 - depth)] for name in types}
+            sums = {name: linear(own[name]) for name, linear in zip(types, layer.own, strict=True)}
+            for key, conv in zip(self._edges[depth], layer.convs, strict=True):
+                sums[key[2]] = sums[key[2]] + _convolve(
+                    conv, x[key[0]], own[key[2]], batch[key].edge_index
+                )
+            x = {name: after(sums[name]) for name, after in zip(types, layer.after, strict=True)}
+        return x[self.problem.node_type], hidden[self.problem.node_type][: batch.batch_size]
 
 
-class GraphSAGE(StockModel):
-    def make_conv(self, width_in: int, width_out: int, *, last: bool) -> nn.Module:
-        return SAGEConv(width_in, width_out)
-
-    def convolve(self, conv: nn.Module, x: Tensor, edge_index: Tensor, rows: int) -> Tensor:
-        edges = _edges_into(edge_index, rows)
-        # The CPU's sparse product is much faster than gathering and scattering messages. Unlike
-        # cuSPARSE, it takes unsorted and repeated columns.
-        if x.is_cpu and edges.numel():
-            edges = _adjacency(edges, rows, len(x))
-        return conv((x, x[:rows]), edges)
+def build_model(settings: ModelSettings, problem: Problem) -> StockModel:
+    return (PlainModel if problem.edge_types is None else TypedModel)(settings, problem)
 
 
-class GAT(StockModel):
-    def make_conv(self, width_in: int, width_out: int, *, last: bool) -> nn.Module:
-        heads = 1 if last else ATTENTION_HEADS
-        return GATConv(width_in, width_out // heads, heads=heads, residual=True)
-
-    def convolve(self, conv: nn.Module, x: Tensor, edge_index: Tensor, rows: int) -> Tensor:
-        return conv((x, x[:rows]), _edges_into(edge_index, rows))
+def _activation(settings: ModelSettings) -> nn.Module:
+    norm = nn.LayerNorm(settings.hidden) if settings.layer_norm else nn.Identity()
+    return nn.Sequential(norm, nn.ReLU(), nn.Dropout(settings.dropout))
 
 
-def build_model(settings: ModelSettings, num_features: int, num_classes: int) -> StockModel:
-    kind = {"gcn": GCN, "sage": GraphSAGE, "gat": GAT}[settings.kind]
-    return kind(settings, num_features, num_classes)
+def _typed_conv(settings: ModelSettings, src: int, dst: int, width: int, last: bool) -> nn.Module:
+    if settings.kind != "gat":  # Between two types, GCN's mean is GraphSAGE's, as in R-GCN.
+        return SAGEConv((src, dst), width, root_weight=False, bias=False)
+    heads = 1 if last else ATTENTION_HEADS
+    return GATConv((src, dst), width // heads, heads=heads, add_self_loops=False, bias=False)
 
 
-def features_of(batch: Data) -> Tensor:
-    """float32, `[nodes, features]`."""
-    return (batch.x.unsqueeze(1) if batch.x.ndim == 1 else batch.x).float()
+def _within(nodes: Any, hops: int) -> int:
+    """How many of the first nodes can reach an output in so many layers. Only those matter."""
+    return int(nodes.hop_ends[min(hops, len(nodes.hop_ends) - 1)])
 
 
-def _edges_into(edge_index: Tensor, rows: int) -> Tensor:
-    return edge_index[:, : int(torch.searchsorted(edge_index[1], rows))]
+def _convolve(conv: nn.Module, senders: Tensor, receivers: Tensor, edge_index: Tensor) -> Tensor:
+    """New values for the receivers, which are the first nodes of their type."""
+    edges = edge_index[:, : int(torch.searchsorted(edge_index[1], len(receivers)))]
+    # The CPU's sparse product is much faster than gathering and scattering messages. Unlike
+    # cuSPARSE, it takes unsorted and repeated columns.
+    if isinstance(conv, SAGEConv) and senders.is_cpu and edges.numel():
+        edges = _adjacency(edges, len(receivers), len(senders))
+    return conv((senders, receivers), edges)
 
 
 def _adjacency(edges: Tensor, rows: int, columns: int) -> Tensor:

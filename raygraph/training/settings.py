@@ -1,7 +1,9 @@
 """The stock models' settings and defaults, which import without torch."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from raygraph.errors import InputError, require_integer
 
@@ -64,3 +66,19 @@ def default_epochs(steps_per_epoch: int) -> int:
 def default_weight_decay(num_labels: int) -> float:
     """A fixed Gaussian prior on the weights: against a mean loss, it fades as labels grow."""
     return 0.5 / num_labels
+
+
+# The first of these that a split has is its headline, and on validation picks the best epoch.
+_HEADLINES = {"roc_auc": "ROC AUC", "accuracy": "accuracy", "micro_f1": "micro F1", "rmse": "RMSE"}
+
+
+def headline(metrics: Mapping[str, Any], split: str) -> str | None:
+    return next((name for name in _HEADLINES if f"{split}_{name}" in metrics), None)
+
+
+def described(metrics: Mapping[str, Any], split: str) -> str:
+    """Such as ", validation accuracy 81.4%", or nothing."""
+    if (name := headline(metrics, split)) is None:
+        return ""
+    value = format(metrics[f"{split}_{name}"], ".1%" if name == "accuracy" else ".4g")
+    return f", {'validation' if split == 'val' else split} {_HEADLINES[name]} {value}"

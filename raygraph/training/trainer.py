@@ -5,6 +5,7 @@ from typing import Any
 
 from raygraph.loaders.ranks import in_ray_train_worker
 from raygraph.training.lightning import pl
+from raygraph.training.resuming import ExactResume
 
 
 def lightning_trainer(*, ddp_options: Mapping[str, Any] | None = None, **kwargs: Any) -> pl.Trainer:
@@ -12,8 +13,9 @@ def lightning_trainer(*, ddp_options: Mapping[str, Any] | None = None, **kwargs:
 
     `ddp_options`, such as `find_unused_parameters`, go to the DDP strategy. Every other argument
     goes to `Trainer` and overrides the defaults. In a worker, there is a progress bar or a
-    checkpoint only if its callback is passed in.
+    checkpoint only if its callback is passed in. Its checkpoints resume exactly, also mid-epoch.
     """
+    callbacks = kwargs["callbacks"] = [ExactResume(), *_as_list(kwargs.get("callbacks"))]
     if not in_ray_train_worker():
         return pl.Trainer(**{"devices": 1, **kwargs})
 
@@ -23,7 +25,6 @@ def lightning_trainer(*, ddp_options: Mapping[str, Any] | None = None, **kwargs:
     from raygraph.training.strategy import ExactDDPStrategy
 
     device = get_device()
-    callbacks = _as_list(kwargs.get("callbacks"))
     defaults: dict[str, Any] = {
         "accelerator": device.type,
         "devices": 1 if device.type == "cpu" else "auto",

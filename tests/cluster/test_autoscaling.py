@@ -2,13 +2,10 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -17,6 +14,7 @@ from ray.autoscaler._private.fake_multi_node import node_provider
 from ray.autoscaler._private.util import prepare_config
 
 from raygraph.cluster import resources
+from tests.clusters import ended_at_exit, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -64,30 +62,11 @@ def head_without_cpus(request, tmp_path, monkeypatch):
     # Keeps Ray from noting this as the current cluster. pytest's paths are too long for sockets.
     scratch = tempfile.TemporaryDirectory()
     options.append(f"--temp-dir={scratch.name}")
-    process = subprocess.Popen(
-        [ray_command, "start", "--head", "--block", "--autoscaling-config=cluster.json", *options],
-        cwd=tmp_path,
-        env=os.environ | environment,
-        start_new_session=True,
-    )
-    try:
+    start = [ray_command, "start", "--head", "--block", "--autoscaling-config=cluster.json"]
+    with scratch, ended_at_exit([*start, *options], cwd=tmp_path, env=os.environ | environment):
         wait_until(lambda: socket.socket().connect_ex(("127.0.0.1", 6379)) == 0)
-        ray.init("127.0.0.1:6379", log_to_driver=False)
-        yield
-    finally:
-        ray.shutdown()
-        process.terminate()
-        process.wait(60)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        scratch.cleanup()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
+        with ray.init("127.0.0.1:6379", log_to_driver=False):
+            yield
 
 
 @pytest.mark.usefixtures("head_without_cpus")

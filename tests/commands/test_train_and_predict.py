@@ -1,15 +1,15 @@
 import json
-import shutil
 
 import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from pyarrow import parquet
+from pyarrow import csv, parquet
 
+from raygraph import Graph
 from raygraph.cli import main
 from raygraph.synthetic import generate_graph
-from tests.graphs import snapshot, write_table
+from tests.graphs import plain_problem, snapshot, write_table
 
 pytestmark = pytest.mark.usefixtures("two_cpus")
 
@@ -52,14 +52,6 @@ def test_predictions_have_the_users_ids_and_labels(job):
     assert all(1 / 3 <= score <= 1 for score in predictions["score"].to_pylist())
 
 
-def test_two_prediction_workers_give_the_same_file(job, command, tmp_path):
-    again = shutil.copy(job / "predictions.parquet", tmp_path)
-    command("predict", job / "run", "--out", again, "--workers", 2)
-    found, expected = parquet.read_table(again), parquet.read_table(job / "predictions.parquet")
-    assert found.drop_columns("score").equals(expected.drop_columns("score"))
-    np.testing.assert_allclose(found["score"], expected["score"], rtol=1e-4)
-
-
 def test_the_checkpoint_is_that_of_the_best_epoch(job):
     from raygraph import NodeWise, Pipeline
     from raygraph.training.models import build_model
@@ -69,7 +61,7 @@ def test_the_checkpoint_is_that_of_the_best_epoch(job):
     best = max(metrics["epochs"], key=lambda epoch: (epoch["val_accuracy"], -epoch["val_loss"]))
     assert metrics["best_epoch"] == best["epoch"] < len(metrics["epochs"]) == 12
 
-    model = build_model(STOCK_MODELS["gat"], 8, 3).eval()
+    model = build_model(STOCK_MODELS["gat"], plain_problem(8, 3)).eval()
     model.load_state_dict(torch.load(job / "run/best.pt", weights_only=True))
     with Pipeline(job / "graph", NodeWise(eval_batch_size=400)).prepare(
         ["val", "test"]
@@ -88,6 +80,46 @@ def test_metrics_count_each_node_once(job):
     assert metrics["test_nodes"] == splits.count("test")
 
 
+def test_a_run_has_logs_a_plot_and_its_traffic(job):
+    metrics = json.loads((job / "run/metrics.json").read_text())
+    assert csv.read_csv(job / "run/metrics.csv").to_pylist() == metrics["epochs"]
+    assert (job / "run/curves.png").read_bytes().startswith(b"\x89PNG")
+    rows = metrics["features"]
+    assert rows["remote_bytes"] == 8 * 4 * rows["remote_rows"]
+    assert rows["cached_rows"] > 5 * rows["remote_rows"] > rows["local_rows"] == 0
+    assert 0 < metrics["data_wait_share"] < 1
+
+
+def test_a_newer_graph_is_scored_with_probabilities_and_embeddings(
+    job, command, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("raygraph.commands.predict._NODES_PER_RANGE", 256)
+    nodes = parquet.read_table(job / "nodes").take(np.arange(700)[::-1].copy())
+    Graph.from_tables(
+        nodes.select(["id", "features"]), job / "edges", tmp_path / "g", drop_dangling=True
+    )
+    flags = "--graph", tmp_path / "g", "--probabilities", "--embeddings", "--workers", 2
+    command("predict", job / "run", "--out", tmp_path / "out", *flags)
+    found = parquet.read_table(tmp_path / "out")
+    assert found["id"].equals(nodes["id"])
+    assert (found["prediction"].to_numpy() == nodes["label"].to_numpy()).mean() > 0.8
+    shares = np.stack(found["probabilities"].to_numpy())
+    assert (
+        np.array(["blue", "green", "red"])[shares.argmax(1)].tolist()
+        == found["prediction"].to_pylist()
+    )
+    np.testing.assert_allclose(shares.max(1), found["score"])
+    assert np.stack(found["embedding"].to_numpy()).shape == (700, 128)
+
+
+def test_resuming_a_finished_run_checks_its_flags_and_changes_nothing(job, command, refusal):
+    before = snapshot(job)
+    words = ["train", job / "graph", "--out", job / "run", "--resume", "--model", "gat"]
+    assert "has batch_size 200 and not 1024" in refusal(*words)
+    assert "finished already" in command(*words, "--batch-size", 200, "--eval-batch-size", 400)
+    assert snapshot(job) == before
+
+
 def test_info_describes_the_store_and_its_plans(job, command):
     facts = json.loads(command("info", job / "graph", "--json"))
     edges = parquet.read_table(job / "edges").to_pylist()
@@ -95,8 +127,11 @@ def test_info_describes_the_store_and_its_plans(job, command):
     assert (facts["num_nodes"], facts["num_edges"]) == (900, len(pairs))
     assert [plan["split"] for plan in facts["plans"]] == ["all", "test", "train", "val"]
     text = command("info", job / "graph")
-    assert "3 classes: blue, green, red" in text
-    assert f"{facts['splits']['train']['nodes']} outputs in 3 batches" in text
+    assert "3 classes: blue 33.3%, green 33.3%, red 33.3%" in text
+    (nodes,), train = facts["node_types"], facts["plans"][2]
+    assert f"{nodes['splits']['train']['nodes']} outputs in 3 batches" in text
+    assert nodes["in_degree"]["mean"] == pytest.approx(len(pairs) / 900)
+    assert (nodes["partition_sizes"], 1 < train["overlap"] <= 3) == ([450, 450], True)
 
 
 def test_plans_can_be_made_ahead_and_elsewhere(job, command, tmp_path):
@@ -126,7 +161,7 @@ def test_a_run_that_diverges_fails_and_keeps_the_earlier_one(job, refusal):
 def test_predict_refuses_another_graph_or_file(job, refusal, numbered, tmp_path):
     before = snapshot(job)
     flags = ["--out", tmp_path / "out", "--graph", numbered.path]
-    assert "not the graph that this run was trained on" in refusal("predict", job / "run", *flags)
+    assert "other features than the run was trained on" in refusal("predict", job / "run", *flags)
     for name in ("nodes", "run/metrics.json"):
         assert "holds something other" in refusal("predict", job / "run", "--out", job / name)
     assert "is a folder" in refusal("predict", job / "run", "--out", job)

@@ -25,6 +25,7 @@ from raygraph.cluster.joined import JoinedStores, Member
 from raygraph.cluster.partitions import PartitionActor
 from raygraph.distributed.remote_features import RemoteFeatureStore
 from raygraph.tensors import as_stored, dtype_name
+from tests.clusters import wait_until
 from tests.graphs import NUM_NODES, WROTE, numbered_data, stored_edges, typed_data
 
 pytestmark = pytest.mark.usefixtures("two_cpus")
@@ -56,13 +57,6 @@ def actors(two_cpus, numbered):
     return [Swappable.remote(numbered._store, partition) for partition in range(3)]
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-
-
 def has_ended(features):
     try:
         features._features.rows_served()
@@ -73,8 +67,8 @@ def has_ended(features):
 
 def test_the_handle_is_a_small_feature_store(served):
     assert isinstance(served, FeatureStore)
-    assert len(pickled := pickle.dumps(served)) < 20_000
-    copy = pickle.loads(pickled)
+    assert len(pickle.dumps(served)) < 20_000
+    copy = pickle.loads(pickle.dumps(served))
     assert copy.get_tensor(None, "x", slice(3, 5)).tolist() == [[3, -3], [4, -4]]
     assert copy.get_tensor(None, "y", np.array([7, 5])).tolist() == [1, 2]
     assert copy[None, "odd", 3].item() is True
@@ -176,7 +170,7 @@ def test_joined_stores_outlive_all_but_the_last_worker(tmp_path):
     with pytest.raises(RaygraphError, match="Unknown id 1:"):
         features.lookup_features([1])
     ray.kill(workers[0])
-    eventually(partial(has_ended, features))
+    wait_until(partial(has_ended, features))
     assert not any(folder.exists() for folder in folders)
 
 
@@ -201,14 +195,14 @@ def test_named_actors_outlive_their_job_and_others_end_with_it(numbered, two_cpu
     ids = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).split()[
         -3:
     ]
-    eventually(lambda: {ray._private.state.actors(each)["State"] for each in ids} == {"DEAD"})
+    wait_until(lambda: {ray._private.state.actors(each)["State"] for each in ids} == {"DEAD"})
     with serve_features(name="shared") as features:
         assert features.lookup_features([199, 0]).wait().tolist() == [[199, -199], [0, 0]]
         assert serve_features(numbered, name="shared")._features.actors == features._features.actors
         Partitioner(numbered_data(), 1, tmp_path).generate_partition()
         with pytest.raises(RaygraphError, match="Other features are served under that name"):
             serve_features(tmp_path, name="shared")
-    eventually(partial(has_ended, features))
+    wait_until(partial(has_ended, features))
     with pytest.raises(RaygraphError, match="No features are served"):
         serve_features(name="shared")
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data
 
 from raygraph import Graph, RaygraphError
 from tests.graphs import SPLITS, numbered_data, stored_edges, whole
@@ -53,5 +53,5 @@ def test_bad_data_is_named_and_leaves_nothing(tmp_path, change, message):
 
 
 def test_another_kind_of_object_is_refused(tmp_path):
-    with pytest.raises(RaygraphError, match="not HeteroData"):
-        Graph.from_pyg(HeteroData(), tmp_path)
+    with pytest.raises(RaygraphError, match="not dict"):
+        Graph.from_pyg({}, tmp_path)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from raygraph import Graph
-from raygraph.store import tables
+from raygraph.tables import table as tables
 from tests.graphs import edge_lists, stored_edges, whole, write_table
 
 NO_EDGES = "src,dst\n"
@@ -175,15 +175,15 @@ def test_features_are_read_in_pieces(tmp_path, monkeypatch, partitions, dtype):
     x = (np.arange(1000 * 40) % 2000).astype(dtype).reshape(1000, 40)
     vectors = pa.FixedSizeListArray.from_arrays(x.ravel(), 40)
     parquet.write_table(pa.table({"id": range(1000), "v": vectors}), tmp_path / "nodes")
-    rows_read, read_pieces = [], tables.TableFile.pieces
+    rows_read, read_pieces = [], tables.Table.pieces
 
-    def watched(table, columns):
-        for piece in read_pieces(table, columns):
-            rows_read.extend([len(piece)] * ("v" in columns))
+    def watched(table, columns, *given, **sampling):
+        for piece in read_pieces(table, columns, *given, **sampling):
+            rows_read.extend([len(piece)] * ("v" in columns and not sampling))
             yield piece
 
     monkeypatch.setattr(tables, "_PIECE_BYTES", 8000)
-    monkeypatch.setattr(tables.TableFile, "pieces", watched)
+    monkeypatch.setattr(tables.Table, "pieces", watched)
     files = tmp_path / "nodes", write_table(tmp_path / "edges", NO_EDGES)
     graph = Graph.from_tables(*files, tmp_path / "graph", partitions=partitions)
     assert sum(rows_read) == 1000

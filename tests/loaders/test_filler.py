@@ -11,7 +11,7 @@ from raygraph.loaders.filler import NoRows
 from raygraph.store.schema import Attribute
 from raygraph.training.models import build_model
 from raygraph.training.settings import STOCK_MODELS
-from tests.graphs import plain_contents
+from tests.graphs import plain_contents, plain_problem
 
 CONTENTS = plain_contents(
     [Attribute(name="x", dtype="float16", shape=[4])],
@@ -73,7 +73,7 @@ def test_a_pyg_model_gets_a_zero_gradient_and_keeps_its_statistics(name):
 
 @pytest.mark.parametrize("kind", STOCK_MODELS)
 def test_a_stock_model_gets_a_zero_gradient(kind):
-    model, batch = build_model(STOCK_MODELS[kind], 4, 3), to_batch(CONTENTS, None)
+    model, batch = build_model(STOCK_MODELS[kind], plain_problem(4, 3)), to_batch(CONTENTS, None)
     F.cross_entropy(model(batch), batch.y).backward()
     assert_zero_gradient(model)
 

@@ -47,7 +47,7 @@ def test_a_target_outside_the_graph_is_an_error(target):
     [
         ({"edge_index": PATH, "num_nodes": 2}, "edge_index holds node 2"),
         ({"edge_index": PATH.t()}, r"shape \[2, num_edges\], not \[4, 2\]"),
-        ({"edge_index": PATH.float()}, "integer node ids"),
+        ({"edge_index": PATH.float()}, "integer ids"),
         ({"edge_index": PATH, "target": torch.tensor([True, False, True])}, "not bool"),
         ({"edge_index": PATH, "eps": 0.0}, "eps must"),
     ],

@@ -164,7 +164,7 @@ def test_batches_cached_by_a_process_that_has_ended_are_fetched_again(pipeline):
 def test_a_change_in_place_does_not_reach_later_epochs(pipeline):
     def epoch():
         batches = list(pipeline.loader("val"))
-        copies = [batch.clone().to_dict() for batch in batches]
+        copies = [batch.clone().to_dict() | {"step_seed": 0} for batch in batches]
         for batch in batches:
             batch.apply_(torch.Tensor.zero_)
         return copies

@@ -11,6 +11,7 @@ from hypothesis.extra import numpy as arrays
 
 from raygraph import Graph, RaygraphError
 from raygraph.kernels.csr import CSR
+from raygraph.kernels.edges import unite
 from raygraph.store.arrays import read_array, write_array
 from raygraph.store.graph import GraphStore
 from raygraph.store.graph_writer import Column, Edges, GraphWriter, Nodes
@@ -60,14 +61,14 @@ def test_the_format_holds_several_types_and_any_partition_map(tmp_path):
         columns=[Column.whole("time", np.array([2**60, 5, 6]), "time")],
     )
     writer.add_edges(bought)
-    writer.finish(None)
+    writer.finish(unite([(bought.incoming, 0, 3)], 5))
 
     store = GraphStore(Location.of(tmp_path))
     (user, item), (buys,) = store.node_types, store.edge_types
     assert (user.name, item.count, buys.src, buys.dst) == ("user", 2, "user", "item")
     assert whole(store, user, "age").tolist() == [30, 40, 50]
     assert [store.shard(buys, "time", k).tolist() for k in range(3)] == [[5, 6], [2**60], []]
-    with pytest.raises(RaygraphError, match="2 node types"):
+    with pytest.raises(RaygraphError, match="could be the node type to predict"):
         _ = store.nodes
 
 

@@ -6,9 +6,10 @@ import torch
 
 from raygraph.kernels.subgraph import induce
 from raygraph.loaders.batch import to_batch
+from raygraph.training.inputs import Features
 from raygraph.training.models import build_model
 from raygraph.training.settings import STOCK_MODELS
-from tests.graphs import plain_contents, topology_of
+from tests.graphs import plain_contents, plain_problem, topology_of
 
 
 def random_batch(num_edges):
@@ -34,7 +35,9 @@ def on_every_node(model, batch):
 @pytest.mark.parametrize("kind", STOCK_MODELS)
 def test_skipping_rows_changes_neither_logits_nor_gradients(kind, layers, num_edges):
     torch.manual_seed(0)
-    model = build_model(replace(STOCK_MODELS[kind], layers=layers, hidden=8), 5, 3).eval()
+    model = build_model(
+        replace(STOCK_MODELS[kind], layers=layers, hidden=8), plain_problem(5, 3)
+    ).eval()
     batch, parameters = random_batch(num_edges), list(model.convs.parameters())
     found, expected = (
         (logits, torch.autograd.grad(logits.square().sum(), parameters))
@@ -44,7 +47,7 @@ def test_skipping_rows_changes_neither_logits_nor_gradients(kind, layers, num_ed
 
 
 def test_only_large_features_are_standardised():
-    model = build_model(STOCK_MODELS["sage"], 4, 3)
+    model = Features(4)
     model.standardize(torch.tensor([0.01, 5e4, 0, 2000]), torch.tensor([0.1, 1e4, 10, 0]))
     assert model.shift.tolist() == [0, 5e4, 0, 2000]
     assert model.scale.tolist() == pytest.approx([1, 1e-4, 0.1, 5e-4])

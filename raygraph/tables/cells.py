@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)$"
 WITH_COMMAS = r"^[+-]?\d[\d.]*,\d[\d.,]*$"
-_PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
 _NO_NUMBER = r"(?i)^(|na|n/a|#n/a|nan|null|none)$"
 _SAVED_INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
@@ -16,6 +15,22 @@ _SAVED_INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 def is_saved_index(column: str) -> bool:
     """Whether this is the row number that pandas saves along with a table."""
     return _SAVED_INDEX.fullmatch(column) is not None
+
+
+def simplified(name: str) -> str:
+    """A column's name without case, spaces and punctuation."""
+    return re.sub(r"[\s_\-.:]", "", name).casefold()
+
+
+def with_decimal_points(text: pa.Array) -> pa.Array:
+    """ "1.234,5" becomes "1234.5". Cells that are no such number stay as they are."""
+    grouped = matches(text, r"^\s*[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?\s*$")
+    text = pc.if_else(grouped, pc.replace_substring(text, ".", ""), text)
+    return pc.replace_substring_regex(text, r"^(\s*[+-]?\d+),(\d+([eE][+-]?\d+)?\s*)$", r"\1.\2")
+
+
+def is_missing(text: pa.Array) -> np.ndarray:
+    return matches(pc.utf8_trim_whitespace(text).fill_null(""), _NO_NUMBER)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -35,7 +50,8 @@ def is_vector(kind: pa.DataType) -> bool:
 def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One array without dictionary, view or extension encodings."""
     if isinstance(values.type, pa.BaseExtensionType):
-        values = values.cast(values.type.storage_type)
+        chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
+        values = pa.chunked_array([chunk.storage for chunk in chunks], values.type.storage_type)
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
     if pa.types.is_string_view(values.type) or (is_text(values.type) and values.nbytes >= 1 << 31):
@@ -55,12 +71,11 @@ def first_true(flags: pa.Array | np.ndarray) -> int | None:
 
 def integers_if_lossless(text: pa.Array) -> pa.Array:
     """int64 if writing the numbers back gives the same text; so "007" keeps a column text."""
-    if matches(text, _PLAIN_INTEGER).sum() == len(text) - text.null_count:
-        try:
-            return text.cast(pa.int64())
-        except pa.ArrowInvalid:  # More digits than 64 bits hold.
-            pass
-    return text
+    try:
+        integers = text.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return text
+    return integers if integers.cast(text.type).equals(text) else text
 
 
 def numbers_if_all_are(text: pa.Array) -> pa.Array:

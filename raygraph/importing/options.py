@@ -1,0 +1,70 @@
+"""What a user can say about tables. The docstrings of `Graph` and docs/import.md explain each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from raygraph.errors import require_choice
+from raygraph.store.schema import TASKS
+from raygraph.tables.dialect import TextOptions
+
+# Looked for when a column has its default name.
+USUAL_NAMES = {
+    "id": ["id", "node_id", "node", "vertex", "vertex_id"],
+    "src": [
+        "src",
+        "source",
+        "from",
+        "src_id",
+        "source_id",
+        "from_id",
+        "FromNodeId",
+        "node_1",
+        "id_1",
+    ],
+    "dst": [
+        "dst",
+        "target",
+        "to",
+        "dst_id",
+        "target_id",
+        "to_id",
+        "ToNodeId",
+        "node_2",
+        "id_2",
+        "dest",
+        "destination",
+    ],
+    "label": ["label", "labels", "class", "target"],
+    "split": ["split", "subset"],
+    "time": ["time", "timestamp", "date"],
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(TextOptions):
+    id: str = "id"
+    src: str = "src"
+    dst: str = "dst"
+    label: str | None = None
+    split: str | None = None
+    features: Sequence[str] | None = None
+    attributes: Sequence[str] | None = None
+    task: str | None = None
+    directed: bool = False
+    drop_dangling: bool = False
+    fill_missing: float | None = None
+    date_format: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.task is not None:
+            require_choice("--task", self.task, TASKS)
+        for role in ("features", "attributes"):
+            given = getattr(self, role)
+            if given is not None:
+                names = given if isinstance(given, list | tuple) else [given]
+                object.__setattr__(self, role, [str(name) for name in names])
+
+    def names(self, role: str) -> list[str]:
+        given = getattr(self, role, None)
+        return USUAL_NAMES[role] if given in (None, role) else [str(given)]

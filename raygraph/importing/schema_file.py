@@ -1,0 +1,85 @@
+"""The YAML file that names a heterogeneous graph's tables. See docs/import.md."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import yaml
+
+from raygraph.errors import InputError
+from raygraph.importing.options import TableOptions
+from raygraph.importing.tables import Given, read_tables
+from raygraph.importing.write import GraphInput
+from raygraph.store.location import Location
+
+_MOST_BYTES = 1 << 20
+
+
+def read_schema(file: Location, defaults: TableOptions) -> GraphInput:
+    try:
+        with file.open() as source:
+            text = source.read(_MOST_BYTES + 1)
+        # Every value stays text, so that a column called "on" or "007" keeps its name.
+        content: Any = yaml.load(text, yaml.BaseLoader) if len(text) <= _MOST_BYTES else None
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(
+            f"Cannot read {file.name} as YAML: {' '.join(str(error).split())}"
+        ) from error
+    shaped = isinstance(content, dict) and content.keys() <= {"nodes", "edges"}
+    if not (
+        shaped
+        and isinstance(content.get("nodes", {}), dict)
+        and isinstance(content.get("edges"), list)
+    ):
+        raise InputError(
+            f'{file.name} must have "nodes", a table for each type, and a list of "edges".'
+        )
+    nodes = {
+        kind: _given(file, entry, defaults) for kind, entry in content.get("nodes", {}).items()
+    }
+    edges: dict[tuple[str, str, str], Given] = {}
+    for number, entry in enumerate(content["edges"], start=1):
+        if not isinstance(entry, dict) or not entry.keys() >= {"file", "from", "to"}:
+            raise InputError(f'{file.name}: edge table {number} needs "file", "from" and "to".')
+        key = str(entry.pop("from")), str(entry.pop("name", "to")), str(entry.pop("to"))
+        for kind in set(key[::2]) - set(nodes) if nodes else ():
+            raise InputError(f'{file.name}: "{kind}" is not among the nodes {list(nodes)}.')
+        if key in edges:
+            raise InputError(f'{file.name} has the edges {key} twice. Give each its own "name".')
+        edges[key] = _given(file, entry, defaults)
+    if not nodes and not edges:
+        raise InputError(f"{file.name} names no table.")
+    return read_tables(nodes, edges)
+
+
+def _given(schema: Location, entry: Any, defaults: TableOptions) -> Given:
+    options = (
+        {k.replace("-", "_"): v for k, v in entry.items()}
+        if isinstance(entry, dict)
+        else {"file": entry}
+    )
+    path, known = options.pop("file", None), {field.name: field for field in fields(TableOptions)}
+    for name, value in options.items():
+        if name not in known:
+            raise InputError(f'{schema.name}: "{name}" is not among the options {list(known)}.')
+        try:
+            if name in ("directed", "drop_dangling", "header"):
+                options[name] = {"true": True, "yes": True, "false": False, "no": False}[
+                    value.lower()
+                ]
+            elif name == "fill_missing":
+                options[name] = float(value)
+        except (KeyError, ValueError, TypeError, AttributeError) as error:
+            raise InputError(f'{schema.name}: "{name}" cannot be {value!r}.') from error
+    chosen = replace(defaults, **options)
+    if chosen.features:
+        features = [
+            _beside(schema, name) if name.endswith(".npy") else name for name in chosen.features
+        ]
+        chosen = replace(chosen, features=features)
+    return Given(
+        _beside(schema, str(path)) if path not in (None, "", "null", "~") else None, chosen
+    )
+
+
+def _beside(schema: Location, path: str) -> str:
+    return path if "://" in path or path.startswith(("/", "~")) else (schema.parent / path).address

@@ -1,0 +1,1 @@
+"""Reading a user's tables, however they were saved. What the columns mean is decided above."""

@@ -1,0 +1,74 @@
+"""Dates and times as int64 microseconds since 1970."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raygraph.errors import InputError
+from raygraph.tables import cells
+from raygraph.tables.table import Table
+
+_DATE_LIKE = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T]\d.*)?$"
+_DAYS = "%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"
+_CLOCKS = "", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"
+
+
+def holds_dates(values: pa.Array) -> bool:
+    if cells.is_text(values.type):
+        return bool(
+            cells.matches(pc.utf8_trim_whitespace(values), _DATE_LIKE).any()
+        ) and cells.mostly(values, _DATE_LIKE)
+    return bool(pa.types.is_timestamp(values.type) or pa.types.is_date(values.type))
+
+
+def microseconds(table: Table, column: str, values: pa.Array, pattern: str | None) -> pa.Array:
+    """A time without a zone counts as UTC."""
+    if cells.is_text(values.type):
+        text = pc.if_else(cells.is_missing(values), None, pc.utf8_trim_whitespace(values))
+        values = (None if pattern else _as_iso(text)) or _by_pattern(table, column, text, pattern)
+    unit = pa.timestamp("us", getattr(values.type, "tz", None))
+    return values.cast(unit, safe=False).cast(pa.int64())
+
+
+def _as_iso(text: pa.Array) -> pa.Array | None:
+    for zone in (None, "UTC"):
+        for unit in ("us", "ns"):
+            try:
+                return text.cast(pa.timestamp(unit, zone))
+            except pa.ArrowInvalid:
+                continue
+    return None
+
+
+def _by_pattern(table: Table, column: str, text: pa.Array, pattern: str | None) -> pa.Array:
+    readings = []
+    for patterns in (
+        [[pattern]] if pattern else [[day + clock for clock in _CLOCKS] for day in _DAYS]
+    ):
+        parsed = pc.coalesce(
+            *(pc.strptime(text, each, "us", error_is_null=True) for each in patterns)
+        )
+        # strptime reads "24" as the year 24, and lets the 31st of April pass as the 1st of May.
+        day = pc.cast(pc.day(parsed), pa.string())
+        numbers = pc.replace_substring_regex(text, r"(^|\D)0+(\d)", r"\1\2")
+        real = pc.greater(pc.year(parsed), 999).fill_null(False).to_numpy(zero_copy_only=False)
+        rolled = pc.and_(
+            pc.is_in(day, pa.array([*"123"])),
+            pc.match_substring_regex(numbers, r"(^|[-/.])(29|30|31)([-/. ]|$)"),
+        )
+        readings.append(
+            pc.if_else(real & ~rolled.fill_null(False).to_numpy(zero_copy_only=False), parsed, None)
+        )
+    best = min(readings, key=lambda reading: reading.null_count)
+    if (row := cells.first_true(pc.and_(best.is_null(), text.is_valid()))) is not None:
+        raise InputError(
+            f'{table.at(row)}: column "{column}" holds "{text[row]}", which is not a date like the '
+            "others. Mend it, or give the pattern with --date-format."
+        )
+    for other in readings:
+        if other.null_count == best.null_count and not other.equals(best):
+            row = cells.first_true(pc.not_equal(other, best).fill_null(False)) or 0
+            raise InputError(
+                f'{table.at(row)}: in column "{column}", "{text[row]}" could have the day or the '
+                "month first. Say which with --date-format, such as %d/%m/%Y."
+            )
+    return best

@@ -1,0 +1,69 @@
+"""The first layer of a stock model: from a batch's nodes of one type to their vectors."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
+
+from raygraph.training.problem import NodeInput
+
+# Features within this root mean square are left as they are. Standardising costs several points
+# on sparse bag-of-words features, while raw quantities such as prices do not train without it.
+_LARGEST_UNSCALED = 4.0
+
+
+class Features(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        # Not buffers, which DDP would broadcast at every step.
+        self.shift = nn.Parameter(torch.zeros(width), requires_grad=False)
+        self.scale = nn.Parameter(torch.ones(width), requires_grad=False)
+
+    def standardize(self, mean: Tensor, std: Tensor) -> None:
+        """Makes the model standardise those features that are far from unit size."""
+        large = torch.hypot(mean, std) > _LARGEST_UNSCALED
+        spread = torch.where(std > 1e-7 * mean.abs(), std, mean.abs())
+        self.shift.copy_(torch.where(large, mean, 0))
+        self.scale.copy_(torch.where(large, 1 / spread, 1))
+
+    def forward(self, nodes: Any, rows: int) -> Tensor:
+        x = as_matrix(nodes.x)[:rows]
+        if self.shift.any() or self.scale.ne(1).any():
+            return (x - self.shift).mul_(self.scale)
+        return x
+
+
+class Degree(nn.Module):
+    """One bucket for each doubling of the degree in the whole graph."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def forward(self, nodes: Any, rows: int) -> Tensor:
+        degree = nodes.in_degree[:rows].as_subclass(Tensor)
+        return one_hot((degree + 1).log2().long().clamp(max=self.width - 1), self.width).float()
+
+
+class Embedding(nn.Module):
+    def __init__(self, num_nodes: int, width: int) -> None:
+        super().__init__()
+        self.width, self.table = width, nn.Embedding(num_nodes, width)
+        # A node that training never reaches must not add noise to its neighbours.
+        nn.init.normal_(self.table.weight, std=0.01)
+
+    def forward(self, nodes: Any, rows: int) -> Tensor:
+        return self.table(nodes.n_id[:rows])
+
+
+def input_layer(given: NodeInput, hidden: int) -> Features | Degree | Embedding:
+    if given.kind == "embedding":
+        return Embedding(given.size, hidden)
+    return Features(given.size) if given.kind == "features" else Degree(given.size)
+
+
+def as_matrix(values: Tensor) -> Tensor:
+    """float32, with a row for each node."""
+    return (values.unsqueeze(1) if values.ndim == 1 else values).float()

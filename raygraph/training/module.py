@@ -1,0 +1,125 @@
+"""How a stock model is trained and scored."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from raygraph.errors import RaygraphError
+from raygraph.loaders.loader import Loader
+from raygraph.training.lightning import pl
+from raygraph.training.models import StockModel
+from raygraph.training.settings import FitSettings, headline
+from raygraph.training.tasks import Metrics
+
+
+class StockModule(pl.LightningModule):
+    """Keeps the weights of the epoch with the best validation score, or else of the last.
+
+    Metrics come from sums over all ranks, so every rank sees the same.
+    """
+
+    def __init__(
+        self,
+        model: StockModel,
+        settings: FitSettings,
+        loaders: list[Loader],
+        on_epoch: Callable[[Metrics], None],
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.history: list[Metrics] = []
+        self.best: Metrics = {}
+        self.best_weights: dict[str, Tensor] = {}
+        self.test_metrics: Metrics = {}
+        self._settings, self._loaders, self._on_epoch = settings, loaders, on_epoch
+        self._sums: dict[str, Tensor] = {}
+        self._mark = 0.0, 0.0
+
+    def configure_optimizers(self) -> Any:
+        return torch.optim.Adam(
+            [parameter for parameter in self.parameters() if parameter.requires_grad],
+            weight_decay=self._settings.weight_decay,
+            fused=True,
+        )
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        # From the place in the run and not from a count of steps, which depends on the workers.
+        epochs_done = self.current_epoch + batch_idx / self.trainer.num_training_batches
+        share = (1 + math.cos(math.pi * epochs_done / self._settings.epochs)) / 2
+        self.trainer.optimizers[0].param_groups[0]["lr"] = self._settings.lr * share
+        return self._score("train", batch) * batch.loss_weight
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        self._score("val", batch)
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self._score("test", batch)
+
+    def on_train_start(self) -> None:
+        self._lap()
+
+    def on_train_epoch_end(self) -> None:
+        """Lightning calls this after the epoch's validation."""
+        metrics: Metrics = {"epoch": self.current_epoch + 1}
+        for split in list(self._sums):
+            metrics |= self._metrics(split)
+        if not all(math.isfinite(value) for value in metrics.values()):
+            raise RaygraphError(
+                f"The loss is not finite in epoch {metrics['epoch']}, so training has diverged. "
+                "Lower --lr."
+            )
+        seconds, waited = self._lap()
+        longest = max(
+            self.trainer.strategy.all_gather(torch.tensor([waited], device=self.device)).view(-1)
+        )
+        metrics |= {"seconds": seconds, "data_wait_share": float(longest) / seconds}
+        self.history.append(metrics)
+        if not self.best or _merit(metrics) > _merit(self.best):
+            self.best = metrics
+            weights = self.model.state_dict()
+            self.best_weights = {name: weights[name].to("cpu", copy=True) for name in weights}
+        self._on_epoch(metrics)
+
+    def on_test_epoch_end(self) -> None:
+        self.test_metrics = self._metrics("test")
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        sums = {split: self._total(own).cpu() for split, own in self._sums.items()}
+        checkpoint["progress"] = [self.history, self.best, self.best_weights, sums]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.history, self.best, self.best_weights, sums = checkpoint["progress"]
+        self._sums = {split: total * self.trainer.is_global_zero for split, total in sums.items()}
+
+    def _score(self, split: str, batch: Any) -> Tensor:
+        out, y = self.model(batch), self.model.nodes_of(batch).y[: batch.batch_size]
+        loss = self.model.task.loss(out, y)
+        with torch.no_grad():
+            totals = torch.stack([loss.double() * len(y), loss.new_tensor(len(y)).double()])
+            own = torch.cat([totals, self.model.task.counts(out, y).double()])
+            self._sums[split] = own + self._sums[split].to(own) if split in self._sums else own
+        return loss
+
+    def _total(self, own: Tensor) -> Tensor:
+        return self.trainer.strategy.reduce(own.to(self.device, copy=True), reduce_op="sum")
+
+    def _metrics(self, split: str) -> Metrics:
+        total = self._total(self._sums.pop(split)).cpu()
+        metrics = {"loss": float(total[0] / total[1]), **self.model.task.metrics(total[2:])}
+        return {f"{split}_{name}": v for name, v in (metrics | {"nodes": int(total[1])}).items()}
+
+    def _lap(self) -> tuple[float, float]:
+        """The seconds since the last call, and how many of them went to waiting for batches."""
+        before = self._mark
+        self._mark = time.perf_counter(), sum(loader.seconds_waited for loader in self._loaders)
+        return self._mark[0] - before[0], self._mark[1] - before[1]
+
+
+def _merit(metrics: Metrics) -> tuple[float, ...]:
+    if (name := headline(metrics, "val")) is None:
+        return (metrics["epoch"],)
+    return metrics[f"val_{name}"] * (-1 if name == "rmse" else 1), -metrics["val_loss"]

@@ -1,0 +1,57 @@
+"""What Lightning lacks for resuming exactly: random state, and a change of world size."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from raygraph.batching.schedule import steps_per_rank
+from raygraph.loaders.loader import STATE_FORMAT
+from raygraph.training.lightning import pl
+
+_WORLD_SIZE = "raygraph_world_size"
+
+
+class ExactResume(pl.Callback):
+    def __init__(self) -> None:
+        self._forked = ExitStack()
+
+    def on_train_batch_start(self, trainer: pl.Trainer, module: Any, batch: Any, _: int) -> None:
+        """Runs the step in a generator of its own, seeded by its place in the run."""
+        inner = (
+            batch[0] if isinstance(batch, tuple | list) and batch else batch
+        )  # of a ConcatLoader
+        self._forked.close()
+        if (seed := getattr(inner, "step_seed", None)) is not None:
+            on_gpu = module.device.type == "cuda"
+            self._forked.enter_context(torch.random.fork_rng([module.device] * on_gpu))
+            torch.default_generator.manual_seed(seed)
+            if on_gpu:
+                torch.cuda.manual_seed(seed)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self._forked.close()
+
+    def on_train_epoch_end(self, *_: Any) -> None:
+        self._forked.close()
+
+    def on_exception(self, *_: Any) -> None:
+        self._forked.close()
+
+    def on_save_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint[_WORLD_SIZE] = trainer.world_size
+
+    def on_load_checkpoint(self, trainer: pl.Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        """Lightning counts an epoch's steps, and ends it by that count. Makes it fit this world."""
+        loop = checkpoint.get("loops", {}).get("fit_loop", {})
+        states = loop.get("state_dict", {}).get("combined_loader", [])
+        if len(states) != 1 or states[0].get("format") != STATE_FORMAT:
+            return
+        (state,), progress = states, loop["epoch_loop.batch_progress"]["current"]
+        if (
+            checkpoint.get(_WORLD_SIZE, trainer.world_size) != trainer.world_size
+            and state["position"]
+        ):
+            left = steps_per_rank(state["batches"] - state["position"], trainer.world_size)
+            shift = steps_per_rank(state["batches"], trainer.world_size) - left - progress["ready"]
+            progress.update({name: count + shift for name, count in progress.items()})

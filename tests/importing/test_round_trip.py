@@ -1,0 +1,79 @@
+"""Random tables, from import to batches and back to their ids."""
+
+import csv
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from raygraph import Graph, NodeWise
+from raygraph.batching.executor import Threads
+from raygraph.batching.plans import PlanRequest
+from raygraph.batching.subgraphs import StoredSubgraphs
+from raygraph.cluster.features import Features
+from raygraph.loaders.batch import to_batch
+from raygraph.loaders.contents import Contents
+from raygraph.loaders.joining import JoinFeatures
+from raygraph.store.arrays import flat_arrow
+from raygraph.store.location import Location
+
+AWKWARD = [
+    "007",
+    "7",
+    "7.0",
+    "1" * 21,
+    str(2**53 + 1),
+    "NA",
+    "null",
+    "東京",
+    "a,b",
+    'q"',
+    "#tag",
+    "a\nb",
+    "a;b",
+]
+IDS = st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=9, unique=True) | st.lists(
+    st.sampled_from(AWKWARD), min_size=1, unique=True
+)
+
+
+@settings(max_examples=40)
+@given(IDS, st.sampled_from(",;\t"), st.sampled_from(["utf-8", "utf-16"]), st.data())
+def test_every_value_comes_back_under_its_id(tmp_path_factory, ids, delimiter, encoding, data):
+    folder, node = tmp_path_factory.mktemp("tables"), st.sampled_from(ids)
+    nodes = [
+        (id, place + 0.5, data.draw(st.sampled_from(["a", "b", ""])))
+        for place, id in enumerate(ids)
+    ]
+    pairs = data.draw(st.lists(st.tuples(node, node), max_size=12))
+    edges = [(*pair, 2**60 + place) for place, pair in enumerate(pairs)]
+    for name, rows in (
+        ("nodes", [("id", "v", "label"), *nodes]),
+        ("edges", [("src", "dst", "t"), *edges]),
+    ):
+        with (folder / name).open("w", encoding=encoding, newline="") as file:
+            csv.writer(file, delimiter=delimiter).writerows(rows)
+    graph = Graph.from_tables(
+        folder / "nodes", folder / "edges", folder / "graph", directed=True, partitions=1
+    )
+
+    store, names = graph._store, [str(id) for id in graph.node_ids.to_pylist()]
+    request = PlanRequest.of(store, NodeWise(eval_batch_size=3, eps=1e-6), "all")
+    plan, contents = (
+        request.build(Threads(store.topology(), 1), Location.of(folder)),
+        Contents.select(store, None, gcn_norm=False),
+    )
+    join = JoinFeatures(store, StoredSubgraphs(store, plan), Features(store, [], local=0), contents)
+    found_nodes, found_edges = [], set()
+    for arrays in join(0, range(len(plan))):
+        batch = to_batch(
+            contents, {name: flat_arrow(values).to_numpy() for name, values in arrays.items()}
+        )
+        own, classes = np.array(names)[batch.n_id.numpy()], [*graph.classes, ""]
+        found_nodes += [
+            (own[i], batch.x[i].item(), classes[batch.y[i]]) for i in range(batch.batch_size)
+        ]
+        if edges:
+            found_edges |= set(zip(*own[batch.edge_index.numpy()], batch.t.tolist(), strict=True))
+    assert sorted(found_nodes) == sorted((str(id), *rest) for id, *rest in nodes)
+    assert found_edges == {(str(u), str(v), t) for u, v, t in edges}

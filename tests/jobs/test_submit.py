@@ -1,0 +1,69 @@
+"""Each script in jobs/, through `ray job submit`."""
+
+import json
+import re
+import shutil
+
+import pytest
+from pyarrow import parquet
+
+from raygraph import Graph
+from tests.graphs import acm_schema, generated_tables
+
+pytestmark = pytest.mark.timeout(700)
+slow = pytest.mark.slow
+
+
+def figure(name, printed):
+    return float(re.search(rf"^{name}.*: ([\d.]+)", printed, re.MULTILINE)[1])
+
+
+def test_the_main_job(submit, tmp_path):
+    nodes, edges = generated_tables(tmp_path)
+    submit(
+        "sh", "jobs/tables_to_predictions.sh", nodes, edges, tmp_path, "--epochs", 8, "--workers", 2
+    )
+    found, given = parquet.read_table(tmp_path / "predictions.parquet"), parquet.read_table(nodes)
+    assert (found["prediction"].to_numpy() == given["label"].to_numpy()).mean() > 0.85
+    assert len(json.loads((tmp_path / "run/metrics.json").read_text())["epochs"]) == 8
+
+
+@slow
+def test_a_wrong_token_and_an_output_that_would_be_lost_are_refused(submit, tmp_path):
+    assert "uthentic" in submit("true", succeeds=False, RAY_AUTH_TOKEN="not the token")
+    nodes, edges = generated_tables(tmp_path)
+    printed = submit("sh", "jobs/tables_to_predictions.sh", nodes, edges, "out", succeeds=False)
+    assert "which is deleted with the job" in printed
+
+
+@slow
+@pytest.mark.parametrize("script", ["torch_loop", "lightning_loop"])
+def test_a_users_own_model(submit, tmp_path, script):
+    graph = Graph.from_tables(*generated_tables(tmp_path), tmp_path / "graph")
+    storage = ["--storage", tmp_path / "kept"] * (script == "lightning_loop")
+    printed = submit("python", f"jobs/{script}.py", graph.path, "--epochs", 10, *storage)
+    assert figure("Test accuracy", printed) > 80
+    assert len(list(tmp_path.rglob("last.ckpt"))) == bool(storage)
+
+
+@slow
+def test_nodes_of_acm(submit, real_data, tmp_path):
+    graph = Graph.from_schema(acm_schema(real_data, tmp_path), tmp_path / "graph")
+    assert (
+        figure("Test accuracy", submit("python", "jobs/heterogeneous_nodes.py", graph.path)) >= 85
+    )
+
+
+@slow
+def test_links_of_collegemsg(submit, real_data, tmp_path):
+    graph = Graph.from_tables(None, real_data / "collegemsg/CollegeMsg.txt.gz", tmp_path / "graph")
+    printed = submit("python", "jobs/link_prediction.py", graph.path)
+    assert figure("Test ROC AUC", printed) > figure("Baseline", printed) > 0.6
+
+
+@slow
+def test_graphs_of_mutag(submit, real_data, tmp_path):
+    shutil.copytree(real_data / "MUTAG", tmp_path / "MUTAG", copy_function=shutil.copyfile)
+    (tmp_path / "MUTAG").chmod(0o755)
+    printed = submit("python", "jobs/graph_classification.py", tmp_path)
+    assert figure("Test accuracy", printed) > figure("Baseline", printed)
