@@ -19,14 +19,24 @@ if TYPE_CHECKING:
     from raygraph.loaders.neighbor_sampler import NeighborSampler
     from raygraph.loaders.ppr import get_ppr
     from raygraph.loaders.samplers import IBMBOrderedSampler, IBMBWeightedSampler
+    from raygraph.loaders.window_samplers import (
+        DistributedStitchingFixedWindowSampler,
+        RandomFixedWindowSampler,
+        SequentialFixedWindowSampler,
+    )
     from raygraph.pipeline import Pipeline
     from raygraph.serving import serve_features
+    from raygraph.stitching.callback import StitchingCallback
+    from raygraph.stitching.pooling import stitch
+    from raygraph.stitching.stitcher import Stitcher
     from raygraph.training.trainer import lightning_trainer
+    from raygraph.window_pipeline import WindowPipeline
 
 __version__ = "0.1.0"
 __all__ = [
     "BatchWise",
     "ConcatLoader",
+    "DistributedStitchingFixedWindowSampler",
     "Graph",
     "IBMBBatchLoader",
     "IBMBNodeLoader",
@@ -45,16 +55,23 @@ __all__ = [
     "NodeWise",
     "Partitioner",
     "Pipeline",
+    "RandomFixedWindowSampler",
     "RaygraphError",
+    "SequentialFixedWindowSampler",
+    "Stitcher",
+    "StitchingCallback",
+    "WindowPipeline",
     "get_ppr",
     "lightning_trainer",
     "serve_features",
+    "stitch",
 ]
 
 # Ray and torch take seconds to import, so each name is loaded when it is first used.
 _MODULE_OF = {
     "BatchWise": "raygraph.batching.settings",
     "ConcatLoader": "raygraph.loaders.concat",
+    "DistributedStitchingFixedWindowSampler": "raygraph.loaders.window_samplers",
     "Graph": "raygraph.graph",
     "IBMBBatchLoader": "raygraph.loaders.ibmb",
     "IBMBNodeLoader": "raygraph.loaders.ibmb",
@@ -73,10 +90,16 @@ _MODULE_OF = {
     "NodeWise": "raygraph.batching.settings",
     "Partitioner": "raygraph.distributed.partitioner",
     "Pipeline": "raygraph.pipeline",
+    "RandomFixedWindowSampler": "raygraph.loaders.window_samplers",
     "RaygraphError": "raygraph.errors",
+    "SequentialFixedWindowSampler": "raygraph.loaders.window_samplers",
+    "Stitcher": "raygraph.stitching.stitcher",
+    "StitchingCallback": "raygraph.stitching.callback",
+    "WindowPipeline": "raygraph.window_pipeline",
     "get_ppr": "raygraph.loaders.ppr",
     "lightning_trainer": "raygraph.training.trainer",
     "serve_features": "raygraph.serving",
+    "stitch": "raygraph.stitching.pooling",
 }
 
 

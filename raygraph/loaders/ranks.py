@@ -1,6 +1,7 @@
 """Which worker this process is."""
 
 import sys
+from typing import Any
 
 import torch.distributed as dist
 
@@ -26,3 +27,11 @@ def rank_and_world_size() -> Place:
     if dist.is_available() and dist.is_initialized():
         return dist.get_rank(), dist.get_world_size()
     return 0, 1
+
+
+def from_all_ranks(own: Any) -> list[Any]:
+    if not (dist.is_available() and dist.is_initialized()) or dist.get_world_size() == 1:
+        return [own]
+    shares: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(shares, own)
+    return shares

@@ -38,8 +38,12 @@ def write_predictions(path: Path, groups: Iterable[pa.RecordBatch]) -> None:
     with parquet.ParquetWriter(path, first.schema) as writer:
         for group in chain([first], groups):
             writer.write_batch(group)
-        # Not in the schema, where it would pass on to a user's own tables made from this one.
-        writer.add_key_value_metadata({_MARK: b"1"})
+        mark(writer)
+
+
+def mark(writer: parquet.ParquetWriter) -> None:
+    """Not in the schema, where it would pass on to a user's own tables made from this one."""
+    writer.add_key_value_metadata({_MARK: b"1"})
 
 
 def prediction_rows(

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from raygraph.loaders.loader import Loader
+from raygraph.loaders.ranks import from_all_ranks
 from raygraph.store.location import Location
 from raygraph.training.checkpoints import EverySoManySteps
 from raygraph.training.datamodule import DataModule
@@ -58,7 +59,7 @@ def fit(
     waited = sum(epoch["seconds"] * epoch["data_wait_share"] for epoch in warm)
     summary["data_wait_share"] = waited / sum(epoch["seconds"] for epoch in warm)
     counts = [
-        each for rank in _from_all_ranks([x.traffic for x in loaders.values()]) for each in rank
+        each for rank in from_all_ranks([x.traffic for x in loaders.values()]) for each in rank
     ]
     summary["features"] = {name: sum(each[name] for each in counts) for name in counts[0]}
     return weights.getvalue(), summary | {"epochs": module.history}
@@ -81,15 +82,7 @@ def _standardize(model: StockModel, batches: Iterable[Any]) -> None:
             values = as_matrix(model.nodes_of(batch, kind)[name][:rows]).double()
             moments = (~values.isnan()).sum(0), values.nansum(0), values.square().nansum(0)
             sums[place] = sums[place] + torch.stack(moments)
-    for (layer, _, _), shares in zip(wanted, zip(*_from_all_ranks(sums), strict=True), strict=True):
+    for (layer, _, _), shares in zip(wanted, zip(*from_all_ranks(sums), strict=True), strict=True):
         count, total, squares = torch.stack(shares).sum(0)
         mean, square = total / count.clamp(min=1), squares / count.clamp(min=1)
         layer.standardize(mean, (square - mean.square()).clamp(min=0).sqrt())
-
-
-def _from_all_ranks(own: Any) -> list[Any]:
-    if not torch.distributed.is_initialized():
-        return [own]
-    shares: list[Any] = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(shares, own)
-    return shares

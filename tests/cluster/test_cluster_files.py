@@ -108,11 +108,12 @@ def test_ray_up_installs_starts_and_runs_a_job(config, tmp_path):
             "AuthorizedKeysFile": client / "user.pub",
             "StrictModes": "no",
             "PidFile": "none",
-            "SetEnv": f"HOME={node} RAY_TMPDIR={node} PIP_NO_INDEX=1 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1",
+            "SetEnv": f"HOME={node} RAY_TMPDIR={node} PIP_NO_INDEX=1 RAY_USAGE_STATS_ENABLED=0",
         }
         (client / "sshd").write_text("".join(f"{key} {value}\n" for key, value in options.items()))
         # Everything that the server starts is in its process namespace, and ends with it.
-        server = f"mount -t tmpfs none /run && mkdir /run/sshd && exec {sshd} -D -e -f {client}/sshd -h {client}/host"
+        server = "mount -t tmpfs none /run && mkdir /run/sshd && "
+        server += f"exec {sshd} -D -e -f {client}/sshd -h {client}/host"
         with ended_at_exit(
             ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", server]
         ) as process:

@@ -134,7 +134,8 @@ def test_a_way_of_writing_edges(imported, clean, edges, options):
 
 
 def test_vectors_missing_values_no_header_and_npy(imported, clean, tmp_path, capsys):
-    vectors = 'id,v,label,split\n10,"[0.5, 1]",café,train\n20,[1.25 -2],thé,val\n30,"[3,4]",café,test\n40,,,\n'
+    vectors = 'id,v,label,split\n10,"[0.5, 1]",café,train\n'
+    vectors += '20,[1.25 -2],thé,val\n30,"[3,4]",café,test\n40,,,\n'
     assert facts(imported(vectors, fill_missing=0)) == clean
     assert facts(imported(NODES.replace("40,0,0", "40,NA,"), fill_missing=0)) == clean
     assert capsys.readouterr().err.count("Filled 2 missing values with 0.") == 2
@@ -234,7 +235,8 @@ def test_an_ogb_folder_and_a_pyg_dataset(tmp_path, command):
 def test_a_schema_of_several_tables(tmp_path, command):
     write_table(tmp_path / "users.csv", "name,age,label\nann,30,a\nbo,40,b\n")
     write_table(tmp_path / "buys.csv", "who,what,time\nbo,7,5\nann,9,6\nbo,9,8\n")
-    schema = "nodes:\n  user: {file: users.csv, id: name}\n  item:\nedges:\n  - {file: buys.csv, from: user, to: item, name: buys, src: who, dst: what}\n"
+    schema = "nodes:\n  user: {file: users.csv, id: name}\n  item:\nedges:\n"
+    schema += "  - {file: buys.csv, from: user, to: item, name: buys, src: who, dst: what}\n"
     command(
         "import", "--schema", write_table(tmp_path / "graph.yaml", schema), "--out", tmp_path / "g"
     )

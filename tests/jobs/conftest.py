@@ -1,4 +1,5 @@
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -12,22 +13,18 @@ from tests.conftest import ROOT
 
 
 @pytest.fixture(scope="package")
-def head(tmp_path_factory):
+def head():
     """The environment of a client of a real head, with token authentication on."""
-    home, scripts = tmp_path_factory.mktemp("home"), Path(sys.executable).parent
+    scripts = Path(sys.executable).parent
     environment = os.environ | {
-        "HOME": str(home),
         "PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}",
         "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
         "RAY_USAGE_STATS_ENABLED": "0",
     }
-    for name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
-        environment.pop(name, None)
-    subprocess.run(
-        ["ray", "get-auth-token", "--generate"], env=environment, check=True, capture_output=True
-    )
+    environment.pop("RAY_ADDRESS", None)
     # pytest's paths are too long for sockets.
     with tempfile.TemporaryDirectory() as scratch:
         start = ["ray", "start", "--head", "--block", "--num-cpus=2", f"--temp-dir={scratch}"]

@@ -67,3 +67,19 @@ def test_graphs_of_mutag(submit, real_data, tmp_path):
     (tmp_path / "MUTAG").chmod(0o755)
     printed = submit("python", "jobs/graph_classification.py", tmp_path)
     assert figure("Test accuracy", printed) > figure("Baseline", printed)
+
+
+@slow
+def test_position_in_the_w_maze(submit, real_data, tmp_path):
+    printed = submit("python", "jobs/decode_position.py", real_data / "w_maze", tmp_path)
+    assert figure("Test error", printed) < 0.6 * figure("Baseline", printed)
+    assert (tmp_path / "position.png").read_bytes().startswith(b"\x89PNG")
+
+
+@slow
+def test_speeds_of_los_loop(submit, real_data, tmp_path):
+    printed = submit("python", "jobs/forecast_traffic.py", real_data / "los_loop", tmp_path)
+    assert figure("Test RMSE", printed) < figure("Baseline", printed)
+    rows = parquet.read_table(tmp_path / "stitched")
+    assert len(rows.group_by(["node", "time"]).aggregate([])) == len(rows) == 207 * (404 - 14)
+    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
