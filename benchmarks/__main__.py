@@ -5,10 +5,29 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import actors, graphs, loaders, partition, ppr, startup
+from benchmarks import (
+    accuracy,
+    actors,
+    features,
+    graphs,
+    loaders,
+    partition,
+    ppr,
+    sampling,
+    scale,
+    startup,
+    windows,
+)
 from raygraph import Graph
 
-PARTS = ["ppr", "size", "actors", "cut", "partition", "loaders", "tour", "startup"]
+PARTS = [
+    *["accuracy", "inference", "ppr", "size", "actors", "cut", "partition", "loaders", "tour"],
+    *["sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
+]
+NEED_PEER, NEED_DATA = (
+    {"accuracy", "inference", "loaders", "sampling"},
+    {"accuracy", "inference", "cache"},
+)
 
 
 def main() -> None:
@@ -23,35 +42,47 @@ def main() -> None:
     parser.add_argument("--peer", type=Path, help="a Python with PyG's compiled extras")
     args = parser.parse_args()
     logging.getLogger("raygraph").setLevel(logging.WARNING)
-    if args.data is None:
-        print("Without --data, the real graphs are left out.")
-    if args.peer is None:
-        print("Without --peer, the loaders are left out.")
+    left_out = (set() if args.peer else NEED_PEER) | (set() if args.data else NEED_DATA)
+    if skipped := [part for part in args.only if part in left_out]:
+        print(f"Without --peer or --data, these are left out: {', '.join(skipped)}.")
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
 
         @functools.cache
-        def large_graphs() -> dict[str, Graph]:
-            real = ["facebook", "wordnet"] if args.data else []
-            return {"arxiv-shaped": graphs.arxiv_shaped(scratch / "arxiv")} | {
-                name: graphs.from_folder(args.data / name, scratch / name) for name in real
-            }
+        def graph(name: str) -> Graph:
+            if name == "arxiv-shaped":
+                return graphs.arxiv_shaped(scratch / "arxiv")
+            return graphs.from_folder(args.data / name, scratch / name)
+
+        def real() -> dict[str, Graph]:
+            return {name: graph(name) for name in ("facebook", "wordnet") if args.data}
+
+        def large() -> dict[str, Graph]:
+            return {"arxiv-shaped": graph("arxiv-shaped")} | real()
 
         parts = {
-            "ppr": lambda: ppr.beside_pyg(large_graphs()),
+            "accuracy": lambda: accuracy.time_to_accuracy(real(), args.peer, scratch),
+            "inference": lambda: accuracy.inference(real(), args.peer, scratch),
+            "ppr": lambda: ppr.beside_pyg(large()),
             "size": lambda: ppr.by_graph_size(scratch),
-            "actors": lambda: actors.one_and_two(large_graphs()),
-            "cut": lambda: partition.quality(large_graphs()),
+            "actors": lambda: actors.one_and_two(large()),
+            "cut": lambda: partition.quality(large()),
             "partition": lambda: partition.speed(scratch),
-            "loaders": lambda: loaders.beside_pyg(
-                large_graphs()["arxiv-shaped"], args.peer, scratch
-            ),
+            "loaders": lambda: loaders.beside_pyg(graph("arxiv-shaped"), args.peer, scratch),
             "tour": loaders.tour,
+            "sampling": lambda: sampling.beside_pyg(graph("arxiv-shaped"), args.peer, scratch),
+            "lookups": lambda: features.lookups(scratch),
+            "cache": lambda: features.row_cache(graph("wordnet")),
+            "large": lambda: features.large_store(scratch),
+            "windows": windows.building,
+            "stitcher": windows.stitcher_memory,
+            "scale": lambda: scale.by_stage(scratch),
             "startup": lambda: startup.help_and_demo(scratch),
         }
-        chosen = [part for part in args.only if args.peer or part != "loaders"]
-        missed = [line for part in chosen for line in parts[part]().missed]
+        missed = [
+            line for part in args.only if part not in left_out for line in parts[part]().missed
+        ]
     if missed:
         raise SystemExit("\nTargets missed:\n" + "\n".join(missed))
 

@@ -41,3 +41,12 @@ def edge_index(graph: Graph) -> torch.Tensor:
 
 def random_nodes(graph: Graph, count: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(graph.num_nodes)[:count]
+
+
+def as_npz(graph: Graph, path: Path) -> Path:
+    """For a process that has no raygraph."""
+    store = graph._store
+    splits = {name: store.labelled(store.nodes, name) for name in ("train", "val", "test")}
+    x, y = store.whole(store.nodes, "x").astype(np.float32), store.target(store.nodes)
+    np.savez(path, x=x, y=y, edge_index=edge_index(graph), **splits)
+    return path

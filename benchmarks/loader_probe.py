@@ -46,7 +46,8 @@ def main():
     numba.set_num_threads(int(threads))
     library = pygs_loaders() if name == "pyg" else __import__("raygraph")
     data = Data(**{key: torch.from_numpy(value) for key, value in np.load(path).items()})
-    seeds = data.pop("seeds")
+    seeds = data.pop("train")
+    del data.val, data.test
     # Large enough for every kernel to be compiled.
     list(build(library, kind, data.subgraph(torch.arange(100_000)), torch.arange(0, 9000, 3)))
 

@@ -1,14 +1,12 @@
 """The drop-in IBMB loaders beside PyG's, and the time that a long tour takes."""
 
-import json
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.graphs import edge_index
-from benchmarks.measure import Table, medians
+from benchmarks.graphs import as_npz
+from benchmarks.measure import Table, medians, probe
 from raygraph import Graph
 from raygraph.batching.ordering import LabelDistances, longest_tour
 
@@ -19,14 +17,11 @@ TARGETS = {"node": (8, 2), "batch": (4, 0)}
 def beside_pyg(graph: Graph, peer: Path, scratch: Path) -> Table:
     columns = "Loader", "Threads", "Build, s", "Ratio", "An epoch, s", "Peak, MB", "Nodes an epoch"
     table = Table("IBMB loaders (PyG / raygraph)", *columns)
-    store, path = graph._store, scratch / "graph.npz"
-    shards = [store.shard(store.nodes, "x", k) for k in range(store.num_partitions)]
-    arrays = {"y": store.target(store.nodes), "seeds": store.split(store.nodes, "train")}
-    np.savez(path, x=np.concatenate(shards), edge_index=edge_index(graph), **arrays)
+    path = as_npz(graph, scratch / "graph.npz")
     for kind, (speed, memory) in TARGETS.items():
         for threads in (1, 2):
-            theirs = probe(peer, "pyg", kind, threads, path)
-            ours = probe(sys.executable, "raygraph", kind, threads, path)
+            theirs = probe(peer, "loader_probe.py", "pyg", kind, threads, path)
+            ours = probe(sys.executable, "loader_probe.py", "raygraph", kind, threads, path)
             formats = {"build": ".2f", "epoch": ".2f", "megabytes": ",.0f", "nodes": ","}
             build, *others = (
                 f"{theirs[k]:{form}} / {ours[k]:{form}}" for k, form in formats.items()
@@ -36,14 +31,6 @@ def beside_pyg(graph: Graph, peer: Path, scratch: Path) -> Table:
             name = f"IBMB{kind.title()}Loader"
             table.row(name, threads, build, f"{ratio:.1f}", *others, met=met)
     return table
-
-
-def probe(python: Path | str, *arguments: object) -> dict[str, float]:
-    command = [python, Path(__file__).with_name("loader_probe.py"), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    return json.loads(done.stdout.splitlines()[-1])
 
 
 def tour() -> Table:

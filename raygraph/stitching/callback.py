@@ -62,7 +62,8 @@ class StitchingCallback(pl.Callback):
         names = "times", "predictions", "targets", "mask"
         self._stitcher.update(batch, **{name: outputs[name] for name in names if name in outputs})
 
-    on_test_batch_end = on_validation_batch_end
+    def on_test_batch_end(self, *given: Any, **named: Any) -> None:
+        self.on_validation_batch_end(*given, **named)
 
     def on_validation_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
         self._end(

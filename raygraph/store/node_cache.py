@@ -25,16 +25,17 @@ def cached(key: str, size: Callable[[], int], download: Callable[[Path], None]) 
     path = _folder("files") / _name(key)
     with _lock(path) as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
-        if not path.exists():
+        while not path.exists():
             fcntl.flock(lock, fcntl.LOCK_EX)
-        if not path.exists():
-            partial = path.with_suffix(".partial")
-            try:
-                _make_room(partial, size())
-                download(partial)
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+            if not path.exists():
+                partial = path.with_suffix(".partial")
+                try:
+                    _make_room(partial, size())
+                    download(partial)
+                    partial.replace(path)
+                finally:
+                    partial.unlink(missing_ok=True)
+            fcntl.flock(lock, fcntl.LOCK_SH)
         os.utime(lock.fileno())  # the time of the last use
         yield path
 

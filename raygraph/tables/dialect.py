@@ -107,7 +107,9 @@ class _Reading:
         self.rows = [self._split(line) for line in lines]
         self.filled = [n for n, row in enumerate(self.rows) if any(cell.strip() for cell in row)]
         self._plain = [n for n in self.filled if not re.match(COMMENT, lines[n])] or [0]
-        named = next((n for n in self._plain[:20] if self._knows(self.rows[n]) > 1), None)
+        named = next(
+            (n for n in self._plain[:20] if self._knows(self.rows[n]) and self.rows[n][1:]), None
+        )
         widths = Counter(len(self.rows[n]) for n in reversed(self._plain))
         self.width = widths.most_common(1)[0][0] if named is None else len(self.rows[named])
         self.data = [n for n in self._plain if len(self.rows[n]) == self.width]

@@ -41,6 +41,8 @@ def write(request, tmp_path, monkeypatch):
 @pytest.mark.parametrize("make", [numbered_data, typed_data])
 def test_every_row_and_edge_is_in_its_owners_part(write, make, level):
     data = timed(make(), level)
+    if make is typed_data:  # PyG writes features only if the types that have any agree in width.
+        data["author"].x = data["author"].x.float().repeat(1, 10)
     root, (nodes, edges), seen = write(data, 3), by_group(data), 0
     for pid in range(3):
         features, graph = (

@@ -185,7 +185,7 @@ def test_rows_that_span_blocks(imported, monkeypatch):
 
 
 def test_an_edge_list_alone(imported, tmp_path):
-    graph = imported(None, "#tag 007\n7 #tag\n", directed=True)
+    graph = imported(None, "#tag 007\n7 #tag\n#tag 007\n", directed=True)
     assert (graph.node_ids.to_pylist(), stored_edges(graph._store)) == (
         ["#tag", "007", "7"],
         [(2, 0), (0, 1)],
@@ -296,7 +296,7 @@ def test_integers_never_pass_through_float32(imported):
         (NODES, f"src,dst,t\n10,20,{2**53 + 1}\n10,30,\n", 'row 2: column "t" is empty'),
         (NODES, 'src,dst,note\n10,20,"open\n20,30,x\n', "a quote that is never closed"),
         (NODES.replace("0.5", ""), EDGES, 'nodes, row 1: column "a" .*--fill-missing'),
-        ("id\ta\n1\t1,200\n2\t3,400\n", EDGES, 'row 1: column "a" holds "1,200".*--decimal'),
+        ("id\ta\n1\t1,200\n2\t3,400\n", "src,dst\n", 'row 1: column "a" holds "1,200".*--decimal'),
         ("id,a\n1,5%\n2,$7\n", "src,dst\n", 'row 1: column "a" holds "5%"'),
         (NODES.encode() + "50,1,1,é,\n".encode("cp1252"), EDGES, "only partly UTF-8.*--encoding"),
         ("id,label\n" + "".join(f"{i},{i * 37}\n" for i in range(50)), EDGES, "--task regression"),

@@ -128,7 +128,7 @@ def test_the_cache_fetches_once_and_drops_what_was_used_longest_ago(tmp_path, mo
             assert path.read_text() == key * 100
     assert fetched == [*"abcb"]
     assert sum(path.stat().st_size for path in (tmp_path / "files").iterdir()) == 200
-    with use("a") as held, use("d"), use("e"):
+    with use("a") as held, use("d"), use("d"), use("e"):
         assert held.exists()
     with pytest.raises(RaygraphError, match="RAYGRAPH_CACHE_BYTES"), use("f", 251):
         pass

@@ -23,9 +23,9 @@ def test_metrics_add_up_to_torchmetrics():
     torch.manual_seed(0)
     out, y = torch.randn(200, 2), torch.randint(2, (200, 2))
     auc = reference.auroc(out.softmax(1)[:, 1], y[:, 0], "binary")
-    assert in_two_batches(Binary(), out, y[:, 0])["roc_auc"] == pytest.approx(auc, abs=1e-3)
+    assert in_two_batches(Binary(), out, y[:, 0])["roc_auc"] == pytest.approx(auc.item(), abs=1e-3)
     f1 = reference.f1_score(out.sigmoid(), y, "multilabel", num_labels=2, average="micro")
-    assert in_two_batches(Multilabel(), out, y.float())["micro_f1"] == pytest.approx(f1)
+    assert in_two_batches(Multilabel(), out, y.float())["micro_f1"] == pytest.approx(f1.item())
     task, wanted = Regression(2), y * 50.0 + 7
     task.standardize(torch.tensor([30.0, 20]), torch.tensor([25.0, 5]))
     wanted[::3, 0] = torch.nan
