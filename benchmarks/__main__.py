@@ -6,7 +6,6 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import (
-    accuracy,
     actors,
     features,
     graphs,
@@ -21,13 +20,10 @@ from benchmarks import (
 from raygraph import Graph
 
 PARTS = [
-    *["accuracy", "inference", "ppr", "size", "actors", "cut", "partition", "loaders", "tour"],
+    *["ppr", "size", "actors", "cut", "partition", "loaders", "tour"],
     *["sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
 ]
-NEED_PEER, NEED_DATA = (
-    {"accuracy", "inference", "loaders", "sampling"},
-    {"accuracy", "inference", "cache"},
-)
+NEED_PEER, NEED_DATA = {"loaders", "sampling"}, {"cache"}
 
 
 def main() -> None:
@@ -62,8 +58,6 @@ def main() -> None:
             return {"arxiv-shaped": graph("arxiv-shaped")} | real()
 
         parts = {
-            "accuracy": lambda: accuracy.time_to_accuracy(real(), args.peer, scratch),
-            "inference": lambda: accuracy.inference(real(), args.peer, scratch),
             "ppr": lambda: ppr.beside_pyg(large()),
             "size": lambda: ppr.by_graph_size(scratch),
             "actors": lambda: actors.one_and_two(large()),

@@ -48,7 +48,7 @@ class PeakMemory:
 
     Attributes:
         largest_private: The most bytes that any one process had to itself.
-        total: The most bytes of all of them together, with the largest mapping of Ray's object store.
+        total: The most bytes of all together, with the largest mapping of Ray's object store.
     """
 
     def __init__(self, pid: int | None = None) -> None:

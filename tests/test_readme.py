@@ -3,11 +3,14 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from raygraph import Graph
 from tests.conftest import ROOT
 from tests.graphs import generated_tables
 
 
+@pytest.mark.slow
 def test_the_readme_example_learns(two_cpus, tmp_path):
     Graph.from_tables(*generated_tables(tmp_path), tmp_path / "graph")
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)

@@ -4,11 +4,13 @@ import json
 import shutil
 
 import pytest
+import torch
 from pyarrow import parquet
 
-from raygraph import Graph, NodeWise
+from raygraph import ConcatLoader, Graph, NodeWise, Pipeline
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
+from raygraph.importing.precision import widened
 from raygraph.store.location import Location
 from raygraph.store.plan import find_plan
 from tests.conftest import ROOT
@@ -55,3 +57,40 @@ def test_run_version_1_predicts_what_it_did(sample, command, refusal):
     found = parquet.read_table(out).to_pydict()
     assert found == expected | {"score": pytest.approx(expected["score"], rel=1e-4)}
     assert json.loads((sample / "run/metrics.json").read_text())["val_nodes"] == 2
+
+
+@pytest.mark.usefixtures("two_cpus")
+def test_loader_state_version_1_resumes_where_it_was(sample):
+    with Pipeline(sample / "graph", NodeWise(eval_batch_size=3)).prepare("all") as pipeline:
+        loader = pipeline.loader("all")
+        loader.load_state_dict(json.loads((sample / "loader.json").read_text()))
+        assert [batch.n_id.tolist() for batch in loader] == [[3, 4, 5]]
+
+
+def test_concat_state_version_1_resumes_where_it_was(sample):
+    loader = ConcatLoader({"a": [1], "b": [2, 3]})
+    loader.load_state_dict(json.loads((sample / "concat.json").read_text()))
+    assert list(loader) == [(3, "b")]
+
+
+def test_a_heterogeneous_graph_of_version_1(sample):
+    graph = Graph.open(sample / "typed")
+    store, topology = graph._store, graph._store.topology()
+    assert graph.metadata()[1] == [("user", "buys", "item"), ("item", "rev_buys", "user")]
+    assert (graph.classes, store.target(store.nodes).tolist()) == (["a", "b"], [[1, 0], [1, 1]])
+    assert widened(store.whole(store.nodes, "x"), "bfloat16").tolist() == [[30], [40]]
+    assert (topology.incoming.indices.tolist(), topology.edge_ids.tolist()) == (
+        [3, 2, 1, 0],
+        [2, 3, 0, 1],
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("two_cpus")
+def test_checkpoint_version_1_resumes(sample, command):
+    flags = ["--hidden", 2, "--layers", 1, "--batch-size", 1, "--epochs", 2, "--resume"]
+    command("train", sample / "graph", "--out", sample / "unfinished", *flags)
+    epochs = json.loads((sample / "unfinished/metrics.json").read_text())["epochs"]
+    assert [epoch["train_nodes"] for epoch in epochs] == [3, 3]
+    saved = torch.load(ROOT / "tests/samples/v1/unfinished/checkpoint/last.ckpt")
+    assert (saved["global_step"], epochs[:1]) == (4, saved["progress"][0])

@@ -41,7 +41,7 @@ def accuracy(real_data, tmp_path_factory, command, measured, record_property):
     ("name", "model", "floor", "workers"),
     [
         ("cora", "gcn", 0.795, 1),
-        ("pubmed", "gcn", 0.77, 2),
+        pytest.param("pubmed", "gcn", 0.77, 2, marks=pytest.mark.slow),
         pytest.param("cora", "gcn", 0.795, 2, marks=pytest.mark.slow),
         pytest.param("pubmed", "gcn", 0.77, 1, marks=pytest.mark.slow),
         *(
@@ -55,9 +55,8 @@ def test_accuracy_from_the_predictions(accuracy, name, model, floor, workers):
     assert accuracy(name, "--model", model, "--workers", workers) >= floor
 
 
-@pytest.mark.parametrize(
-    ("name", "model"), [("cora", "gcn"), pytest.param("facebook", "sage", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "model"), [("cora", "gcn"), ("facebook", "sage")])
 def test_batch_wise_is_close_to_node_wise(accuracy, name, model):
     flags = "--model", model, "--workers", 1
     assert accuracy(name, *flags, "--batching", "ibmb-batch") >= accuracy(name, *flags) - 0.015

@@ -151,6 +151,7 @@ def test_workers_that_can_never_start_are_refused(job, refusal, tmp_path, flags,
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_run_that_diverges_fails_and_keeps_the_earlier_one(job, refusal):
     before = snapshot(job / "run")
     flags = ["--overwrite", "--model", "gcn", "--lr", "1e30", "--epochs", 5, "--plans", job / "p"]

@@ -105,7 +105,11 @@ def pipelines(two_cpus, numbered):
         yield {5: five, 1: one}
 
 
-@pytest.fixture(scope="module", params=[1, 2, 3], ids="{}-workers".format)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(1, marks=pytest.mark.slow), 2, pytest.param(3, marks=pytest.mark.slow)],
+    ids="{}-workers".format,
+)
 def run(request, pipelines, tmp_path_factory):
     def train_loop():
         ranks = [None] * torch.distributed.get_world_size()

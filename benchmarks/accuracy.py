@@ -1,1 +1,0 @@
-"""Time to accuracy."""
