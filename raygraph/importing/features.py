@@ -172,8 +172,7 @@ class NumpyRows:
         if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or not array.size:
             raise InputError(
                 f"{self.file.name} has {array.dtype} in shape {list(array.shape)}, but "
-                "features are "
-                "a row of numbers for each node."
+                "features are a row of numbers for each node."
             )
         return array.reshape(len(array), -1)
 

@@ -55,8 +55,7 @@ def read_target(nodes: Table, column: str, task: str | None) -> Column:
     if task is None and (distinct > _MOST_PLAUSIBLE_CLASSES or distinct > max(20, known.sum() / 2)):
         raise InputError(
             f'{nodes.name}: column "{column}" has {distinct:,} different whole numbers, which '
-            "could "
-            "be classes or quantities. Say which with --task multiclass or --task regression."
+            "could be classes or quantities. Say which with --task multiclass or --task regression."
         )
     labels = labels.cast(pa.float64()) if pa.types.is_decimal(labels.type) else labels
     return _classes(nodes, column, pc.if_else(known, labels, None))

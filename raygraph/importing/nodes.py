@@ -86,8 +86,7 @@ def bare_nodes(kind: str, ids: pa.Array, options: TableOptions) -> Nodes:
         if not pa.types.is_integer(ids.type) or ids[0].as_py() < 0 or ids[-1].as_py() >= count:
             raise InputError(
                 f"Without a node table, ids must be row numbers of {options.features[0]}, "
-                "from 0 to "
-                f'{count - 1}, but they run from "{ids[0]}" to "{ids[-1]}". Pass --nodes.'
+                f'from 0 to {count - 1}, but they run from "{ids[0]}" to "{ids[-1]}". Pass --nodes.'
             )
         ids = pa.array(np.arange(count))
     return Nodes(name=kind, ids=ids, columns=_features(None, [], options, len(ids)))

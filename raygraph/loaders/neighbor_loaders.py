@@ -151,15 +151,13 @@ def checked_nodes(name: str, data: Any, given: Any) -> Any:
 
 
 def _checked_links(data: Any, given: Any) -> Any:
+    """`given` is pairs, an edge type, both, or None for all edges."""
     counts, key = count_nodes(data), None
-    if isinstance(given, str) or (
-        isinstance(given, list | tuple)
-        and isinstance(given[0], str)
-        and not isinstance(given[-1], Tensor | None)
-    ):
+    parts = given if isinstance(given, list | tuple) else [given]
+    if all(isinstance(part, str) for part in parts):
         key, given = given, None
-    elif isinstance(given, list | tuple) and isinstance(given[0], list | tuple | str | None):
-        key, given = given
+    elif len(parts) == 2 and isinstance(parts[1], Tensor | None) and not torch.is_tensor(parts[0]):
+        key, given = parts
     if key is not None:
         key = (key,) if isinstance(key, str) else tuple(key)
         key = data._to_canonical(*key) if hasattr(data, "_to_canonical") else key

@@ -84,8 +84,7 @@ class Stitcher:
             if times.ndim != 2 or tensor.shape[:2] != times.shape:
                 raise InputError(
                     f"times has shape {list(times.shape)} and {name} {list(tensor.shape)}, "
-                    "but both "
-                    "must start with [windows, samples]."
+                    "but both must start with [windows, samples]."
                 )
         members, node_ids = self._members(batch, len(times))
         pieces, outputs = [], () if node_ids is None else (slice(len(node_ids)),)

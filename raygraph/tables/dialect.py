@@ -14,7 +14,9 @@ LONGEST_ROW = 4 << 20
 COMMENT = r"^#(\s|$)"  # "#tag" can be an id
 
 _DELIMITERS = "\t", ";", "|", ",", " "  # Where two fit, the earlier is less likely to be chance.
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
 _LINES_JUDGED = 200
+_MOST_TITLE_LINES = 10
 _DECIMAL_COMMA = re.compile(r"[+-]?\d[\d.]*,\d+(e[+-]?\d+)?", re.IGNORECASE)
 _DECIMAL_POINT = re.compile(r"[+-]?\d*\.\d+(e[+-]?\d+)?", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+")
@@ -43,9 +45,8 @@ class TextOptions:
 
     @property
     def character(self) -> str:
-        return {"tab": "\t", "\\t": "\t", "space": " "}.get(
-            self.delimiter or "", self.delimiter or ""
-        )
+        given = self.delimiter or ""
+        return _SPELLED.get(given, given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,124 +68,112 @@ def judge(text: str, name: str, expected: Collection[str], options: TextOptions)
     known = {cells.simplified(each) for each in expected}
     delimiters = [options.character] if options.character else _DELIMITERS
     best = max((_Reading(lines, each, known) for each in delimiters), key=_Reading.merit)
-    header = None if options.header is False else best.named_header()
-    first = best.data[0]
-    if (
-        header is None
-        and options.header is not False
-        and best.starts_with_names(name, options.header)
-    ):
-        header = first
-    if header is None and (
-        odd := [n for n in best.filled if n < first and not lines[n].startswith("#")]
-    ):
+    header = best.header(name, options.header)
+    skipped = best.text_before(best.data[0] if header is None else header)
+    if header is None and skipped:
         raise InputError(
-            f'{name}, line {odd[0] + 1}: "{lines[odd[0]][:60]}" is neither a header nor like the '
-            "rows below it. Remove it, or start it with #."
+            f'{name}, line {skipped[0] + 1}: "{lines[skipped[0]][:60]}" is neither a header nor '
+            "like the rows below it. Remove it, or start it with #."
         )
-    rows = [best.rows[n] for n in best.data if header is None or n > header]
-    names = (
-        [str(number + 1) for number in range(best.width)] if header is None else best.names(header)
-    )
+    first = best.data[0] if header is None else header + 1
+    rows = [best.rows[line] for line in best.data if line >= first]
+    numbered = [str(number + 1) for number in range(best.width)]
+    later_cells = [cell for row in rows for cell in row[1:] if cell]
     return Dialect(
         delimiter=best.delimiter,
-        columns=[each.strip() for each in names],
+        columns=numbered if header is None else [each.strip() for each in best.names(header)],
         has_header=header is not None,
-        lines_before_data=first if header is None else header + 1,
-        titles=sum(n < (header or 0) and not lines[n].startswith("#") for n in best.filled),
+        lines_before_data=first,
+        titles=len(skipped),
         decimal_comma=_has_decimal_commas(rows, best.delimiter, options.decimal),
-        padded=best.width > 1
-        and all(row[1].startswith(" ") for row in rows or [names] if row[1])
-        and any(row[1] for row in rows),
+        padded=bool(later_cells) and all(cell.startswith(" ") for cell in later_cells),
     )
 
 
 class _Reading:
-    """The lines as one delimiter would split them."""
+    """The lines as one delimiter would split them.
+
+    Attributes:
+        width: That of a header with an expected name, or else the most common one.
+        data: The lines of that width that are neither blank nor comments.
+    """
 
     def __init__(self, lines: list[str], delimiter: str, known: set[str]) -> None:
         self.delimiter, self._lines, self._known = delimiter, lines, known
         self.rows = [self._split(line) for line in lines]
-        self.filled = [n for n, row in enumerate(self.rows) if any(cell.strip() for cell in row)]
-        self._plain = [n for n in self.filled if not re.match(COMMENT, lines[n])] or [0]
-        named = next(
-            (n for n in self._plain[:20] if self._knows(self.rows[n]) and self.rows[n][1:]), None
-        )
-        widths = Counter(len(self.rows[n]) for n in reversed(self._plain))
-        self.width = widths.most_common(1)[0][0] if named is None else len(self.rows[named])
-        self.data = [n for n in self._plain if len(self.rows[n]) == self.width]
+        self._filled = [n for n, row in enumerate(self.rows) if any(map(str.strip, row))]
+        self._plain = [n for n in self._filled if not re.match(COMMENT, lines[n])] or [0]
+        plain = [self.rows[line] for line in self._plain]
+        named = [row for row in plain[: _MOST_TITLE_LINES + 1] if row[1:] and self._knows(row)]
+        ((commonest, _),) = Counter(map(len, reversed(plain))).most_common(1)
+        self.width = len(named[0]) if named else commonest
+        self.data = [line for line in self._plain if len(self.rows[line]) == self.width]
 
     def merit(self) -> tuple[int, bool, float]:
-        header = self.named_header()
+        """Expected names count most, and then how many lines this splits alike."""
+        header, splits = self._named_header(), self.width > 1
         names = 0 if header is None else self._knows(self.names(header))
-        return (
-            names,
-            self.width > 1 or self.delimiter == ",",
-            len(self.data) / len(self._plain) * (self.width > 1),
-        )
+        return names, splits or self.delimiter == ",", splits * len(self.data) / len(self._plain)
+
+    def header(self, file: str, given: bool | None) -> int | None:
+        if given is False:
+            return None
+        if (named := self._named_header()) is not None:
+            return named
+        return self.data[0] if given or self._starts_with_names(file) else None
 
     def names(self, line: int) -> list[str]:
-        return (
-            self._split(self._lines[line].removeprefix("#").lstrip(" "))
-            if self._lines[line].startswith("#")
-            else self.rows[line]
-        )
+        text = self._lines[line]
+        return self._split(text[1:].lstrip(" ")) if text.startswith("#") else self.rows[line]
 
-    def named_header(self) -> int | None:
-        """The line that has an expected name, unless a full row comes before it."""
-        for line in self.filled:
+    def text_before(self, line: int) -> list[int]:
+        return [n for n in self._filled if n < line and not self._lines[n].startswith("#")]
+
+    def _named_header(self) -> int | None:
+        """The line that has an expected name, unless a row of numbers comes before it."""
+        for line in self._filled:
             if len(names := self.names(line)) == self.width and self._knows(names):
                 return line
-            full = 2 * sum(bool(cell.strip()) for cell in self.rows[line]) > self.width
-            if (
-                line in self.data
-                and full
-                and self.width > 1
-                and any(map(_is_number, self.rows[line]))
-            ):
-                return None
-            if line > self.data[0] + 10:
-                return None
+            row = [cell for cell in self.rows[line] if cell.strip()]
+            is_row = line in self.data and 2 * len(row) > self.width > 1
+            if (is_row and any(map(_is_number, row))) or line > self.data[0] + _MOST_TITLE_LINES:
+                break
         return None
 
-    def starts_with_names(self, name: str, header: bool | None) -> bool:
-        first, *others = (self.rows[n] for n in self.data)
-        if header or not others:
-            return bool(header) or not any(map(_is_number, first))
-        columns = zip(*others, strict=True)
-        numeric = [
-            place
-            for place, column in enumerate(columns)
-            if all(map(_is_number, filter(None, column))) and any(column)
+    def _starts_with_names(self, file: str) -> bool:
+        first, *others = (self.rows[line] for line in self.data)
+        if not others:
+            return not any(map(_is_number, first))
+        above_numbers = [
+            top
+            for top, *column in zip(first, *others, strict=True)
+            if any(column) and all(map(_is_number, filter(None, column)))
         ]
-        if numeric:
-            return any(first[place] and not _is_number(first[place]) for place in numeric)
+        if above_numbers:
+            return not all(map(_is_number, filter(None, above_numbers)))
         if {cell for row in others for cell in row} & set(first):
             return False
         raise InputError(
-            f'{name}, line {self.data[0] + 1}: "{self._lines[self.data[0]][:60]}" could be a '
-            "header "
-            "or a row. Say which with --header yes or --header no."
+            f'{file}, line {self.data[0] + 1}: "{self._lines[self.data[0]][:60]}" could be a '
+            "header or a row. Say which with --header yes or --header no."
         )
 
     def _knows(self, names: list[str]) -> int:
         return sum(cells.simplified(name) in self._known for name in names)
 
     def _split(self, line: str) -> list[str]:
-        if self.delimiter == " " and '"' not in line:
-            return line.split()
-        if '"' not in line:
-            return line.split(self.delimiter)
-        # The csv module limits the length of a cell, and the start of one is enough here.
-        short = re.sub(r'([^"]{1000})[^"]{100000,}', r"\1", line) if len(line) > 100_000 else line
         spaces = self.delimiter == " "
-        return next(
-            csv.reader(
-                [short.strip() if spaces else short],
-                delimiter=self.delimiter,
-                skipinitialspace=spaces,
+        if '"' not in line:
+            return line.split(None if spaces else self.delimiter)
+        # The csv module limits the length of a cell, and the start of a quoted one is enough here.
+        parts = (line.strip() if spaces else line).split('"')
+        parts[1::2] = [part[:1000] for part in parts[1::2]]
+        try:
+            return next(
+                csv.reader(['"'.join(parts)], delimiter=self.delimiter, skipinitialspace=spaces)
             )
-        )
+        except csv.Error:
+            return [line]
 
 
 def _is_number(cell: str) -> bool:

@@ -7,16 +7,14 @@ from raygraph.errors import InputError
 from raygraph.tables import cells
 from raygraph.tables.table import Table
 
-_DATE_LIKE = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T]\d.*)?$"
+_DATE_LIKE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d)([ T]\d.*)?$"
 _DAYS = "%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"
 _CLOCKS = "", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"
 
 
 def holds_dates(values: pa.Array) -> bool:
     if cells.is_text(values.type):
-        return bool(
-            cells.matches(pc.utf8_trim_whitespace(values), _DATE_LIKE).any()
-        ) and cells.mostly(values, _DATE_LIKE)
+        return not cells.is_missing(values).all() and cells.mostly(values, _DATE_LIKE)
     return bool(pa.types.is_timestamp(values.type) or pa.types.is_date(values.type))
 
 
@@ -40,24 +38,8 @@ def _as_iso(text: pa.Array) -> pa.Array | None:
 
 
 def _by_pattern(table: Table, column: str, text: pa.Array, pattern: str | None) -> pa.Array:
-    readings = []
-    for patterns in (
-        [[pattern]] if pattern else [[day + clock for clock in _CLOCKS] for day in _DAYS]
-    ):
-        parsed = pc.coalesce(
-            *(pc.strptime(text, each, "us", error_is_null=True) for each in patterns)
-        )
-        # strptime reads "24" as the year 24, and lets the 31st of April pass as the 1st of May.
-        day = pc.cast(pc.day(parsed), pa.string())
-        numbers = pc.replace_substring_regex(text, r"(^|\D)0+(\d)", r"\1\2")
-        real = pc.greater(pc.year(parsed), 999).fill_null(False).to_numpy(zero_copy_only=False)
-        rolled = pc.and_(
-            pc.is_in(day, pa.array([*"123"])),
-            pc.match_substring_regex(numbers, r"(^|[-/.])(29|30|31)([-/. ]|$)"),
-        )
-        readings.append(
-            pc.if_else(real & ~rolled.fill_null(False).to_numpy(zero_copy_only=False), parsed, None)
-        )
+    choices = [[pattern]] if pattern else [[day + clock for clock in _CLOCKS] for day in _DAYS]
+    readings = [_read(text, patterns) for patterns in choices]
     best = min(readings, key=lambda reading: reading.null_count)
     if (row := cells.first_true(pc.and_(best.is_null(), text.is_valid()))) is not None:
         raise InputError(
@@ -72,3 +54,12 @@ def _by_pattern(table: Table, column: str, text: pa.Array, pattern: str | None) 
                 "month first. Say which with --date-format, such as %d/%m/%Y."
             )
     return best
+
+
+def _read(text: pa.Array, patterns: list[str]) -> pa.Array:
+    """Null where no pattern fits."""
+    parsed = pc.coalesce(*(pc.strptime(text, each, "us", error_is_null=True) for each in patterns))
+    # strptime reads "24" as the year 24, and lets the 31st of April pass as the 1st of May.
+    year, day = (part(parsed).fill_null(0).to_numpy() for part in (pc.year, pc.day))
+    late = cells.matches(text, r"(^|[-/.])(29|30|31)[-/.]|^\d{4}[-/.]\d+[-/.](29|30|31)")
+    return pc.if_else((year > 999) & ~(late & (day <= 3)), parsed, None)

@@ -11,12 +11,14 @@ from raygraph.training.problem import NodeInput
 # Features within this root mean square are left as they are. Standardising costs several points
 # on sparse bag-of-words features, while raw quantities such as prices do not train without it.
 _LARGEST_UNSCALED = 4.0
+# Types are summed, so one with short rows, such as word shares, would be drowned out by the others.
+_SHORTEST_ROW_AMONG_TYPES = 4.0
 
 
 class Features(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, *, among_types: bool = False) -> None:
         super().__init__()
-        self.width = width
+        self.width, self._among_types = width, among_types
         # Not buffers, which DDP would broadcast at every step.
         self.shift = nn.Parameter(torch.zeros(width), requires_grad=False)
         self.scale = nn.Parameter(torch.ones(width), requires_grad=False)
@@ -27,6 +29,9 @@ class Features(nn.Module):
         spread = torch.where(std > 1e-7 * mean.abs(), std, mean.abs())
         self.shift.copy_(torch.where(large, mean, 0))
         self.scale.copy_(torch.where(large, 1 / spread, 1))
+        length = (torch.hypot(mean - self.shift, std) * self.scale).norm()
+        if self._among_types and 0 < length < _SHORTEST_ROW_AMONG_TYPES:
+            self.scale.mul_(_SHORTEST_ROW_AMONG_TYPES / length)
 
     def forward(self, nodes: Any, rows: int) -> Tensor:
         x = as_matrix(nodes.x)[:rows]
@@ -58,10 +63,16 @@ class Embedding(nn.Module):
         return self.table(nodes.n_id[:rows])
 
 
-def input_layer(given: NodeInput, hidden: int) -> Features | Degree | Embedding:
+def input_layer(
+    given: NodeInput, hidden: int, *, among_types: bool
+) -> Features | Degree | Embedding:
     if given.kind == "embedding":
         return Embedding(given.size, hidden)
-    return Features(given.size) if given.kind == "features" else Degree(given.size)
+    return (
+        Degree(given.size)
+        if given.kind == "degree"
+        else Features(given.size, among_types=among_types)
+    )
 
 
 def as_matrix(values: Tensor) -> Tensor:

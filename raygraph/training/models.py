@@ -18,7 +18,10 @@ class StockModel(nn.Module):
     def __init__(self, settings: ModelSettings, problem: Problem) -> None:
         super().__init__()
         self.problem, self.task = problem, task_for(problem)
-        self.inputs = nn.ModuleList(input_layer(each, settings.hidden) for each in problem.inputs)
+        self.inputs = nn.ModuleList(
+            input_layer(each, settings.hidden, among_types=len(problem.inputs) > 1)
+            for each in problem.inputs
+        )
 
     def forward(self, batch: Any) -> Tensor:
         return self.embed(batch)[0]

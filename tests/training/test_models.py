@@ -4,12 +4,18 @@ import numpy as np
 import pytest
 import torch
 
+from raygraph import Graph, Neighbors
+from raygraph.batching.subgraphs import SampledSubgraphs
+from raygraph.cluster.features import Features as Served
 from raygraph.kernels.subgraph import induce
 from raygraph.loaders.batch import to_batch
+from raygraph.loaders.contents import Contents
+from raygraph.loaders.joining import JoinFeatures
 from raygraph.training.inputs import Features
 from raygraph.training.models import build_model
+from raygraph.training.problem import Problem
 from raygraph.training.settings import STOCK_MODELS
-from tests.graphs import plain_contents, plain_problem, topology_of
+from tests.graphs import plain_contents, plain_problem, topology_of, typed_data
 
 
 def random_batch(num_edges):
@@ -51,3 +57,26 @@ def test_only_large_features_are_standardised():
     model.standardize(torch.tensor([0.01, 5e4, 0, 2000]), torch.tensor([0.1, 1e4, 10, 0]))
     assert model.shift.tolist() == [0, 5e4, 0, 2000]
     assert model.scale.tolist() == pytest.approx([1, 1e-4, 0.1, 5e-4])
+
+
+def test_short_rows_are_lengthened_among_types_only():
+    for among_types, scale in ((True, 8), (False, 1)):
+        layer = Features(2, among_types=among_types)
+        layer.standardize(torch.tensor([0.3, 0]), torch.tensor([0, 0.4]))
+        assert layer.scale.tolist() == pytest.approx([scale] * 2)
+
+
+@pytest.mark.parametrize("kind", STOCK_MODELS)
+def test_a_typed_model_uses_every_weight_and_skips_only_rows_that_do_not_matter(kind, tmp_path):
+    store = Graph.from_pyg(typed_data(), tmp_path / "graph", partitions=1)._store
+    contents = Contents.select(store, "x", gcn_norm=False)
+    subgraphs = SampledSubgraphs(store, Neighbors(num_neighbors=[2] * 3, batch_size=3), "train", 0)
+    (arrays,) = JoinFeatures(store, subgraphs, Served(store, [], local=0), contents)(0, [0])
+    model = build_model(replace(STOCK_MODELS[kind], layers=2), Problem.of(store)).eval()
+    for batch in (to_batch(contents, None), to_batch(contents, arrays)):
+        found = model(batch)
+        trained = [each for each in model.parameters() if each.requires_grad]
+        assert all(each.isfinite().all() for each in torch.autograd.grad(found.sum(), trained))
+    for nodes in batch.node_stores:
+        nodes.hop_ends = [nodes.num_nodes]
+    torch.testing.assert_close(found, model(batch)[: batch.batch_size], rtol=1e-3, atol=1e-4)

@@ -96,7 +96,7 @@ def test_a_task_from_tables_to_predictions(two_cpus, tmp_path, command, task):
         "--out",
         tmp_path / "run",
         "--epochs",
-        40,
+        150 if task == "regression" else 40,
         "--workers",
         1 + (task == "regression"),
     )
@@ -124,7 +124,7 @@ def test_acm_from_tables_to_predictions(
     two_cpus, real_data, tmp_path, command, batching, model, workers, record_property
 ):
     command("import", "--schema", acm_schema(real_data, tmp_path), "--out", tmp_path / "graph")
-    flags = "--batching", batching, "--model", model, "--workers", workers, "--epochs", 30
+    flags = "--batching", batching, "--model", model, "--workers", workers, "--epochs", 50
     command("train", tmp_path / "graph", "--out", tmp_path / "run", *flags)
     command("predict", tmp_path / "run", "--out", tmp_path / "out")
     papers, found = (

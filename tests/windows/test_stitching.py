@@ -70,7 +70,7 @@ def test_a_default_trainer_under_ddp_agrees(alone, tmp_path):
     assert rows_in(tmp_path / "rows").equals(alone[1])
 
 
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow), 3])
+@pytest.mark.parametrize("workers", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3))])
 def test_ranks_share_one_long_interval_with_the_same_result(pipeline, alone, tmp_path, workers):
     def train_loop():
         scores, windows = evaluate(
