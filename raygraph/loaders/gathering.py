@@ -1,6 +1,9 @@
 """Filling sampled batches with attributes: faster than PyG from tensors, and fully from stores."""
 
 import copy
+import weakref
+from collections import defaultdict, deque
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from raygraph.loaders.sampling_graph import count_nodes, edge_types, is_stores, 
 from raygraph.tensors import dtype_name, from_stored
 
 _LEAST_ROW_BYTES = 64
+_MOST_SPARE_BLOCKS = 2
 
 
 class Gathering:
@@ -23,6 +27,10 @@ class Gathering:
     transform: Any
     transform_sampler_output: Any
     custom_cls: Any
+
+    @cached_property
+    def _memory(self) -> dict[tuple[Any, str], "_Memory"]:
+        return defaultdict(_Memory)
 
     def collate_fn(self, index: Any) -> Any:
         collate = super().collate_fn  # type: ignore[misc]
@@ -47,7 +55,7 @@ class Gathering:
         batch = super(Gathering, plain).filter_fn(out)  # type: ignore[misc]
         for kind, name, values in wide:
             store, nodes = (batch, out.node) if kind is None else (batch[kind], out.node[kind])
-            store[name] = _gather(values, nodes)
+            store[name] = self._memory[kind, name].gather(values, nodes)
         if is_stores(self.data):
             attach(self.data[0], batch)
         return batch if self.transform is None else self.transform(batch)
@@ -101,10 +109,27 @@ def _is_wide(values: Any) -> bool:
     return values.is_cpu and values.ndim > 1 and values[:1].nbytes >= _LEAST_ROW_BYTES
 
 
-def _gather(values: Tensor, ids: Tensor) -> Tensor:
-    """Into numpy's memory: it asks for huge pages, which are several times quicker to fill."""
-    memory = np.empty(len(ids) * values[:1].nbytes, np.uint8)
-    if not memory.size:
-        return values[:0].clone()
-    out = from_stored(memory, dtype_name(values)).view(len(ids), *values.shape[1:])
-    return torch.index_select(values, 0, ids, out=out)
+class _Memory:
+    """Lends out memory and takes it back when its tensor is gone.
+
+    The system has to clear fresh pages, which takes as long as gathering features into them.
+    """
+
+    def __init__(self) -> None:
+        self._spare: deque[np.ndarray] = deque(maxlen=_MOST_SPARE_BLOCKS)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def gather(self, values: Tensor, ids: Tensor) -> Tensor:
+        if not (size := len(ids) * values[:1].nbytes):
+            return values[:0].clone()
+        try:
+            block = self._spare.pop()
+        except IndexError:
+            block = np.empty(0, np.uint8)
+        if not size <= len(block) <= 2 * size:
+            block = np.empty(size + size // 8, np.uint8)
+        weakref.finalize(lent := block[:size], self._spare.append, block)
+        out = from_stored(lent, dtype_name(values)).view(len(ids), *values.shape[1:])
+        return torch.index_select(values, 0, ids, out=out)

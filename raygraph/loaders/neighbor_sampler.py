@@ -104,13 +104,6 @@ class NeighborSampler(BaseSampler):
     def disjoint(self, value: bool) -> None:
         self._disjoint = value
 
-    @property
-    def edge_permutation(self) -> Any:
-        ids = {key: relation.edge_ids for key, relation in self._graph.relations.items()}
-        return self._by_type(
-            {k: None if v is None else torch.from_numpy(v) for k, v in ids.items()}
-        )
-
     def sample_from_nodes(self, inputs: NodeSamplerInput, **_: Any) -> Output:
         return self._finished(node_sample(inputs, self._sample))
 
@@ -168,9 +161,14 @@ class NeighborSampler(BaseSampler):
         def tensors(keys: list[Any], arrays: Any) -> Any:
             return self._by_type(dict(zip(keys, map(torch.from_numpy, arrays), strict=True)))
 
-        row, col, edge = (
-            tensors(self.edge_types, [edges[field] for edges in sample.edges]) for field in range(3)
-        )
+        # With the graph's own edge ids here, there is no `edge_permutation` for a loader to apply.
+        found = zip(self._graph.relations.values(), sample.edges, strict=True)
+        ids = [
+            relation.ids_at(edges.places).astype(np.int64, copy=False) for relation, edges in found
+        ]
+        row = tensors(self.edge_types, [edges.src for edges in sample.edges])
+        col = tensors(self.edge_types, [edges.dst for edges in sample.edges])
+        edge = tensors(self.edge_types, ids)
         if self.sample_direction == "backward":
             row, col = col, row
         out = (HeteroSamplerOutput if self.is_hetero else SamplerOutput)(

@@ -149,7 +149,7 @@ def _incoming(
     check_range("edge_index", dst, num_dst)
     if backward:
         src, dst, num_src, num_dst = dst, src, num_dst, num_src
-    order = bucket(dst, np.arange(len(dst)), num_dst)
+    order = bucket(dst, np.arange(len(dst), dtype=index_dtype(len(dst))), num_dst)
     incoming = CSR(order.indptr, src.astype(index_dtype(num_src))[order.indices])
     return incoming, order.indices if ids is None else ids[order.indices]
 
@@ -182,7 +182,7 @@ def _edge_values(data: Any, relations: dict[Any, Relation], name: str) -> dict[A
     found = {}
     for key, relation in relations.items():
         count = len(relation.incoming.indices)
-        ids = relation.ids_at(np.arange(count))
+        ids = relation.ids_at(np.arange(count)).astype(np.int64)
         if is_stores(data):
             for attr in data[0].get_all_tensor_attrs():
                 if (attr.group_name, attr.attr_name) == (key or (None, None), name):

@@ -219,6 +219,16 @@ def test_stores_give_what_the_data_gives():
     )
 
 
+def test_features_that_are_still_in_use_are_never_overwritten():
+    data, kept = numbered_data(), []
+    data.x = data.x.repeat(1, 16)
+    for number, batch in enumerate(NeighborLoader(data, [0], batch_size=10)):
+        assert torch.equal(batch.x, data.x[batch.n_id])
+        if number % 3 == 0:
+            kept.append((batch.n_id[2:], batch.x[2:, 0].numpy()))
+    assert all(ids.tolist() == view.tolist() for ids, view in kept)
+
+
 def test_backward_sampling_follows_outgoing_edges():
     data = numbered_data()
     sampler = NeighborSampler(data, [-1], sample_direction="backward")
