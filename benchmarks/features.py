@@ -18,7 +18,8 @@ from raygraph import Graph, Partitioner, Pipeline, serve_features
 from raygraph.commands.workers import ray_session
 from raygraph.importing.edges import arrange
 from raygraph.importing.write import EdgeInput, GraphInput
-from raygraph.store.graph_writer import Column, Nodes
+from raygraph.store.columns import Column
+from raygraph.store.graph_writer import Nodes
 from raygraph.store.schema import PLAIN_EDGES, Attribute
 
 ROWS, WIDTH = 1_000_000, 128

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import ray
 
-from raygraph.batching.links import HeldOut, LinkSubgraphs, predicted_type
+from raygraph.batching.held_out import HeldOut, predicted_type
+from raygraph.batching.links import LinkSubgraphs
 from raygraph.batching.ordering import Fixed, Order
 from raygraph.batching.plans import chosen_splits, node_splits, plan_requests, training_order
 from raygraph.batching.settings import DEVICES, ORDERS, Batching, Links, Neighbors, NodeWise

@@ -1,4 +1,4 @@
-"""Batches for link prediction: which edges are held out, and what each link may see."""
+"""Batches for link prediction: links, their negatives, and what each may see."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,86 +7,14 @@ from typing import Any
 import numpy as np
 
 from raygraph.batching.executor import Shared
+from raygraph.batching.held_out import HeldOut, is_linked, pair_numbers
 from raygraph.batching.neighbors import Relation, SampledEdges, Sampling
 from raygraph.batching.schedule import permutation, random_bits
-from raygraph.batching.settings import Links
-from raygraph.batching.subgraphs import arrays_of, batch_sizes, key, largest_sample, relations_of
-from raygraph.errors import InputError, require_choice
+from raygraph.batching.subgraphs import arrays_of, batch_sizes, key, largest_sample
+from raygraph.errors import InputError
 from raygraph.kernels.csr import offsets_of
-from raygraph.store.graph import GraphStore
 from raygraph.store.manifest import digest_of
 from raygraph.store.plan import Arrays
-from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, EdgeType
-
-_TRAIN, _VAL, _TEST = range(3)
-_SPLITTING_KEY = 0  # Not the pipeline's seed, so that runs with other seeds share a test set.
-
-
-def predicted_type(store: GraphStore, settings: Links) -> EdgeType:
-    candidates = [edges for edges in store.edge_types if edges.reverse_of is None]
-    chosen = [edges for edges in candidates if tuple(settings.edge_type or edges.key) == edges.key]
-    if len(chosen) != 1:
-        keys = [edges.key for edges in candidates]
-        raise InputError(f"edge_type must be one of {keys}, not {settings.edge_type!r}.")
-    return chosen[0]
-
-
-class HeldOut:
-    """Each edge's split, for the predicted type and for the types that mirror it."""
-
-    def __init__(self, store: GraphStore, settings: Links) -> None:
-        self.store, self.settings, self.edges = store, settings, predicted_type(store, settings)
-        self.times = {
-            edges.key: _times(store, edges, settings.time_attr)
-            for edges in store.edge_types
-            if settings.time_attr and (edges == self.edges or edges.attribute(settings.time_attr))
-        }
-        self._links = np.flatnonzero(~store.origin(self.edges)[1])
-        self._level = self._levels()
-
-    def links(self, split: str) -> np.ndarray:
-        require_choice("For links, the split", split, SPLITS)
-        return self._links[self._level[self._links] == SPLITS.index(split)]
-
-    def visible(self, split: str) -> list[Relation]:
-        """The graph along which a split's links get their messages."""
-        later = self._events(self.edges)[self._level > (_VAL if split == "test" else _TRAIN)]
-        relations = []
-        for edges, relation in zip(self.store.edge_types, relations_of(self.store), strict=True):
-            time = self.times.get(edges.key)
-            kept = np.ones(edges.count, bool)
-            if _is_linked(self.edges, edges):
-                kept = ~np.isin(self._events(edges), later)
-                relation = relation.only(kept)
-            relations.append(relation if time is None else relation.by_time(time[kept]))
-        return relations
-
-    def _levels(self) -> np.ndarray:
-        split = self.settings.split
-        if isinstance(split, str):
-            return _given_levels(self.store, self.edges, split)
-        if self.times:
-            values = self.times[self.edges.key]
-        else:
-            pairs, pair_of_edge = np.unique(self._events(self.edges), return_inverse=True)
-            values = random_bits(len(pairs), _SPLITTING_KEY)[pair_of_edge]
-        ordered = np.sort(values[self._links])
-        firsts = [round(len(ordered) * (1 - share)) for share in (sum(split), split[1])]
-        beyond = (values >= ordered[first] for first in firsts if first < len(ordered))
-        return sum(beyond, np.zeros(len(values), np.int8))
-
-    def _events(self, edges: EdgeType) -> np.ndarray:
-        """Equal for edges that give each other away: the same two nodes, at the same time."""
-        incoming = self.store.incoming(edges)
-        pairs = _pairs(
-            self.store, self.edges, edges, incoming.indices, incoming.row_of_each_entry()
-        )
-        if not self.times:
-            return pairs
-        if edges.key not in self.times:
-            raise InputError(f"{edges.key} mirrors the links, so it needs their time as well.")
-        events = np.stack([pairs, self.times[edges.key].view(np.int64)], 1)
-        return events.view("V16").reshape(-1)
 
 
 @dataclass(frozen=True)
@@ -156,11 +84,11 @@ class LinkSubgraphs:
         sample = sampling(counts, relations, seeds, times, (*keys, 1))
 
         for place, (other, relation) in enumerate(zip(store.edge_types, relations, strict=True)):
-            if times is None and _is_linked(edges, other):
+            if times is None and is_linked(edges, other):
                 found, nodes = sample.edges[place], sample.nodes
                 joined = nodes[relation.src][found.src], nodes[relation.dst][found.dst]
-                asked = _pairs(store, edges, edges, src, dst)
-                kept = ~np.isin(_pairs(store, edges, other, *joined), asked)
+                asked = pair_numbers(store, edges, edges, src, dst)
+                kept = ~np.isin(pair_numbers(store, edges, other, *joined), asked)
                 sample.edges[place] = SampledEdges(*(values[kept] for values in found))
         arrays = arrays_of(store, relations, sample)
         for rows, trees in zip(store.node_types, sample.trees, strict=True):
@@ -171,45 +99,3 @@ class LinkSubgraphs:
             key(edges, "link_dst"): local[len(src) :],
             key(edges, "link_id"): outputs.ids[chosen],
         }
-
-
-def _is_linked(predicted: EdgeType, edges: EdgeType) -> bool:
-    """Whether `edges` are the predicted ones, or their reverses under PyG's name or ours."""
-    mirrors = edges.reverse_of == predicted.name or edges.name == f"rev_{predicted.name}"
-    mirrors |= predicted.name == f"rev_{edges.name}"
-    return edges == predicted or (
-        mirrors and (edges.src, edges.dst) == (predicted.dst, predicted.src)
-    )
-
-
-def _pairs(
-    store: GraphStore, predicted: EdgeType, edges: EdgeType, src: np.ndarray, dst: np.ndarray
-) -> np.ndarray:
-    """A number for the two nodes that each edge joins, whichever way it goes."""
-    if predicted.src == predicted.dst:
-        src, dst = np.minimum(src, dst), np.maximum(src, dst)
-    elif edges != predicted:
-        src, dst = dst, src
-    return src.astype(np.int64) * store.node_type(predicted.dst).count + dst
-
-
-def _times(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
-    attribute = edges.attribute(name)
-    if attribute is None or attribute.categorical or attribute.shape:
-        raise InputError(f'The edges have no attribute "{name}" with one number for each.')
-    times = store.whole(edges, name)
-    if np.isnan(times).any():
-        raise InputError(f'{np.isnan(times).sum():,} edges lack their "{name}". Fill it in.')
-    return times.astype(np.float64 if times.dtype.kind == "f" else np.int64)
-
-
-def _given_levels(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
-    attribute = edges.attribute(name)
-    if attribute is None or not attribute.categorical:
-        raise InputError(f'The edges have no attribute "{name}" that says train, val or test.')
-    spellings = [text.strip().lower() for text in store.categories(edges, name).to_pylist()]
-    for spelling in spellings:
-        require_choice(f'Each "{name}"', spelling, list(SPLIT_SPELLINGS))
-    # An edge in no split is neither predicted nor held out.
-    levels = [SPLITS.index(SPLIT_SPELLINGS[spelling]) for spelling in spellings]
-    return np.array([*levels, -1])[store.whole(edges, name)]

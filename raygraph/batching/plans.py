@@ -72,9 +72,7 @@ def _recipe(settings: Batching, num_nodes: int, num_outputs: int, *, training: b
         return NodeWiseRecipe.of(settings, training=training)
     if isinstance(settings, BatchWise):
         return BatchWiseRecipe.of(settings, num_nodes, num_outputs, training=training)
-    raise InputError(
-        f"Batches of the kind {settings.kind} are sampled as needed, and have no plan."
-    )
+    raise TypeError(f"No planner for {settings!r}.")
 
 
 def training_order(store: GraphStore, plan: Plan, name: str, seed: int) -> Order:

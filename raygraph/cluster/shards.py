@@ -11,7 +11,7 @@ from raygraph import progress
 from raygraph.cluster import resources
 from raygraph.cluster.session import connect, own_errors
 from raygraph.cluster.sharing import require_shared
-from raygraph.store.graph_writer import Column, write_shards
+from raygraph.store.columns import Column, write_shards
 from raygraph.store.location import Location
 from raygraph.store.publish import upload
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from raygraph.batching.plans import plan_requests
-from raygraph.batching.settings import Batching
+from raygraph.batching.settings import Batching, Neighbors
 from raygraph.cluster.planning import obtain_plans
 from raygraph.cluster.sharing import require_shared
 from raygraph.commands.workers import ray_session
@@ -24,6 +24,9 @@ def plan(
     verbose: bool,
 ) -> None:
     store = GraphStore(Location.of(graph)).focused(node_type)
+    if isinstance(batching, Neighbors):
+        print("Neighbour sampling needs no plan.")
+        return
     requests = plan_requests(store, batching, splits)
     with ray_session(verbose=verbose):
         require_shared(store.location, "the graph")

@@ -60,6 +60,8 @@ class OneGraph(DataModuleBase):
                 self.eval_graph_sampler = _changed(self.graph_sampler, changes)
 
         self.eval_loader_kwargs = for_evaluation(self.loader_kwargs | for_eval)
+        if "drop_last" in for_eval:  # Here it was asked for in so many words.
+            self.eval_loader_kwargs["drop_last"] = for_eval["drop_last"]
         if self.loader_kwargs.get("batch_sampler") is not None:
             del self.loader_kwargs["batch_size"]
 

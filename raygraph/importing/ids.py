@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.progress import counted
 from raygraph.tables import cells
@@ -25,6 +26,8 @@ def read_node_ids(nodes: Table, column: str) -> pa.Array:
             f'{nodes.at(row)}: {column} "{ids[row]}" is a duplicate of {nodes.at(first_row[row])} '
             f"({counted(int(repeats.sum()), 'such row')}). Give each node one row."
         )
+    if str(ids[-1]).strip(" :").lower() in ("total", "sum", "grand total"):
+        progress.warn(f'{nodes.at(len(ids) - 1)}: "{ids[-1]}" is taken as a node.')
     return ids
 
 

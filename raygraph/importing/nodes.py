@@ -9,12 +9,14 @@ import pyarrow as pa
 
 from raygraph import progress
 from raygraph.errors import InputError
+from raygraph.importing.arrays import NumpyRows, SideBySide, narrowed
 from raygraph.importing.attributes import read_attribute
-from raygraph.importing.features import Matrix, NumpyRows, SideBySide, is_numeric, narrowed
+from raygraph.importing.features import Matrix, is_numeric
 from raygraph.importing.ids import read_node_ids, rows_of, unknown
 from raygraph.importing.labels import read_splits, read_target
 from raygraph.importing.options import TableOptions
-from raygraph.store.graph_writer import Column, Nodes, Reader
+from raygraph.store.columns import Column, Reader
+from raygraph.store.graph_writer import Nodes
 from raygraph.store.location import Location
 from raygraph.store.schema import FEATURES, UNLABELLED, Attribute
 from raygraph.tables import cells

@@ -13,7 +13,8 @@ from raygraph.importing.labels import numeric_target, read_target
 from raygraph.importing.options import TableOptions
 from raygraph.importing.tables import Given, edges_among
 from raygraph.importing.write import GraphInput
-from raygraph.store.graph_writer import Column, Nodes
+from raygraph.store.columns import Column
+from raygraph.store.graph_writer import Nodes
 from raygraph.store.location import Location
 from raygraph.store.schema import FEATURES, SPLITS, Attribute
 from raygraph.tables.table import Table

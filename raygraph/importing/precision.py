@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from raygraph.errors import InputError
-from raygraph.store.graph_writer import Column, Nodes, Reader
+from raygraph.store.columns import Column, Reader
+from raygraph.store.graph_writer import Nodes
 from raygraph.store.schema import FEATURES
 from raygraph.tables import cells
 

@@ -16,13 +16,14 @@ from torch_geometric.data import Data, HeteroData
 
 from raygraph import progress
 from raygraph.errors import InputError
+from raygraph.importing.arrays import rows_per_piece
 from raygraph.importing.attributes import Values
 from raygraph.importing.edges import arrange
-from raygraph.importing.features import rows_per_piece
 from raygraph.importing.labels import numeric_target
 from raygraph.importing.precision import widened
 from raygraph.importing.write import EdgeInput, GraphInput
-from raygraph.store.graph_writer import Column, Nodes
+from raygraph.store.columns import Column
+from raygraph.store.graph_writer import Nodes
 from raygraph.store.schema import FEATURES, PLAIN_EDGES, PLAIN_NODES, TARGET, UNLABELLED, Attribute
 from raygraph.tables import cells
 from raygraph.tensors import SPLIT_KEYS, as_stored, dtype_name

@@ -15,8 +15,9 @@ from raygraph.importing.precision import with_precision
 from raygraph.kernels.csr import Topology, offsets_of
 from raygraph.kernels.edges import topology_of, unite
 from raygraph.progress import counted
+from raygraph.store.columns import Column
 from raygraph.store.graph import GraphStore
-from raygraph.store.graph_writer import Column, Edges, GraphWriter, Nodes
+from raygraph.store.graph_writer import Edges, GraphWriter, Nodes
 from raygraph.store.schema import PLAIN_EDGES, is_labelled
 
 # From the topology, each type's number of nodes, and the bytes of their attributes, to the number

@@ -78,7 +78,7 @@ def publish_folder(
         if not identical:
             check_destination(folder, kind, overwrite=overwrite)
         if folder.local is None:
-            _upload_folder(staged, folder, replace=not identical)
+            _upload_folder(staged, folder, kind, replace=not identical)
         elif identical and visible_entries(folder):
             return
         elif scratch.parent != folder.local:
@@ -157,7 +157,7 @@ def _scratch(destination: Location) -> Iterator[Path]:
                 (destination / scratch.name).remove()
 
 
-def _upload_folder(staged: Path, folder: Location, *, replace: bool) -> None:
+def _upload_folder(staged: Path, folder: Location, kind: Format, *, replace: bool) -> None:
     files = {
         path.relative_to(staged).as_posix(): path for path in staged.rglob("*") if path.is_file()
     }
@@ -168,13 +168,15 @@ def _upload_folder(staged: Path, folder: Location, *, replace: bool) -> None:
         (staged.parent / _UPLOADING).write_text(json.dumps([*old, *files, *moved]))
         upload(staged.parent / _UPLOADING, folder / _UPLOADING)
         for name in sorted(visible_entries(folder), key=lambda name: name != MANIFEST):
-            (folder / name).remove()
+            if name != kind.unfinished:
+                (folder / name).remove()
     for name in moved:
         folder.filesystem.create_dir((folder / name).parent.path)
         folder.filesystem.move((outbox / name).path, (folder / name).path)
     for name in sorted(files, key=lambda name: name == MANIFEST):
         upload(files[name], folder / name)
-    (folder / _UPLOADING).remove()
+    for name in filter(None, (kind.unfinished, _UPLOADING)):
+        (folder / name).remove()
 
 
 def upload(path: Path, file: Location) -> None:

@@ -7,8 +7,19 @@ from raygraph.errors import InputError
 from raygraph.tables import cells
 from raygraph.tables.table import Table
 
-_DATE_LIKE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d)([ T]\d.*)?$"
-_DAYS = "%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DAYS_LIKE = [
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?[-/.]\d\d?[-/.]\d{4}",
+    r"\d\d?/\d\d?/\d\d",
+    rf"\d\d?[- ]{_MONTH}[- ]\d{{2,4}}",
+    rf"{_MONTH} \d\d?,? \d{{4}}",
+]
+_DATE_LIKE = rf"(?i)^({'|'.join(_DAYS_LIKE)})([ T]\d.*)?$"
+_DAYS = [
+    *["%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"],
+    *["%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y"],
+]
 _CLOCKS = "", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"
 
 
@@ -61,5 +72,5 @@ def _read(text: pa.Array, patterns: list[str]) -> pa.Array:
     parsed = pc.coalesce(*(pc.strptime(text, each, "us", error_is_null=True) for each in patterns))
     # strptime reads "24" as the year 24, and lets the 31st of April pass as the 1st of May.
     year, day = (part(parsed).fill_null(0).to_numpy() for part in (pc.year, pc.day))
-    late = cells.matches(text, r"(^|[-/.])(29|30|31)[-/.]|^\d{4}[-/.]\d+[-/.](29|30|31)")
+    late = cells.matches(text, r"(^|[-/. ])(29|30|31)[-/., ]|^\d{4}[-/.]\d+[-/.](29|30|31)")
     return pc.if_else((year > 999) & ~(late & (day <= 3)), parsed, None)

@@ -125,6 +125,7 @@ def test_a_way_of_saving(imported, clean, form):
             ),
             {},
         ),
+        (DATES.format("2 Jan 1970", "03 January 1970", "1 Jan 1970"), {}),
         (DATES.format("02.01.1970 00:00", "03.01.1970", "1.1.1970"), {}),
         (DATES.format("1/2/1970", "1/3/1970", "1/1/1970"), {"date_format": "%m/%d/%Y"}),
     ],

@@ -58,8 +58,9 @@ def test_import_says_what_it_did(imported, capsys):
 
 
 def test_likely_slips_get_a_warning(imported, capsys):
-    imported("id,label\n1,red\n2,Red \n", "src,dst,w\n1,2,\n2,2,0.5\n")
+    imported("id,label\n1,red\n2,Red \nTotal,\n", "src,dst,w\n1,2,\n2,2,0.5\n")
     assert [line for line in capsys.readouterr().err.splitlines() if "Warning" in line] == [
+        'Warning: nodes, row 3: "Total" is taken as a node.',
         "Warning: nodes: the labels 'Red ' and 'red' are two classes.",
         'Warning: edges: "w" lacks 1 value, kept as NaN.',
     ]

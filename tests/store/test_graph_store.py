@@ -13,8 +13,9 @@ from raygraph import Graph, RaygraphError
 from raygraph.kernels.csr import CSR
 from raygraph.kernels.edges import unite
 from raygraph.store.arrays import read_array, write_array
+from raygraph.store.columns import Column
 from raygraph.store.graph import GraphStore
-from raygraph.store.graph_writer import Column, Edges, GraphWriter, Nodes
+from raygraph.store.graph_writer import Edges, GraphWriter, Nodes
 from raygraph.store.location import Location
 from tests.graphs import numbered_data, stored_edges, whole
 

@@ -1,0 +1,123 @@
+"""Which edges are held out for link prediction, and which ones would give them away."""
+
+import numpy as np
+
+from raygraph.batching.neighbors import Relation
+from raygraph.batching.schedule import random_bits
+from raygraph.batching.settings import Links
+from raygraph.batching.subgraphs import relations_of
+from raygraph.errors import InputError, require_choice
+from raygraph.store.graph import GraphStore
+from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, EdgeType
+
+_TRAIN, _VAL, _TEST = range(3)
+_SPLITTING_KEY = 0  # Not the pipeline's seed, so that runs with other seeds share a test set.
+
+
+def predicted_type(store: GraphStore, settings: Links) -> EdgeType:
+    candidates = [edges for edges in store.edge_types if edges.reverse_of is None]
+    chosen = [edges for edges in candidates if tuple(settings.edge_type or edges.key) == edges.key]
+    if len(chosen) != 1:
+        keys = [edges.key for edges in candidates]
+        raise InputError(f"edge_type must be one of {keys}, not {settings.edge_type!r}.")
+    return chosen[0]
+
+
+class HeldOut:
+    """Each edge's split, for the predicted type and for the types that mirror it."""
+
+    def __init__(self, store: GraphStore, settings: Links) -> None:
+        self.store, self.settings, self.edges = store, settings, predicted_type(store, settings)
+        self.times = {
+            edges.key: _times(store, edges, settings.time_attr)
+            for edges in store.edge_types
+            if settings.time_attr and (edges == self.edges or edges.attribute(settings.time_attr))
+        }
+        self._links = np.flatnonzero(~store.origin(self.edges)[1])
+        self._level = self._levels()
+
+    def links(self, split: str) -> np.ndarray:
+        require_choice("For links, the split", split, SPLITS)
+        return self._links[self._level[self._links] == SPLITS.index(split)]
+
+    def visible(self, split: str) -> list[Relation]:
+        """The graph along which a split's links get their messages."""
+        later = self._events(self.edges)[self._level > (_VAL if split == "test" else _TRAIN)]
+        relations = []
+        for edges, relation in zip(self.store.edge_types, relations_of(self.store), strict=True):
+            time = self.times.get(edges.key)
+            kept = np.ones(edges.count, bool)
+            if is_linked(self.edges, edges):
+                kept = ~np.isin(self._events(edges), later)
+                relation = relation.only(kept)
+            relations.append(relation if time is None else relation.by_time(time[kept]))
+        return relations
+
+    def _levels(self) -> np.ndarray:
+        split = self.settings.split
+        if isinstance(split, str):
+            return _given_levels(self.store, self.edges, split)
+        if self.times:
+            values = self.times[self.edges.key]
+        else:
+            pairs, pair_of_edge = np.unique(self._events(self.edges), return_inverse=True)
+            values = random_bits(len(pairs), _SPLITTING_KEY)[pair_of_edge]
+        ordered = np.sort(values[self._links])
+        firsts = [round(len(ordered) * (1 - share)) for share in (sum(split), split[1])]
+        beyond = (values >= ordered[first] for first in firsts if first < len(ordered))
+        return sum(beyond, np.zeros(len(values), np.int8))
+
+    def _events(self, edges: EdgeType) -> np.ndarray:
+        """Equal for edges that give each other away: the same two nodes, at the same time."""
+        incoming = self.store.incoming(edges)
+        pairs = pair_numbers(
+            self.store, self.edges, edges, incoming.indices, incoming.row_of_each_entry()
+        )
+        if not self.times:
+            return pairs
+        if edges.key not in self.times:
+            raise InputError(f"{edges.key} mirrors the links, so it needs their time as well.")
+        events = np.stack([pairs, self.times[edges.key].view(np.int64)], 1)
+        return events.view("V16").reshape(-1)
+
+
+def is_linked(predicted: EdgeType, edges: EdgeType) -> bool:
+    """Whether `edges` are the predicted ones, or their reverses under PyG's name or ours."""
+    mirrors = edges.reverse_of == predicted.name or edges.name == f"rev_{predicted.name}"
+    mirrors |= predicted.name == f"rev_{edges.name}"
+    return edges == predicted or (
+        mirrors and (edges.src, edges.dst) == (predicted.dst, predicted.src)
+    )
+
+
+def pair_numbers(
+    store: GraphStore, predicted: EdgeType, edges: EdgeType, src: np.ndarray, dst: np.ndarray
+) -> np.ndarray:
+    """A number for the two nodes that each edge joins, whichever way it goes."""
+    if predicted.src == predicted.dst:
+        src, dst = np.minimum(src, dst), np.maximum(src, dst)
+    elif edges != predicted:
+        src, dst = dst, src
+    return src.astype(np.int64) * store.node_type(predicted.dst).count + dst
+
+
+def _times(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
+    attribute = edges.attribute(name)
+    if attribute is None or attribute.categorical or attribute.shape:
+        raise InputError(f'The edges have no attribute "{name}" with one number for each.')
+    times = store.whole(edges, name)
+    if np.isnan(times).any():
+        raise InputError(f'{np.isnan(times).sum():,} edges lack their "{name}". Fill it in.')
+    return times.astype(np.float64 if times.dtype.kind == "f" else np.int64)
+
+
+def _given_levels(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
+    attribute = edges.attribute(name)
+    if attribute is None or not attribute.categorical:
+        raise InputError(f'The edges have no attribute "{name}" that says train, val or test.')
+    spellings = [text.strip().lower() for text in store.categories(edges, name).to_pylist()]
+    for spelling in spellings:
+        require_choice(f'Each "{name}"', spelling, list(SPLIT_SPELLINGS))
+    # An edge in no split is neither predicted nor held out.
+    levels = [SPLITS.index(SPLIT_SPELLINGS[spelling]) for spelling in spellings]
+    return np.array([*levels, -1])[store.whole(edges, name)]
