@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,9 @@ from ray.exceptions import RayTaskError
 
 from raygraph import progress
 from raygraph.errors import RaygraphError
+
+_WARM_SECONDS = 120.0
+_owned: list[tuple[threading.Timer, ray.ObjectRef]] = []
 
 
 def connect(*, quiet: bool = False) -> None:
@@ -55,6 +59,19 @@ def _start_local(options: dict[str, Any], quiet: bool) -> None:
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # Only clouds preempt.
     # The dashboard slows the start, but without it Ray Train keeps warning whoever sees its logs.
     ray.init("local", include_dashboard=not quiet, **options)
+
+
+def stay_warm() -> None:
+    """Keeps this task's process for a while, so that the next epoch's tasks need no new one.
+
+    Ray ends a surplus worker after a second of idleness, unless it owns an object.
+    """
+    for earlier, _ in list(_owned):
+        earlier.cancel()
+    timer = threading.Timer(_WARM_SECONDS, _owned.clear)
+    timer.daemon = True
+    _owned[:] = [(timer, ray.put(None))]
+    timer.start()
 
 
 def scratch_folder(name: str) -> Path:

@@ -18,7 +18,7 @@ from ray.exceptions import ObjectLostError
 
 from raygraph.cluster.cache import BatchCache
 from raygraph.cluster.features import Traffic
-from raygraph.cluster.session import own_errors
+from raygraph.cluster.session import own_errors, stay_warm
 from raygraph.errors import RaygraphError
 from raygraph.store.arrays import flat_arrow
 from raygraph.store.plan import Arrays, from_row, to_row
@@ -83,6 +83,7 @@ class Stream:
         tasks = [{"batches": list(numbers[at : at + size])} for at in range(0, len(numbers), size)]
 
         def make_batches(task: pa.Table) -> Iterator[pa.Table]:
+            stay_warm()
             own = task["batches"].combine_chunks().flatten().to_pylist()
             for number, arrays in zip(own, supplier(epoch, own), strict=True):
                 row = {name: flat_arrow(array) for name, array in arrays.items()}

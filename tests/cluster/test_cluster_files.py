@@ -100,8 +100,8 @@ def test_ray_up_installs_starts_and_runs_a_job(config, tmp_path):
 
         for part in ("available_node_types", "head_node_type"):
             del config[part]
-        config["provider"] = {"type": "local", "head_ip": "127.0.0.1", "worker_ips": ["127.0.0.2"]}
-        config |= {"min_workers": 1, "max_workers": 1}
+        config["provider"] = {"type": "local", "head_ip": "127.0.0.1", "worker_ips": []}
+        config |= {"min_workers": 0, "max_workers": 0}
         config["auth"] = {"ssh_user": getpass.getuser(), "ssh_private_key": str(client / "user")}
         (client / "cluster.yaml").write_text(yaml.safe_dump(config))
         options = {
@@ -127,15 +127,10 @@ def test_ray_up_installs_starts_and_runs_a_job(config, tmp_path):
                     "--disable-usage-stats",
                     "cluster.yaml",
                 )
-                wait_until(
-                    lambda: (
-                        run("ray", "list", "nodes", "--address", "http://127.0.0.1:8265").count(
-                            "ALIVE"
-                        )
-                        == 2
-                    ),
-                    200,
-                )
+                (join,) = config["worker_start_ray_commands"]
+                run("ray", "exec", "cluster.yaml", f"export RAY_HEAD_IP=127.0.0.1; {join}")
+                nodes = run("ray", "list", "nodes", "--address", "http://127.0.0.1:8265")
+                assert nodes.count("ALIVE") == 2
                 job = (
                     "sh",
                     ROOT / "jobs/tables_to_predictions.sh",

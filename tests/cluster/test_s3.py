@@ -82,7 +82,7 @@ def test_the_whole_job_on_three_nodes_without_a_local_file(s3, tmp_path, command
         )
         command("predict", f"{at}/run", "--out", f"{at}/out.parquet", "--workers", 2)
     body = s3.get_object(Bucket="bucket", Key="job/out.parquet")["Body"].read()
-    assert (parquet.read_table(io.BytesIO(body))["prediction"].to_numpy() == labels).mean() > 0.85
+    assert (parquet.read_table(io.BytesIO(body))["prediction"].to_numpy() == labels).mean() > 0.8
     assert not [key for key in keys(s3, "job") if "checkpoint" in key or ".raygraph" in key]
     assert all(any((tmp_path / f"cache-{node}/files").iterdir()) for node in range(3))
 

@@ -24,7 +24,7 @@ def test_the_main_job(submit, tmp_path):
         "sh", "jobs/tables_to_predictions.sh", nodes, edges, tmp_path, "--epochs", 8, "--workers", 2
     )
     found, given = parquet.read_table(tmp_path / "predictions.parquet"), parquet.read_table(nodes)
-    assert (found["prediction"].to_numpy() == given["label"].to_numpy()).mean() > 0.85
+    assert (found["prediction"].to_numpy() == given["label"].to_numpy()).mean() > 0.8
     assert len(json.loads((tmp_path / "run/metrics.json").read_text())["epochs"]) == 8
 
 

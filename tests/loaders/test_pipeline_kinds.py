@@ -1,13 +1,18 @@
 """Sampled, heterogeneous and link batches in the pipeline."""
 
+import os
+import time
 from collections import Counter
 
 import numpy as np
+import psutil
 import pytest
+import ray
 import torch
 from torch_geometric.data import Data
 
 from raygraph import BatchWise, Graph, Links, Neighbors, NodeWise, Pipeline, RaygraphError
+from raygraph.cluster.session import stay_warm
 from tests.graphs import CITES, REV_WROTE, SPLITS, WROTE, stored_edges, typed_data
 
 pytestmark = pytest.mark.usefixtures("two_cpus")
@@ -120,6 +125,21 @@ def test_a_timed_link_sees_only_earlier_edges_that_are_not_held_out(tmp_path):
                     limit[src] = limit[dst]
                 assert batch.num_edges
                 assert (when[batch.e_id] < limit[batch.edge_index[1]]).all()
+
+
+@pytest.mark.slow
+def test_the_processes_that_make_batches_outlast_a_pause():
+    @ray.remote(num_cpus=0)
+    def process():
+        stay_warm()
+        time.sleep(6)
+        return os.getpid()
+
+    # More at once than there are CPUs, so that Ray has a surplus to end.
+    processes = set(ray.get([process.remote() for _ in range(5)]))
+    time.sleep(3)
+    assert len(processes) > 2
+    assert all(map(psutil.pid_exists, processes))
 
 
 def test_what_is_ambiguous_is_refused(typed, tmp_path):
