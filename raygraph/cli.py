@@ -9,7 +9,7 @@ from typing import Any
 from raygraph import __version__
 from raygraph.batching.settings import ALL_NODES, BATCHINGS, DEVICES, ORDERS, Batching
 from raygraph.errors import InputError, RaygraphError
-from raygraph.store.schema import TASKS
+from raygraph.store.tasks import TASKS
 from raygraph.training.settings import DEFAULT_LR, STOCK_MODELS
 
 _BATCHING_FLAGS = {

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from raygraph.errors import require_choice
-from raygraph.store.schema import TASKS
+from raygraph.store.tasks import TASKS
 from raygraph.tables.dialect import TextOptions
 
 # Looked for when a column has its default name.

@@ -26,7 +26,6 @@ SPLIT_SPELLINGS = {name: name for name in SPLITS} | {
     "dev": "val",
     "testing": "test",
 }
-TASKS = ("multiclass", "binary", "multilabel", "regression")
 UNLABELLED = -1
 # The types of a homogeneous graph.
 PLAIN_NODES, PLAIN_EDGES = "node", ("node", "to", "node")
