@@ -10,8 +10,7 @@ from pyarrow import parquet
 from raygraph import Graph
 from tests.graphs import acm_schema, generated_tables
 
-pytestmark = pytest.mark.timeout(700)
-slow = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(700)]
 
 
 def figure(name, printed):
@@ -28,7 +27,6 @@ def test_the_main_job(submit, tmp_path):
     assert len(json.loads((tmp_path / "run/metrics.json").read_text())["epochs"]) == 8
 
 
-@slow
 def test_a_wrong_token_and_an_output_that_would_be_lost_are_refused(submit, tmp_path):
     assert "uthentic" in submit("true", succeeds=False, RAY_AUTH_TOKEN="not the token")
     nodes, edges = generated_tables(tmp_path)
@@ -36,7 +34,6 @@ def test_a_wrong_token_and_an_output_that_would_be_lost_are_refused(submit, tmp_
     assert "which is deleted with the job" in printed
 
 
-@slow
 @pytest.mark.parametrize("script", ["torch_loop", "lightning_loop"])
 def test_a_users_own_model(submit, tmp_path, script):
     graph = Graph.from_tables(*generated_tables(tmp_path), tmp_path / "graph")
@@ -46,7 +43,6 @@ def test_a_users_own_model(submit, tmp_path, script):
     assert len(list(tmp_path.rglob("last.ckpt"))) == bool(storage)
 
 
-@slow
 def test_nodes_of_acm(submit, real_data, tmp_path):
     graph = Graph.from_schema(acm_schema(real_data, tmp_path), tmp_path / "graph")
     assert (
@@ -54,14 +50,12 @@ def test_nodes_of_acm(submit, real_data, tmp_path):
     )
 
 
-@slow
 def test_links_of_collegemsg(submit, real_data, tmp_path):
     graph = Graph.from_tables(None, real_data / "collegemsg/CollegeMsg.txt.gz", tmp_path / "graph")
     printed = submit("python", "jobs/link_prediction.py", graph.path)
     assert figure("Test ROC AUC", printed) > figure("Baseline", printed) > 0.6
 
 
-@slow
 def test_graphs_of_mutag(submit, real_data, tmp_path):
     shutil.copytree(real_data / "MUTAG", tmp_path / "MUTAG", copy_function=shutil.copyfile)
     (tmp_path / "MUTAG").chmod(0o755)
@@ -69,14 +63,12 @@ def test_graphs_of_mutag(submit, real_data, tmp_path):
     assert figure("Test accuracy", printed) > figure("Baseline", printed)
 
 
-@slow
 def test_position_in_the_w_maze(submit, real_data, tmp_path):
     printed = submit("python", "jobs/decode_position.py", real_data / "w_maze", tmp_path)
     assert figure("Test error", printed) < 0.6 * figure("Baseline", printed)
     assert (tmp_path / "position.png").read_bytes().startswith(b"\x89PNG")
 
 
-@slow
 def test_speeds_of_los_loop(submit, real_data, tmp_path):
     printed = submit("python", "jobs/forecast_traffic.py", real_data / "los_loop", tmp_path)
     assert figure("Test RMSE", printed) < figure("Baseline", printed)
