@@ -15,15 +15,16 @@ from benchmarks import (
     sampling,
     scale,
     startup,
+    training,
     windows,
 )
 from raygraph import Graph
 
 PARTS = [
-    *["ppr", "size", "actors", "cut", "partition", "loaders", "tour"],
+    *["accuracy", "predict", "ppr", "size", "actors", "cut", "partition", "loaders", "tour"],
     *["sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
 ]
-NEED_PEER, NEED_DATA = {"loaders", "sampling"}, {"cache"}
+NEED_PEER, NEED_DATA = {"accuracy", "predict", "loaders", "sampling"}, {"accuracy", "cache"}
 
 
 def main() -> None:
@@ -36,6 +37,7 @@ def main() -> None:
         help="the folder of real graphs (default: RAYGRAPH_TEST_DATA)",
     )
     parser.add_argument("--peer", type=Path, help="a Python with PyG's compiled extras")
+    parser.add_argument("--plot", type=Path, help="where to draw the time to accuracy")
     args = parser.parse_args()
     logging.getLogger("raygraph").setLevel(logging.WARNING)
     left_out = (set() if args.peer else NEED_PEER) | (set() if args.data else NEED_DATA)
@@ -58,6 +60,8 @@ def main() -> None:
             return {"arxiv-shaped": graph("arxiv-shaped")} | real()
 
         parts = {
+            "accuracy": lambda: training.to_accuracy(real(), args.peer, scratch, args.plot),
+            "predict": lambda: training.to_predictions(large(), args.peer, scratch),
             "ppr": lambda: ppr.beside_pyg(large()),
             "size": lambda: ppr.by_graph_size(scratch),
             "actors": lambda: actors.one_and_two(large()),

@@ -49,8 +49,12 @@ class NodeWiseRecipe:
         self, executor: Executor, num_nodes: int, outputs: np.ndarray, journal: Journal
     ) -> Iterator[Selection]:
         context, influence = score_outputs(executor, num_nodes, outputs, self, journal)
-        with progress.stage("Grouping", len(outputs), "nodes"):
-            batches = _pack(group_by_influence(influence, self.group_size), self)
+        if self.group_size == 1:
+            groups = CSR(np.arange(len(outputs) + 1), np.arange(len(outputs)))
+        else:
+            with progress.stage("Grouping", len(outputs), "nodes"):
+                groups = group_by_influence(influence, self.group_size)
+        batches = _pack(groups, self)
         return chain.from_iterable(self._within_cap(each, outputs, context) for each in batches)
 
     def _within_cap(
@@ -71,9 +75,13 @@ def score_outputs(
     recipe: NodeWiseRecipe,
     journal: Journal,
 ) -> tuple[CSR, list[ppr.Scores]]:
-    """Each output's auxiliary nodes, and its PPR on the other outputs, by place in `outputs`."""
+    """Each output's auxiliary nodes, and its PPR on the other outputs, by place in `outputs`.
+
+    Groups of one need no PPR among the outputs, so then those rows are empty.
+    """
     position = np.full(num_nodes, -1, index_dtype(num_nodes))
-    position[outputs] = np.arange(len(outputs))
+    if recipe.group_size > 1:
+        position[outputs] = np.arange(len(outputs))
     pieces = _shrinking_pieces(outputs, executor.width)
     context, influence = [], []
     with progress.stage("Personalized PageRank", len(outputs), "nodes") as advance:

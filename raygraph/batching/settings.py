@@ -93,7 +93,7 @@ class NodeWise(Planned):
 
     num_auxiliary_nodes: int = 16
     eps: float = 2e-4
-    group_size: int = 32
+    group_size: int = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -13,7 +13,7 @@ from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.plan import Plan, find_plan
 
-_SEEDS_WORTH_AN_ACTOR = 10_000
+_SEEDS_WORTH_AN_ACTOR = 50_000
 
 
 def obtain_plans(

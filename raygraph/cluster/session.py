@@ -14,6 +14,7 @@ from ray._private import ray_constants
 from ray.exceptions import RayTaskError
 
 from raygraph import progress
+from raygraph.cluster.tuning import collect_rarely
 from raygraph.errors import RaygraphError
 
 _WARM_SECONDS = 120.0
@@ -23,7 +24,7 @@ _owned: list[tuple[threading.Timer, ray.ObjectRef]] = []
 def connect(*, quiet: bool = False) -> None:
     """Uses the current connection, else `RAY_ADDRESS`, else a new Ray on the loopback address.
 
-    With `quiet`, Ray's and the workers' output stays in Ray's log files.
+    `quiet` is for commands: Ray's and the workers' output stays in Ray's log files.
     """
     if ray.is_initialized():
         return
@@ -57,6 +58,9 @@ def _start_local(options: dict[str, Any], quiet: bool) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # Only clouds preempt.
+    if quiet:
+        hook = f"{collect_rarely.__module__}.{collect_rarely.__name__}"
+        options["runtime_env"] = {"worker_process_setup_hook": hook}
     # The dashboard slows the start, but without it Ray Train keeps warning whoever sees its logs.
     ray.init("local", include_dashboard=not quiet, **options)
 

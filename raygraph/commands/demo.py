@@ -31,7 +31,7 @@ def demo(out: str | None, run_command: Callable[[list[str]], None], *, verbose: 
         run_command(arguments)
 
     os.environ.pop("RAY_ADDRESS", None)  # A cluster could not see these files.
-    with ray_session(verbose=verbose):
+    with ray_session(verbose=verbose, with_torch=True):
         workers = min(resources.room_for({"CPU": 1}), 2)
         step("import", "--nodes", nodes, "--edges", edges, "--out", graph)
         step("train", graph, "--out", run, "--workers", workers, "--epochs", 8, "--device", "cpu")

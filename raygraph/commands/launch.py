@@ -17,6 +17,7 @@ from raygraph import progress
 from raygraph.cluster import resources
 from raygraph.cluster.session import find_own_error
 from raygraph.cluster.sharing import on_node
+from raygraph.cluster.tuning import keep_freed_memory
 from raygraph.commands.workers import require_workers
 from raygraph.errors import RaygraphError
 from raygraph.pipeline import Pipeline
@@ -46,6 +47,7 @@ class Job:
         from raygraph.training.fit import fit
         from raygraph.training.models import build_model
 
+        keep_freed_memory()
         return fit(
             lambda: build_model(self.model, self.problem),
             self.settings,
@@ -68,10 +70,8 @@ def fit_on_workers(job: Job, workers: int, device: str) -> tuple[bytes, dict[str
         # Ray Train's own restarts would also repeat a run that has diverged, and would ask for the
         # same CPUs on a cluster that has shrunk.
         while True:
-            gpu, resume = (
-                require_workers(workers, device, "training worker"),
-                job.checkpoint.is_file(),
-            )
+            gpu = require_workers(workers, device, "training worker")
+            resume = job.checkpoint.is_file()
             verb = "resume" if resume else "train"
             progress.say(f"Starting {counted(workers, 'worker')} to {verb} {job.model.kind}.")
             each = resources.share_for_each(workers, gpu=gpu)
@@ -92,7 +92,7 @@ def fit_on_workers(job: Job, workers: int, device: str) -> tuple[bytes, dict[str
                     raise own from error
                 state = job.checkpoint.info().mtime_ns
                 restarts, last_state = restarts + 1 if state == last_state else 1, state
-                if restarts > _RESTARTS_WITHOUT_PROGRESS:
+                if restarts > _RESTARTS_WITHOUT_PROGRESS or _would_recur(error):
                     raise RaygraphError(_summary(error)) from error
                 progress.warn(f"{_summary(error).splitlines()[0][:200]} Restarting the workers.")
                 resources.await_free(free)
@@ -121,6 +121,12 @@ def _loop(job: Job, resume: bool, report: Report) -> Callable[[], Any]:
 def _own_error(error: Exception) -> RaygraphError | None:
     failures = getattr(error, "worker_failures", {}).values()
     return next(filter(None, map(find_own_error, failures)), None)
+
+
+def _would_recur(error: Exception) -> bool:
+    """A lost peer, node or connection never shows as one of these."""
+    faults = ArithmeticError, AttributeError, ImportError, IndexError, TypeError
+    return any(isinstance(each, faults) for each in getattr(error, "worker_failures", {}).values())
 
 
 def _summary(error: Exception) -> str:

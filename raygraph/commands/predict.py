@@ -19,6 +19,7 @@ from raygraph.batching.settings import ALL_NODES, BATCHINGS
 from raygraph.cluster import resources
 from raygraph.cluster.session import own_errors
 from raygraph.cluster.sharing import on_node
+from raygraph.cluster.tuning import keep_freed_memory
 from raygraph.commands.workers import planning_device, ray_session, require_workers
 from raygraph.errors import InputError, RaygraphError, require_integer
 from raygraph.graph import Graph
@@ -143,6 +144,7 @@ def _infer_share(
             yield int(number), int(end - start)
             yield {name: values[start:end] for name, values in rows.items()}
 
+    keep_freed_memory()
     batches = (b for b in pipeline.loader(ALL_NODES, rank=rank, world_size=workers) if b.batch_size)
     model, device = build_model(job.model, job.problem), "cuda" if gpu else "cpu"
     extras, pieces = {"probabilities": job.probabilities, "embeddings": job.embeddings}, []

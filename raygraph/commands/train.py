@@ -29,8 +29,6 @@ from raygraph.training.problem import Problem
 from raygraph.training.settings import (
     FitSettings,
     ModelSettings,
-    default_epochs,
-    default_weight_decay,
     described,
 )
 
@@ -64,14 +62,10 @@ def train(
     num_labels = len(output_nodes(store, "train"))
     problem, checkpoint = Problem.of(store, node_features), Checkpoint(destination)
     earlier = _earlier(destination, checkpoint, resume=resume, overwrite=overwrite)
-    steps = -(-num_labels // (batching.batch_size * workers))
-    usual_epochs = default_epochs(steps) if earlier is None else earlier.fit["epochs"]
-    settings = FitSettings(
-        epochs=usual_epochs if epochs is None else epochs,
-        lr=lr,
-        weight_decay=default_weight_decay(num_labels) if weight_decay is None else weight_decay,
-        seed=seed,
-    )
+    if epochs is None and earlier is not None:
+        epochs = earlier.fit["epochs"]  # The default depends on the workers, which may change.
+    chosen = {"epochs": epochs, "lr": lr, "weight_decay": weight_decay, "seed": seed}
+    settings = FitSettings.of(num_labels, batching.batch_size * workers, **chosen)
     run = Run(
         graph=store.location.address,
         graph_fingerprint=store.fingerprint,
@@ -100,7 +94,7 @@ def train(
     )
     existed = destination.is_folder()
     try:
-        with ray_session(verbose=verbose), pipeline:
+        with ray_session(verbose=verbose, with_torch=True), pipeline:
             require_workers(workers, device, "training worker")
             require_shared(destination, "the run")
             if earlier is None:
@@ -150,10 +144,8 @@ def _check_same(earlier: Run, run: Run, folder: Location) -> None:
     if earlier.graph_fingerprint != run.graph_fingerprint:
         raise InputError(f"The run in {folder} was started on another graph, at {earlier.graph}.")
     for group in ("problem", "model", "batching", "fit"):
-        before, now = (
-            getattr(earlier, group),
-            json.loads(json.dumps(getattr(run, group), default=str)),
-        )
+        before = getattr(earlier, group)
+        now = json.loads(json.dumps(getattr(run, group), default=str))
         for name in now:
             if before.get(name) != now[name]:
                 raise InputError(

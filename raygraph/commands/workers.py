@@ -3,17 +3,23 @@
 import logging
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 
 import ray
 
 from raygraph.cluster import resources
 from raygraph.cluster.session import connect
+from raygraph.cluster.tuning import collect_rarely
 
 
 @contextmanager
-def ray_session(*, verbose: bool) -> Iterator[None]:
-    """Connects for the length of a command. Unless `verbose`, Ray's output stays in its logs."""
+def ray_session(*, verbose: bool, with_torch: bool = False) -> Iterator[None]:
+    """Connects for the length of a command. Unless `verbose`, Ray's output stays in its logs.
+
+    `with_torch` loads torch while Ray starts, since each of the two takes seconds.
+    """
     if ray.is_initialized():
         yield
         return
@@ -22,7 +28,11 @@ def ray_session(*, verbose: bool) -> Iterator[None]:
         # `log_to_driver` does not cover the raylet's advice, such as on the number of processes.
         ray._private.worker._worker_logs_enabled = False
         logging.getLogger("ray.train").setLevel(logging.ERROR)
-    connect(quiet=not verbose)
+    collect_rarely()
+    with ThreadPoolExecutor() as meanwhile:
+        if with_torch:
+            meanwhile.submit(import_module, "torch")
+        connect(quiet=not verbose)
     try:
         yield
     finally:

@@ -25,10 +25,8 @@ def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
     batch, outputs = HeteroData() if contents.typed else Data(), 0
     for nodes, attributes in contents.nodes:
         store = batch[nodes.key] if contents.typed else batch
-        store.n_id, store.hop_ends = (
-            _ids(arrays, nodes, "n_id"),
-            arrays[key(nodes, "hop_ends")].tolist(),
-        )
+        store.n_id = _ids(arrays, nodes, "n_id")
+        store.hop_ends = arrays[key(nodes, "hop_ends")].tolist()
         store.num_nodes, store.batch_size = len(store.n_id), store.hop_ends[0]
         store.output_node_mask = torch.arange(store.num_nodes) < store.batch_size
         if contents.links is None:
@@ -38,11 +36,9 @@ def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
         _add(store, arrays, nodes, [*attributes, nodes.target] if nodes.target else attributes)
         outputs += store.batch_size
     for edges, attributes in contents.edges:
-        store, sizes = (
-            batch[edges.key] if contents.typed else batch,
-            np.diff(arrays[key(edges, "indptr")]),
-        )
-        dst = np.repeat(np.arange(len(sizes)), sizes)
+        store = batch[edges.key] if contents.typed else batch
+        sizes = np.diff(arrays[key(edges, "indptr")])
+        dst = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
         store.edge_index = torch.from_numpy(
             np.stack([arrays[key(edges, "src")], dst], dtype=np.int64)
         )
@@ -50,10 +46,8 @@ def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
         _add(store, arrays, edges, attributes)
         if edges == contents.links:
             store.input_id = _ids(arrays, edges, "link_id")
-            ends, outputs = (
-                [_ids(arrays, edges, end) for end in ("link_src", "link_dst")],
-                len(store.input_id),
-            )
+            ends = [_ids(arrays, edges, end) for end in ("link_src", "link_dst")]
+            outputs = len(store.input_id)
             store.edge_label_index = torch.stack(ends)
             store.edge_label = (torch.arange(len(ends[0])) < outputs).float()
     batch.batch_size, batch.loss_weight = outputs, float(outputs > 0)

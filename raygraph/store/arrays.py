@@ -59,7 +59,10 @@ def _as_array(batch: pa.RecordBatch) -> np.ndarray:
     column, metadata = batch.column(0), batch.schema.metadata
     shape = json.loads(metadata[b"shape"])
     flat = column.values if len(shape) > 1 else column
-    return flat.to_numpy().view(metadata[b"dtype"].decode()).reshape(shape)
+    # `to_numpy` would load pandas, which takes most of an actor's start.
+    values = np.frombuffer(flat.buffers()[1] or b"", metadata[b"dtype"].decode(), len(flat))
+    values.flags.writeable = False
+    return values.reshape(shape)
 
 
 def _values_digest(values: pa.Array) -> str:
@@ -94,7 +97,7 @@ def _read(
             if node_cache.check_once(path, digest, lambda: digest_of(content) == digest):
                 return content
             node_cache.forget(path)
-    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
         raise RaygraphError(
             f"Cannot read {file}: {error}. Restore it, or import the graph again."
         ) from error

@@ -1,14 +1,13 @@
 """The stock models. Each maps a pipeline batch to one row for each of its output nodes."""
 
-import warnings
 from itertools import pairwise
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from raygraph.training.inputs import input_layer
+from raygraph.training.layers import ReluDropout, convolve
 from raygraph.training.problem import Problem
 from raygraph.training.settings import ATTENTION_HEADS, ModelSettings
 from raygraph.training.tasks import task_for
@@ -55,7 +54,7 @@ class PlainModel(StockModel):
             x = (
                 conv(x, batch.edge_index)
                 if whole
-                else _convolve(conv, x, x[:rows], batch.edge_index)
+                else convolve(conv, x, x[:rows], batch.edge_index)
             )
             if depth < len(self.activations):
                 x = self.activations[depth](x)
@@ -114,7 +113,7 @@ class TypedModel(StockModel):
             own = {name: x[name][: _within(batch[name], len(layers) - 1 - depth)] for name in types}
             sums = {name: linear(own[name]) for name, linear in zip(types, layer.own, strict=True)}
             for key, conv in zip(self._edges[depth], layer.convs, strict=True):
-                sums[key[2]] = sums[key[2]] + _convolve(
+                sums[key[2]] = sums[key[2]] + convolve(
                     conv, x[key[0]], own[key[2]], batch[key].edge_index
                 )
             x = {name: after(sums[name]) for name, after in zip(types, layer.after, strict=True)}
@@ -127,7 +126,7 @@ def build_model(settings: ModelSettings, problem: Problem) -> StockModel:
 
 def _activation(settings: ModelSettings) -> nn.Module:
     norm = nn.LayerNorm(settings.hidden) if settings.layer_norm else nn.Identity()
-    return nn.Sequential(norm, nn.ReLU(), nn.Dropout(settings.dropout))
+    return nn.Sequential(norm, ReluDropout(settings.dropout))
 
 
 def _typed_conv(settings: ModelSettings, src: int, dst: int, width: int, last: bool) -> nn.Module:
@@ -140,22 +139,3 @@ def _typed_conv(settings: ModelSettings, src: int, dst: int, width: int, last: b
 def _within(nodes: Any, hops: int) -> int:
     """How many of the first nodes can reach an output in so many layers. Only those matter."""
     return int(nodes.hop_ends[min(hops, len(nodes.hop_ends) - 1)])
-
-
-def _convolve(conv: nn.Module, senders: Tensor, receivers: Tensor, edge_index: Tensor) -> Tensor:
-    """New values for the receivers, which are the first nodes of their type."""
-    edges = edge_index[:, : int(torch.searchsorted(edge_index[1], len(receivers)))]
-    # The CPU's sparse product is much faster than gathering and scattering messages. Unlike
-    # cuSPARSE, it takes unsorted and repeated columns.
-    if isinstance(conv, SAGEConv) and senders.is_cpu and edges.numel():
-        edges = _adjacency(edges, len(receivers), len(senders))
-    return conv((senders, receivers), edges)
-
-
-def _adjacency(edges: Tensor, rows: int, columns: int) -> Tensor:
-    indptr = torch.searchsorted(edges[1], torch.arange(rows + 1))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        return torch.sparse_csr_tensor(
-            indptr, edges[0], torch.ones(edges.size(1)), (rows, columns), check_invariants=False
-        )

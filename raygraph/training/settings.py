@@ -8,6 +8,7 @@ from typing import Any
 from raygraph.errors import InputError, require_integer
 
 ATTENTION_HEADS = 4
+DEFAULT_LR = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,18 @@ class FitSettings:
     weight_decay: float
     seed: int
 
+    @classmethod
+    def of(cls, num_labels: int, labels_per_step: int, **chosen: Any) -> "FitSettings":
+        """With defaults for whatever is not chosen, or is None."""
+        defaults = {
+            # Longer epochs call for more steps in all, but for fewer epochs.
+            "epochs": max(round(200 / math.sqrt(-(-num_labels // labels_per_step))), 20),
+            "lr": DEFAULT_LR,
+            # A fixed Gaussian prior on the weights: against a mean loss, it fades as labels grow.
+            "weight_decay": 0.5 / num_labels,
+        }
+        return cls(**defaults | {name: each for name, each in chosen.items() if each is not None})
+
     def __post_init__(self) -> None:
         require_integer("--epochs", self.epochs, minimum=1)
         if not 0 <= self.seed < 1 << 63:
@@ -53,19 +66,6 @@ class FitSettings:
             raise InputError(f"--lr must be a positive number, not {self.lr}.")
         if not 0 <= self.weight_decay < math.inf:
             raise InputError(f"--weight-decay must be 0 or more, not {self.weight_decay}.")
-
-
-DEFAULT_LR = 0.01
-
-
-def default_epochs(steps_per_epoch: int) -> int:
-    """Longer epochs call for more steps in all, but for fewer epochs."""
-    return max(round(200 / math.sqrt(steps_per_epoch)), 20)
-
-
-def default_weight_decay(num_labels: int) -> float:
-    """A fixed Gaussian prior on the weights: against a mean loss, it fades as labels grow."""
-    return 0.5 / num_labels
 
 
 # The first of these that a split has is its headline, and on validation picks the best epoch.
