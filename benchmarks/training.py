@@ -105,8 +105,9 @@ def whole_command(graph: Graph, folder: Path) -> tuple[float, dict]:
     """The seconds from typing `raygraph train` to the end of its first epoch, and its metrics."""
     words = ["raygraph", "train", graph.path, "--out", folder / "run", "--plans", folder / "cold"]
     start = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-m", *words], stderr=subprocess.PIPE, text=True,
-                          stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", *words], stderr=subprocess.PIPE, text=True, stdout=subprocess.DEVNULL
+    ) as process:
         lines = [(time.perf_counter() - start, line) for line in process.stderr]
     if process.returncode:
         raise SystemExit("".join(line for _, line in lines))

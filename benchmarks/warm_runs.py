@@ -32,48 +32,51 @@ class _ReachedError(Exception):
 class _InTurn(Job):
     """Itself as the warm-up, and then the others in the same worker."""
 
-    others: list[Job]
+    others: list[tuple[FitSettings, Location]]
     until: float
 
     def run(self, resume, report):
-        super().run(resume, report)
-        return b"", {"curves": [self._curve(job) for job in self.others]}
+        with self.pipeline:
+            super().run(resume, report)
+        return b"", {"curves": [self._curve(*other) for other in self.others]}
 
-    def _curve(self, job: Job) -> Curve:
-        curve, start = [], time.perf_counter()
-
+    def _curve(self, fit: FitSettings, plans: Location) -> Curve:
         def record(metrics):
             curve.append((time.perf_counter() - start, metrics["val_accuracy"]))
             if metrics["val_accuracy"] >= self.until:
                 raise _ReachedError
 
-        with suppress(_ReachedError):
+        job = _job(self.pipeline.graph, fit, plans)
+        curve, start = [], time.perf_counter()
+        with job.pipeline, suppress(_ReachedError):
             job.run(False, record)
         return curve
 
 
 def curves(graph: Graph, fits: list[FitSettings], until: float, scratch: Path) -> list[Curve]:
     """Each run plans anew, and has feature actors and an empty cache of its own."""
-    store, jobs, planning = graph._store, [], []
     roots = [Location.of(scratch / f"plans-{number}") for number in range(len(fits) + 1)]
-    with closing(Actors(store, 2)) as actors:
+    planning = []
+    with closing(Actors(graph._store, 2)) as actors:
         actors.await_all()
-        for root in [Location.of(scratch / "warm-up"), *roots]:
+        for root in roots:
             start = time.perf_counter()
-            for request in plan_requests(store, NodeWise(), None):
+            for request in plan_requests(graph._store, NodeWise(), None):
                 request.build(actors, root)
             planning.append(time.perf_counter() - start)
-    for fit, root in zip([replace(fits[0], epochs=1), *fits], roots, strict=True):
-        pipeline = Pipeline(graph, seed=fit.seed, attributes=["x"], plans=str(root)).prepare()
-        checkpoint = root / "last.ckpt"
-        jobs.append(Job(pipeline, STOCK_MODELS["sage"], Problem.of(store), fit, checkpoint, 200))
-    _, found = fit_on_workers(_InTurn(**vars(jobs[0]), others=jobs[1:], until=until), 1, "cpu")
-    for job in jobs:
-        job.pipeline.close()
+    warm_up = _job(graph, replace(fits[0], epochs=1), roots[0])
+    others = list(zip(fits, roots[1:], strict=True))
+    _, found = fit_on_workers(_InTurn(**vars(warm_up), others=others, until=until), 1, "cpu")
     return [
         [(planned + seconds, accuracy) for seconds, accuracy in curve]
-        for planned, curve in zip(planning[2:], found["curves"], strict=True)
+        for planned, curve in zip(planning[1:], found["curves"], strict=True)
     ]
+
+
+def _job(graph: Graph, fit: FitSettings, plans: Location) -> Job:
+    pipeline = Pipeline(graph, seed=fit.seed, attributes=["x"], plans=str(plans)).prepare()
+    problem = Problem.of(graph._store)
+    return Job(pipeline, STOCK_MODELS["sage"], problem, fit, plans / "last.ckpt", 200)
 
 
 def prediction_seconds(graph: Graph) -> float:

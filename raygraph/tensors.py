@@ -16,6 +16,10 @@ SPLIT_KEYS = {
 }
 _NUMPY_FLOATS = torch.float16, torch.float32, torch.float64
 
+# torch warns once of a read-only array. Here that is safe to catch, and on a loader's thread not.
+with warnings.catch_warnings(action="ignore"):
+    torch.from_numpy(np.frombuffer(b"0", np.uint8))
+
 
 def as_numpy(values: Any) -> np.ndarray:
     return torch.as_tensor(values).as_subclass(Tensor).detach().cpu().numpy()
@@ -35,9 +39,7 @@ def as_stored(tensor: Tensor) -> np.ndarray:
 
 def from_stored(array: np.ndarray, dtype: str) -> Tensor:
     """The inverse of `as_stored`, which shares the array's memory."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array).view(getattr(torch, dtype))
+    return torch.from_numpy(array).view(getattr(torch, dtype))
 
 
 def integers(name: str, values: Any) -> np.ndarray:

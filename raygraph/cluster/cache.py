@@ -6,7 +6,7 @@ every batch once, and under that pattern eviction gains nothing: the first batch
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,11 @@ class BatchCache:
     """A picklable handle. Each method acts on the cache of the caller's node."""
 
     index: Any
+    # What this process has heard of, so that a warm pass starts without a call.
+    _known: dict[Hashable, ray.ObjectRef] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.index,)
 
     @classmethod
     def start(cls, budget: int | None) -> "BatchCache":
@@ -61,8 +66,12 @@ class BatchCache:
         return cls(actor.options(scheduling_strategy=on_node()).remote(budget))
 
     def find(self, keys: Sequence[Hashable]) -> tuple[dict[Hashable, ray.ObjectRef], int]:
-        """References to those of the keys that are cached, and the bytes still free."""
-        return ray.get(self.index.find.remote(_this_node(), list(keys)))
+        """References to those of the keys that are cached, and the bytes free for the others."""
+        if all(key in self._known for key in keys):
+            return {key: self._known[key] for key in keys}, 0
+        found, room = ray.get(self.index.find.remote(_this_node(), list(keys)))
+        self._known.update(found)
+        return found, room
 
     def offer(self, key: Hashable, arrays: dict[str, np.ndarray], room: int) -> int:
         """Caches a copy if it fits in `room`, and returns the room that is left."""
@@ -74,9 +83,11 @@ class BatchCache:
         return room - size
 
     def forget(self) -> None:
+        self._known.clear()
         self.index.forget.remote(_this_node())
 
     def close(self) -> None:
+        self._known.clear()
         ray.kill(self.index)
 
 

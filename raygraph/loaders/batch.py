@@ -15,6 +15,10 @@ from raygraph.store.plan import Arrays
 from raygraph.store.schema import FEATURES, Attribute, RowType
 from raygraph.tensors import from_stored
 
+# Batches are made beside a training step. A larger copy would start a second team of torch's
+# threads, which competes with the step's.
+_LARGEST_SERIAL_COPY = 32_767
+
 
 def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
     """A filler for None. Copies every array, so that a change in place stays in the batch."""
@@ -28,7 +32,7 @@ def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
         store.n_id = _ids(arrays, nodes, "n_id")
         store.hop_ends = arrays[key(nodes, "hop_ends")].tolist()
         store.num_nodes, store.batch_size = len(store.n_id), store.hop_ends[0]
-        store.output_node_mask = torch.arange(store.num_nodes) < store.batch_size
+        store.output_node_mask = torch.from_numpy(np.arange(store.num_nodes) < store.batch_size)
         if contents.links is None:
             store.in_degree = _ids(arrays, nodes, "in_degree")
         if contents.timed:
@@ -65,14 +69,18 @@ def _add(store: Any, arrays: Arrays, rows: RowType, attributes: list[Attribute])
         values = arrays[column_of(rows, attribute)].view(attribute.storage)
         shared = from_stored(values.reshape(-1, *attribute.shape), attribute.dtype)
         if attribute.name == FEATURES and attribute.dtype in ("float16", "bfloat16"):
-            # numpy asks for huge pages, which are much quicker to fill than torch's.
-            store[attribute.name] = torch.from_numpy(np.empty(shared.shape, np.float32)).copy_(
-                shared
-            )
+            store[attribute.name] = _widened(shared)
         else:
-            store[attribute.name] = from_stored(
-                values.reshape(shared.shape).copy(), attribute.dtype
-            )
+            own = values.reshape(shared.shape).copy()
+            store[attribute.name] = from_stored(own, attribute.dtype)
+
+
+def _widened(narrow: Tensor) -> Tensor:
+    # numpy asks for huge pages, which are much quicker to fill than torch's.
+    wide = torch.from_numpy(np.empty(narrow.shape, np.float32))
+    pieces = (each.view(-1).split(_LARGEST_SERIAL_COPY) for each in (wide, narrow))
+    torch._foreach_copy_(*pieces)
+    return wide
 
 
 def _gcn_edges(edge_index: Tensor, in_degree: Tensor) -> tuple[Tensor, Tensor]:

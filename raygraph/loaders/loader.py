@@ -1,7 +1,8 @@
 """The iterable that a training loop sees."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
@@ -98,12 +99,12 @@ class Loader:
             self._order(epoch)[first:], self._stream.supplier.num_outputs, rank, world_size
         )
         numbers = [step.batch for step in steps if step.batch is not None]
-        with closing(self._stream.read(epoch, numbers)) as batches:
+        with closing(_one_ahead(self._batches(epoch, numbers))) as batches:
             for position, step in zip(range(first, self._count, world_size), steps, strict=True):
-                arrays = None if step.batch is None else next(batches)
-                if arrays is not None and TRAFFIC in arrays:
-                    self._traffic = self._traffic.plus(arrays[TRAFFIC].tolist())
-                batch = self._finish(arrays)
+                # On this thread, since a filler may run a user's code, which may draw at random.
+                is_filler = step.batch is None
+                batch, traffic = (self._finish(None), Traffic()) if is_filler else next(batches)
+                self._traffic = self._traffic.plus(traffic)
                 batch.loss_weight = step.loss_weight
                 batch.step_seed = int(random_bits(1, self._seed, epoch, position + rank, 3)[0]) >> 1
                 self._cursor = epoch, min(position + world_size, self._count)
@@ -113,6 +114,21 @@ class Loader:
                 yield batch
                 asked = time.perf_counter()
 
+    def _batches(self, epoch: int, numbers: list[int]) -> Generator[Any, None, None]:
+        with closing(self._stream.read(epoch, numbers)) as stream:
+            for arrays in stream:
+                yield self._finish(arrays), Traffic(*arrays.get(TRAFFIC, ()))
+
     def _digest(self) -> str:
         order = type(self._order).__name__
         return digest_of([self._stream.supplier.digest, order, self._seed])
+
+
+def _one_ahead(items: Generator[Any, None, None]) -> Generator[Any, None, None]:
+    """Makes each item on another thread while the one before it is in use. None is the end."""
+    with closing(items), ThreadPoolExecutor(1, "raygraph-loader") as pool:
+        item = next(items, None)  # Nothing overlaps the first, and a new thread is slow to start.
+        while item is not None:
+            upcoming = pool.submit(next, items, None)
+            yield item
+            item = upcoming.result()
