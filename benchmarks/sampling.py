@@ -12,10 +12,8 @@ TARGETS = {"Nodes": 2.5, "Nodes with features": 3}
 
 def beside_pyg(graph: Graph, peer: Path, scratch: Path) -> Table:
     columns = "Sampling", "Threads", "An epoch, s", "Ratio", "Target", "Million edges"
-    table, path = (
-        Table("Neighbour sampling (PyG / raygraph)", *columns),
-        as_npz(graph, scratch / "graph.npz"),
-    )
+    table = Table("Neighbour sampling (PyG / raygraph)", *columns)
+    path = as_npz(graph, scratch / "graph.npz")
     for threads in (1, 2):
         theirs = probe(peer, "sampling_probe.py", "pyg", threads, path)
         ours = probe(sys.executable, "sampling_probe.py", "raygraph", threads, path)

@@ -43,10 +43,8 @@ def main():
     name, threads, path = sys.argv[1:]
     torch.set_num_threads(int(threads))
     torch.manual_seed(0)
-    library, results = (
-        importlib.import_module("torch_geometric.loader" if name == "pyg" else name),
-        {},
-    )
+    library = importlib.import_module("torch_geometric.loader" if name == "pyg" else name)
+    results = {}
     for case, loader in loaders(library, path):
         next(iter(loader))  # compiles
         start = time.perf_counter()

@@ -83,13 +83,15 @@ def to_predictions(graphs: dict[str, Graph], peer: Path, scratch: Path) -> Table
     columns = "Graph", "raygraph, s", "PyG, plain, s", "Ratio", "PyG, tuned, s", "Ratio"
     table = Table("Predicting every node (target: 10 times the plain set-up)", *columns)
     for name, graph in graphs.items():
-        with ray_session(verbose=False):
-            ours = warm_runs.prediction_seconds(graph)
-        path, times = as_npz(graph, scratch / "graph.npz"), []
+        path, own = as_npz(graph, scratch / "graph.npz"), []
+        repeats, theirs = 1 if graph.num_edges > 10**6 else 3, []
         for options in PLAIN, *TUNED:
-            settings = options | {"seed": 0, "repeats": 1 if graph.num_edges > 10**6 else 3}
-            times.append(probe(peer, "training_probe.py", path, json.dumps(settings))["seconds"])
-        plain, tuned = times[0], min(times[1:])
+            if options is not TUNED[-1]:  # Before and after the plain set-up, against drift.
+                with ray_session(verbose=False):
+                    own += warm_runs.prediction_seconds(graph)
+            settings = json.dumps(options | {"seed": 0, "repeats": repeats})
+            theirs.append(probe(peer, "training_probe.py", path, settings)["seconds"])
+        ours, plain, tuned = statistics.median(own), theirs[0], min(theirs[1:])
         cells = (f"{value:.1f}" for value in (plain, plain / ours, tuned, tuned / ours))
         table.row(name, f"{ours:.2f}", *cells, met=plain >= 10 * ours)
     return table

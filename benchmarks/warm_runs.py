@@ -1,7 +1,6 @@
 """What `raygraph train` and `predict` do, timed in processes that have started and compiled."""
 
 import io
-import statistics
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -13,7 +12,6 @@ from benchmarks.measure import timings
 from raygraph import Graph, NodeWise, Pipeline
 from raygraph.batching.plans import plan_requests
 from raygraph.cluster.compute import Actors
-from raygraph.cluster.tuning import keep_freed_memory
 from raygraph.commands.launch import Job, fit_on_workers
 from raygraph.store.location import Location
 from raygraph.training.inference import infer
@@ -79,11 +77,10 @@ def _job(graph: Graph, fit: FitSettings, plans: Location) -> Job:
     return Job(pipeline, STOCK_MODELS["sage"], problem, fit, plans / "last.ckpt", 200)
 
 
-def prediction_seconds(graph: Graph) -> float:
+def prediction_seconds(graph: Graph) -> list[float]:
     """From a stored plan and the feature actors to each node's class, with nothing cached."""
     model, weights = build_model(STOCK_MODELS["sage"], Problem.of(graph._store)), io.BytesIO()
     torch.save(model.state_dict(), weights)
-    keep_freed_memory()
     with Pipeline(graph, attributes=["x"], cache_bytes=0).prepare(["all"]) as pipeline:
 
         def predict():
@@ -92,4 +89,4 @@ def prediction_seconds(graph: Graph) -> float:
             assert sum(len(piece["best"]) for piece in pieces) == graph.num_nodes
 
         (seconds,) = timings([predict], repeats=7)
-    return statistics.median(seconds[2:])  # The first two start Ray Data's processes.
+    return seconds[2:]  # The first two start Ray Data's processes.

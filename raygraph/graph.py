@@ -159,10 +159,8 @@ class Graph:
             require_choice("dtype", storage.dtype, ("float32", "float16", "bfloat16"))
         shares = check_shares("split_shares", storage.split_shares)
         seed = require_integer("split_seed", storage.split_seed, minimum=0)
-        layout, location = (
-            Layout(storage.partitions, storage.layout, storage.num_actors),
-            Location.of(out),
-        )
+        layout = Layout(storage.partitions, storage.layout, storage.num_actors)
+        location = Location.of(out)
         with publish_folder(location, GRAPH_FORMAT, overwrite=storage.overwrite) as folder:
             graph, elsewhere = prepared(read(tables), storage.dtype, shares, seed), None
             in_files = any(column.in_files for nodes in graph.nodes for column in nodes.columns)
@@ -190,7 +188,7 @@ class Graph:
     def num_features(self) -> int:
         """The last dimension of a batch's `x`, or 0 if there are no features."""
         features = self._store.nodes.attribute(FEATURES)
-        return 0 if features is None else [1, *features.shape][-1]
+        return 0 if features is None else features.width
 
     @property
     def classes(self) -> list[Any]:

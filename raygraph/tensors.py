@@ -1,6 +1,8 @@
-"""Between a user's tensors and numpy, with checks on ids."""
+"""Between a user's torch and numpy: conversions, checks on ids, and the random state."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -40,6 +42,16 @@ def as_stored(tensor: Tensor) -> np.ndarray:
 def from_stored(array: np.ndarray, dtype: str) -> Tensor:
     """The inverse of `as_stored`, which shares the array's memory."""
     return torch.from_numpy(array).view(getattr(torch, dtype))
+
+
+@contextmanager
+def seeded(seed: int, gpu: torch.device | None = None) -> Iterator[None]:
+    """Runs the block on torch's generators as after `manual_seed`, and then restores them."""
+    with torch.random.fork_rng([] if gpu is None else [gpu]):
+        torch.default_generator.manual_seed(seed)
+        if gpu is not None:
+            torch.cuda.manual_seed(seed)
+        yield
 
 
 def integers(name: str, values: Any) -> np.ndarray:

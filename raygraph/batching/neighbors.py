@@ -116,11 +116,9 @@ class Sampling:
         key: int,
     ) -> SampledEdges:
         """With a `fanout` of None, all edges from nodes that have been met."""
-        indptr, nodes, trees = (
-            relation.incoming.indptr,
-            met[relation.dst].nodes,
-            met[relation.dst].trees,
-        )
+        indptr = relation.incoming.indptr
+        nodes = met[relation.dst].nodes
+        trees = met[relation.dst].trees
         starts, ends = indptr.take(nodes[frontier]), indptr[1:].take(nodes[frontier])
         count = -1 if fanout is None else fanout
         if relation.time is not None and times is not None and trees is not None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from raygraph.batching.schedule import permutation, random_bits
+from raygraph.batching.schedule import permutation, uniform
 from raygraph.errors import InputError
 
 _SHARE_UNIT, _LOG_UNIT = 1 << 26, 1 << 22
@@ -100,15 +100,15 @@ def _reverse_stretches(tour: np.ndarray, distances: np.ndarray) -> bool:
 
 
 def weighted_walk(
-    distances_from: Callable[[int], np.ndarray], last: int | None, uniform: np.ndarray
+    distances_from: Callable[[int], np.ndarray], last: int | None, draws: np.ndarray
 ) -> list[int]:
     """Every batch once, each drawn in proportion to its distance from the one before.
 
-    `uniform` has one number in [0, 1) for each batch. Where no distance is left, or there is no
+    `draws` has one number in [0, 1) for each batch. Where no distance is left, or there is no
     `last` batch to start from, the remaining batches are equally likely.
     """
-    remaining, walk = np.ones(len(uniform)), []
-    for draw in uniform:
+    remaining, walk = np.ones(len(draws)), []
+    for draw in draws:
         weights = remaining if last is None else distances_from(last) * remaining
         cumulative = np.cumsum(weights if weights.any() else remaining)
         last = int(np.searchsorted(cumulative / cumulative[-1], draw, side="right"))
@@ -145,8 +145,8 @@ class Sampled:
     def __call__(self, epoch: int) -> list[int]:
         while len(self._ends) < epoch:
             self(len(self._ends))
-        uniform = (random_bits(len(self.distances), self.seed, epoch) >> np.uint64(11)) / 2.0**53
-        walk = weighted_walk(self.distances.row, self._ends[epoch - 1] if epoch else None, uniform)
+        draws = uniform(len(self.distances), self.seed, epoch)
+        walk = weighted_walk(self.distances.row, self._ends[epoch - 1] if epoch else None, draws)
         self._ends[epoch : epoch + 1] = walk[-1:]
         return walk
 

@@ -20,6 +20,11 @@ def random_bits(count: int, *keys: int) -> np.ndarray:
     return np.random.PCG64(words).random_raw(count)
 
 
+def uniform(count: int, *keys: int) -> np.ndarray:
+    """float64 in [0, 1)."""
+    return (random_bits(count, *keys) >> np.uint64(11)) / 2.0**53
+
+
 def permutation(count: int, *keys: int) -> np.ndarray:
     return np.argsort(random_bits(count, *keys), kind="stable")
 

@@ -83,8 +83,8 @@ class NodeWise(Planned):
         alpha: PPR's teleport probability. Smaller values look further.
         eps: PPR's error bound per unit of degree.
         batch_size: The most output nodes in a training batch.
-        group_size: The most outputs in a group of mutually influential nodes. A training batch
-            mixes many groups, because one large group has nearly one label and trains slowly.
+        group_size: A training batch mixes groups of up to this many mutually influential outputs.
+            Larger groups share context, so steps are cheaper, but also labels, so they teach less.
         eval_batch_size: The most output nodes in any other batch, each of which is one group.
         max_nodes: The most nodes in a batch, context included. Larger batches are split.
     """

@@ -14,7 +14,7 @@ from ray._private import ray_constants
 from ray.exceptions import RayTaskError
 
 from raygraph import progress
-from raygraph.cluster.tuning import collect_rarely
+from raygraph.cluster.tuning import tune_process
 from raygraph.errors import RaygraphError
 
 _WARM_SECONDS = 120.0
@@ -59,7 +59,7 @@ def _start_local(options: dict[str, Any], quiet: bool) -> None:
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # Only clouds preempt.
     if quiet:
-        hook = f"{collect_rarely.__module__}.{collect_rarely.__name__}"
+        hook = f"{tune_process.__module__}.{tune_process.__name__}"
         options["runtime_env"] = {"worker_process_setup_hook": hook}
     # The dashboard slows the start, but without it Ray Train keeps warning whoever sees its logs.
     ray.init("local", include_dashboard=not quiet, **options)

@@ -70,10 +70,8 @@ def _label_facts(store: GraphStore, nodes: NodeType) -> Facts | None:
     known = target[is_labelled(target, categorical=nodes.target.categorical)]
     facts: Facts = {"task": nodes.target.task or "regression", "labelled": len(known)}
     if names is not None and nodes.target.categorical:
-        facts["task"], counts = (
-            "binary" if len(names) == 2 else "multiclass",
-            np.bincount(known, minlength=len(names)),
-        )
+        facts["task"] = "binary" if len(names) == 2 else "multiclass"
+        counts = np.bincount(known, minlength=len(names))
     elif facts["task"] == "multilabel":
         counts = (known == 1).sum(0)
     else:
@@ -144,10 +142,8 @@ def _text(facts: Facts, typed: bool) -> str:
         ]
     rows.append(("Plans", str(len(facts["plans"]) or "none")))
     for plan in facts["plans"]:
-        outputs, batches = (
-            counted(plan["num_outputs"], "output"),
-            counted(plan["num_batches"], "batch", "batches"),
-        )
+        outputs = counted(plan["num_outputs"], "output")
+        batches = counted(plan["num_batches"], "batch", "batches")
         settings = " ".join(f"{key}={value}" for key, value in plan["settings"].items())
         rows += [
             (f"  {plan['split']}", f"{outputs} in {batches} ({_size(plan['bytes'])})"),

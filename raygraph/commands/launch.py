@@ -17,7 +17,7 @@ from raygraph import progress
 from raygraph.cluster import resources
 from raygraph.cluster.session import find_own_error
 from raygraph.cluster.sharing import on_node
-from raygraph.cluster.tuning import keep_freed_memory
+from raygraph.cluster.tuning import tune_process
 from raygraph.commands.workers import require_workers
 from raygraph.errors import RaygraphError
 from raygraph.pipeline import Pipeline
@@ -43,11 +43,11 @@ class Job:
 
     def run(self, resume: bool, report: Report) -> tuple[bytes, dict[str, Any]]:
         """On each worker."""
+        tune_process()
         from raygraph.training.checkpoints import EverySoManySteps
         from raygraph.training.fit import fit
         from raygraph.training.models import build_model
 
-        keep_freed_memory()
         return fit(
             lambda: build_model(self.model, self.problem),
             self.settings,

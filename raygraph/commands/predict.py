@@ -19,7 +19,7 @@ from raygraph.batching.settings import ALL_NODES, BATCHINGS
 from raygraph.cluster import resources
 from raygraph.cluster.session import own_errors
 from raygraph.cluster.sharing import on_node
-from raygraph.cluster.tuning import keep_freed_memory
+from raygraph.cluster.tuning import tune_process
 from raygraph.commands.workers import planning_device, ray_session, require_workers
 from raygraph.errors import InputError, RaygraphError, require_integer
 from raygraph.graph import Graph
@@ -31,7 +31,6 @@ from raygraph.store.plan import Arrays
 from raygraph.store.predictions import check_replaceable, prediction_rows, write_predictions
 from raygraph.store.publish import check_writable, publish_file
 from raygraph.store.run import RUN_FORMAT, Run, read_run
-from raygraph.store.schema import FEATURES
 from raygraph.training.problem import Problem
 from raygraph.training.settings import ModelSettings
 
@@ -65,11 +64,9 @@ def predict(
     require_integer("--workers", workers, minimum=1)
     run, weights = read_run(folder := Location.of(run_path))
     try:
-        problem, model, settings = (
-            Problem.parse(run.problem),
-            ModelSettings(**run.model),
-            dict(run.batching),
-        )
+        problem = Problem.parse(run.problem)
+        model = ModelSettings(**run.model)
+        settings = dict(run.batching)
         batching = BATCHINGS[settings.pop("kind")](**settings)
         sizes = [model.layers, model.hidden * (model.layers > 1), problem.num_outputs]
         if 4 * max(*sizes, *(each.size for each in problem.inputs)) > len(weights):
@@ -88,7 +85,7 @@ def predict(
         Graph(store),
         batching,
         seed=run.fit["seed"],
-        attributes=[FEATURES] * any(each.kind == "features" for each in problem.inputs),
+        attributes=problem.attributes,
         plans=plans or run.plans,
         cache_bytes=0,
     )
@@ -132,6 +129,7 @@ def _infer_share(
     job: _Job, pipeline: Pipeline, rank: int, workers: int, gpu: bool
 ) -> Iterator[Any]:
     """Yields a range's number and a count, then those rows, and so on."""
+    tune_process()
     from raygraph.training.inference import infer
     from raygraph.training.models import build_model
 
@@ -144,7 +142,6 @@ def _infer_share(
             yield int(number), int(end - start)
             yield {name: values[start:end] for name, values in rows.items()}
 
-    keep_freed_memory()
     batches = (b for b in pipeline.loader(ALL_NODES, rank=rank, world_size=workers) if b.batch_size)
     model, device = build_model(job.model, job.problem), "cuda" if gpu else "cpu"
     extras, pieces = {"probabilities": job.probabilities, "embeddings": job.embeddings}, []

@@ -24,7 +24,6 @@ from raygraph.store.run import (
     read_run,
     write_run,
 )
-from raygraph.store.schema import FEATURES
 from raygraph.training.problem import Problem
 from raygraph.training.settings import (
     FitSettings,
@@ -88,7 +87,7 @@ def train(
         batching,
         order=order,
         seed=seed,
-        attributes=[FEATURES] * any(each.kind == "features" for each in problem.inputs),
+        attributes=problem.attributes,
         plans=plans,
         row_cache_bytes=row_cache_bytes,
     )

@@ -11,7 +11,7 @@ import ray
 
 from raygraph.cluster import resources
 from raygraph.cluster.session import connect
-from raygraph.cluster.tuning import collect_rarely
+from raygraph.cluster.tuning import tune_process
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def ray_session(*, verbose: bool, with_torch: bool = False) -> Iterator[None]:
         # `log_to_driver` does not cover the raylet's advice, such as on the number of processes.
         ray._private.worker._worker_logs_enabled = False
         logging.getLogger("ray.train").setLevel(logging.ERROR)
-    collect_rarely()
+    tune_process()
     with ThreadPoolExecutor() as meanwhile:
         if with_torch:
             meanwhile.submit(import_module, "torch")

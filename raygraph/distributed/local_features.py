@@ -13,7 +13,7 @@ from raygraph.errors import InputError, RaygraphError
 from raygraph.store.location import Location, PathLike
 from raygraph.store.pyg_folder import PygFolder
 from raygraph.store.schema import Group
-from raygraph.store.source import IdIndex
+from raygraph.store.source import IdIndex, check_ids
 from raygraph.tensors import as_numpy, id_vector, integers
 
 if TYPE_CHECKING:
@@ -87,11 +87,9 @@ class LocalFeatureStore(FeatureStore):
             store.put_global_id(rows.ids, group)
             store._tensors |= {(group, k): v for k, v in (rows.values | rows.whole).items()}
             store._by_id |= {(group, name) for name in rows.whole}
-        store.num_partitions, store.partition_idx, store.meta = (
-            folder.num_partitions,
-            pid,
-            folder.meta,
-        )
+        store.num_partitions = folder.num_partitions
+        store.partition_idx = pid
+        store.meta = folder.meta
         store.node_feat_pb, store.edge_feat_pb = folder.books()
         return store
 
@@ -184,8 +182,7 @@ class LocalFeatureStore(FeatureStore):
         book = self.edge_feat_pb if isinstance(group, tuple) else self.node_feat_pb
         if (book := book.get(group) if isinstance(book, dict) else book) is None:
             return None
-        if (unknown := ids[(ids < 0) | (ids >= len(book))]).size:
-            raise InputError(f"Unknown id {unknown[0]}: the partition book has {len(book):,} rows.")
+        check_ids("the partition book", len(book), ids)
         owners = as_numpy(book)[ids]
         if (wrong := np.flatnonzero((owners < 0) | (owners >= self.num_partitions))).size:
             raise InputError(
@@ -197,8 +194,7 @@ class LocalFeatureStore(FeatureStore):
     def _rows(self, key: tuple[Group, str], ids: np.ndarray) -> Tensor:
         tensor, index = self._checked(key), self._ids_of(key[0])[1]
         if key in self._by_id:
-            if (unknown := ids[(ids < 0) | (ids >= len(tensor))]).size:
-                raise InputError(f"Unknown id {unknown[0]}: {key} has {len(tensor):,} rows.")
+            check_ids(str(key), len(tensor), ids)
             return tensor[torch.tensor(ids)]
         return tensor[torch.from_numpy(index.places(ids.reshape(-1)).reshape(ids.shape))]
 

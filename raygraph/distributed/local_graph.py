@@ -10,6 +10,7 @@ from torch_geometric.data import EdgeAttr, GraphStore
 from raygraph.errors import InputError
 from raygraph.store.location import Location, PathLike
 from raygraph.store.pyg_folder import PygFolder
+from raygraph.store.source import check_ids
 from raygraph.tensors import edge_pairs, id_vector, integers
 
 EdgeKey = tuple[str, str, str]
@@ -66,11 +67,9 @@ class LocalGraphStore(GraphStore):
         store.is_sorted = bool(folder.meta["is_sorted"])
         for key, edges in folder.edges(pid).items():
             store._add(key if folder.typed else None, *edges, store.is_sorted)
-        store.num_partitions, store.partition_idx, store.meta = (
-            folder.num_partitions,
-            pid,
-            folder.meta,
-        )
+        store.num_partitions = folder.num_partitions
+        store.partition_idx = pid
+        store.meta = folder.meta
         store.node_pb, store.edge_pb = folder.books()
         return store
 
@@ -126,7 +125,5 @@ class LocalGraphStore(GraphStore):
 def _owners(name: str, books: Any, kind: Any, given: Tensor) -> Tensor:
     if (book := books.get(kind) if isinstance(books, dict) else books) is None:
         raise InputError(f"This store has no {name}" + (f" for {kind!r}." if kind else "."))
-    ids = integers("ids", given)
-    if (unknown := ids[(ids < 0) | (ids >= len(book))]).size:
-        raise InputError(f"Unknown id {unknown[0]}: {name} has {len(book):,} rows.")
+    check_ids(name, len(book), ids := integers("ids", given))
     return book[torch.tensor(ids)]

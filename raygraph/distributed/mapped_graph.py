@@ -2,12 +2,12 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch_geometric.data import EdgeAttr, EdgeLayout, GraphStore
 
 from raygraph.errors import RaygraphError
 from raygraph.store import graph
-from raygraph.tensors import from_stored
 
 
 class MappedGraphStore(GraphStore):
@@ -30,9 +30,7 @@ class MappedGraphStore(GraphStore):
         if edge_attr.layout != EdgeLayout.CSC or edge_attr.edge_type not in self.types:
             return None
         edges = self.store.incoming(self.types[edge_attr.edge_type])
-        return from_stored(edges.indices.astype("int64"), "int64"), from_stored(
-            edges.indptr.copy(), "int64"
-        )
+        return torch.tensor(edges.indices, dtype=torch.int64), torch.tensor(edges.indptr)
 
     def _put_edge_index(self, edge_index: Any, edge_attr: EdgeAttr) -> bool:
         raise RaygraphError("A graph store is read-only.")

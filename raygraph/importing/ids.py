@@ -37,10 +37,8 @@ def read_ids(table: Table, column: str) -> pa.Array:
     if table.is_text:
         return cells.integers_if_lossless(ids)
     if pa.types.is_floating(ids.type):
-        numbers, exact = (
-            ids.to_numpy(zero_copy_only=False),
-            2 ** (np.finfo(ids.type.to_pandas_dtype()).nmant + 1),
-        )
+        numbers = ids.to_numpy(zero_copy_only=False)
+        exact = 2 ** (np.finfo(ids.type.to_pandas_dtype()).nmant + 1)
         if (row := cells.first_true((numbers % 1 > 0) | (np.abs(numbers) >= exact))) is not None:
             raise InputError(
                 f'{table.at(row)}: "{column}" holds {ids[row]}, which is no exact integer in the '

@@ -97,10 +97,8 @@ def bare_nodes(kind: str, ids: pa.Array, options: TableOptions) -> Nodes:
 def with_labels(nodes: Nodes, source: Any, options: TableOptions) -> Nodes:
     """Adds labels and splits from a table of some of the nodes, in any order."""
     table = open_table(source, "the node table", options, "id", "label", "split")
-    label, split = (
-        table.require(options.names("label"), "--label"),
-        _optional(table, options, "split"),
-    )
+    label = table.require(options.names("label"), "--label")
+    split = _optional(table, options, "split")
     ids = read_node_ids(table, id := role_of(table, options, "id", 0))
     if (rows := rows_of(ids, nodes.ids)).null_count:
         raise InputError(unknown(table, id, ids, rows, nodes.ids, "the partitions"))

@@ -63,10 +63,8 @@ def _rows(
     folder: PygFolder, rows: RowType, attribute: Attribute, start: int, stop: int
 ) -> np.ndarray:
     ids = np.arange(start, stop)
-    owners, piece = (
-        folder.owners(rows, ids),
-        np.empty((len(ids), *attribute.shape), attribute.storage),
-    )
+    owners = folder.owners(rows, ids)
+    piece = np.empty((len(ids), *attribute.shape), attribute.storage)
     for owner in np.unique(owners).tolist():
         piece[owners == owner] = folder.read(owner, rows, attribute.name, ids[owners == owner])
     return piece

@@ -50,7 +50,7 @@ def read_data(data: Data | HeteroData) -> GraphInput:
 
 
 def named_dataset(name: str) -> Data | HeteroData:
-    """ "KarateClub", or a class and its `name`, as in "Planetoid/Cora". PyG may download it."""
+    """A class and maybe its `name`, as in "Planetoid/Cora". PyG may download it."""
     kind, _, which = name.partition("/")
     if kind not in datasets.__all__ or not isinstance(getattr(datasets, kind), type):
         close = difflib.get_close_matches(kind, datasets.__all__, 1)

@@ -55,10 +55,8 @@ def prepared(
     all_nodes = []
     for nodes in graph.nodes:
         if nodes.target is not None and nodes.splits is None:
-            values, categorical = (
-                nodes.target.values(len(nodes.ids)),
-                nodes.target.attribute.categorical,
-            )
+            values = nodes.target.values(len(nodes.ids))
+            categorical = nodes.target.attribute.categorical
             labelled = np.flatnonzero(is_labelled(values, categorical=categorical))
             nodes = replace(nodes, splits=random_splits(labelled, shares, seed))
             progress.say(f"The input has no split, so one was drawn with --split-seed {seed}.")

@@ -30,10 +30,8 @@ def power_iteration(
     """
     place = np.empty(graph.num_rows, index_dtype(graph.num_rows))
     place[order] = np.arange(graph.num_rows)
-    indptr, indices = (
-        offsets_of(np.diff(graph.indptr)[order]),
-        np.empty(len(graph.indices), place.dtype),
-    )
+    indptr = offsets_of(np.diff(graph.indptr)[order])
+    indices = np.empty(len(graph.indices), place.dtype)
     given = frozen(graph.indptr), frozen(graph.indices, place.dtype), frozen(order, np.int64)
     _renumber(*given, place, indices)
 

@@ -80,10 +80,8 @@ class Numbering:
         ]
         if self.trees is not None:
             new_trees = new // self._num_nodes
-            self.trees, new = (
-                np.concatenate([self.trees, new_trees]),
-                new - new_trees * self._num_nodes,
-            )
+            self.trees = np.concatenate([self.trees, new_trees])
+            new = new - new_trees * self._num_nodes
         self.nodes = np.concatenate([self.nodes, new])
         return numbers
 

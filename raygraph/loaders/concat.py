@@ -4,18 +4,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from raygraph.errors import InputError, require_choice
+from raygraph.loaders.own_sampler import OwnSampler
 
 _STATE_FORMAT, _STATE_VERSION = "raygraph.concat", 1
 
 
-class ConcatLoader:
+class ConcatLoader(OwnSampler):
     """Yields `(batch, name)` from each loader in turn. Lightning's `fit` takes it as one loader.
 
     A loader is started only when its turn comes. Under DDP each is used as it is, so it should be
     one rank's share, as a pipeline's loaders are.
     """
-
-    batch_sampler = None  # Lightning reads this from whatever has a `sampler`.
 
     def __init__(self, loaders: Mapping[str, Any], mode: str = "min_size") -> None:
         require_choice("mode", mode, ["min_size"])
@@ -23,11 +22,6 @@ class ConcatLoader:
             raise InputError(f"loaders must be a dict by name, not a {type(loaders).__name__}.")
         self.loaders, self.mode = dict(loaders), mode
         self._taken = self._skip = 0
-
-    @property
-    def sampler(self) -> "ConcatLoader":
-        """Lightning calls `loader.sampler.set_epoch`."""
-        return self
 
     def set_epoch(self, epoch: int) -> None:
         for loader in self.loaders.values():

@@ -15,7 +15,9 @@ from torch_geometric.data.data import BaseData
 
 from raygraph.batching.schedule import deal, random_bits, steps_per_rank
 from raygraph.loaders.filler import emptied
+from raygraph.loaders.own_sampler import OwnSampler
 from raygraph.loaders.ranks import Place
+from raygraph.tensors import seeded
 
 
 class _OwnBatches:
@@ -31,15 +33,13 @@ class _OwnBatches:
         return len(self.batches)
 
 
-class DealtLoader:
+class DealtLoader(OwnSampler):
     """Batches have a `loss_weight`, and a rank without one in a step gets an empty filler.
 
     Args:
         whole: The loader that one process would use.
         sizes: The outputs in each sample, if that is not one.
     """
-
-    batch_sampler = None  # Lightning reads this from whatever has a `sampler`.
 
     def __init__(
         self,
@@ -53,11 +53,6 @@ class DealtLoader:
         self._loader = copy.copy(whole)
         vars(self._loader)["batch_sampler"] = self._own
         self.dataset, self.batch_size = whole.dataset, whole.batch_size
-
-    @property
-    def sampler(self) -> "DealtLoader":
-        """Lightning calls `loader.sampler.set_epoch`."""
-        return self
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
@@ -87,8 +82,7 @@ class DealtLoader:
         if own is not None:
             sampler.generator = torch.Generator().manual_seed(seed)
         try:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(seed)
+            with seeded(seed):
                 return [np.asarray(batch).tolist() for batch in self._order]
         finally:
             if own is not None:

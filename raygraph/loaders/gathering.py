@@ -13,7 +13,7 @@ from torch.utils.data import get_worker_info
 from torch_geometric.data import Data, FeatureStore, HeteroData
 
 from raygraph.loaders.sampling_graph import count_nodes, edge_types, is_stores, stored_rows
-from raygraph.tensors import dtype_name, from_stored
+from raygraph.tensors import dtype_name, from_stored, seeded
 
 _LEAST_ROW_BYTES = 64
 _MOST_SPARE_BLOCKS = 2
@@ -36,9 +36,7 @@ class Gathering:
         collate = super().collate_fn  # type: ignore[misc]
         if self.generator is None or get_worker_info() is not None:
             return collate(index)
-        seed = int(torch.randint(1 << 62, (), generator=self.generator))
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(int(torch.randint(1 << 62, (), generator=self.generator))):
             return collate(index)
 
     def filter_fn(self, out: Any) -> Any:

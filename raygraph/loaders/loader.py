@@ -10,6 +10,7 @@ from raygraph.batching.ordering import Order
 from raygraph.batching.schedule import deal, random_bits, steps_per_rank
 from raygraph.cluster.features import Traffic
 from raygraph.errors import InputError, require_integer
+from raygraph.loaders.own_sampler import OwnSampler
 from raygraph.loaders.ranks import Place, rank_and_world_size
 from raygraph.loaders.stream import TRAFFIC, Stream
 from raygraph.store.manifest import digest_of
@@ -18,7 +19,7 @@ from raygraph.store.plan import Arrays
 STATE_FORMAT, _STATE_VERSION = "raygraph.loader", 1
 
 
-class Loader:
+class Loader(OwnSampler):
     """One rank's share of a split. Over all ranks, a pass has each output exactly once.
 
     Every rank takes `len(loader)` steps. The order depends on the seed and the epoch alone. The
@@ -28,8 +29,6 @@ class Loader:
     Attributes:
         seconds_waited: For batches, so far.
     """
-
-    batch_sampler = None  # Lightning reads this from whatever has a `sampler`.
 
     def __init__(
         self,
@@ -55,11 +54,6 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         if require_integer("epoch", epoch, minimum=0) != self.epoch:
             self._next = self._cursor = int(epoch), 0
-
-    @property
-    def sampler(self) -> "Loader":
-        """Lightning, like many torch loops, calls `loader.sampler.set_epoch`."""
-        return self
 
     @property
     def traffic(self) -> dict[str, int]:

@@ -25,7 +25,7 @@ from raygraph.store.plan import Arrays, from_row, to_row
 
 TRAFFIC = "traffic"  # the key under which a batch may say how its rows came
 # A task's overhead is many times that of a batch, so a task takes several.
-_BYTES_PER_TASK = 32 << 20
+_BYTES_PER_TASK = 64 << 20
 _MOST_BATCHES_PER_TASK = 16
 _TASKS_PER_RANK = 2
 

@@ -36,11 +36,9 @@ class WindowFinisher:
                 for name, own in fields.items()
             }
         if arrays is None:
-            windows, members, fields = (
-                [],
-                members if members is None else members[:0],
-                emptied(fields),
-            )
+            windows = []
+            members = members if members is None else members[:0]
+            fields = emptied(fields)
         batch = Data(batch_size=len(windows)) if graph is None else to_batch(graph.contents, given)
         batch.update(fields | {"windows": windows})
         if members is not None:

@@ -49,12 +49,10 @@ class DistributedStitchingFixedWindowSampler(DistributedSampler):
                 f"Invalid rank {self.rank}: it must be from 0 to {self.num_replicas - 1}."
             )
         self.sampling_intervals, self.batch_size = sampling_intervals, batch_size
-        self.window_length, self.epoch, self.shuffle, self.drop_last = (
-            window_length,
-            0,
-            False,
-            False,
-        )
+        self.window_length = window_length
+        self.epoch = 0
+        self.shuffle = False
+        self.drop_last = False
 
         intervals = Spans.of(sampling_intervals).long_enough(window_length, drop_short=True)
         counts = grid.count_windows(intervals, window_length, self.step)

@@ -153,10 +153,8 @@ class Stitcher:
             node_ids = batch.stitching.node_ids
         else:
             places, node_ids = slice(self._taken, self._taken + count), None
-            sequences, windows = (
-                self._sampler.sequence_index[places].tolist(),
-                self._sampler.indices[places],
-            )
+            sequences = self._sampler.sequence_index[places].tolist()
+            windows = self._sampler.indices[places]
             members = [
                 Membership(sequence, number, self._totals[sequence], False, w.recording_id, w.start)
                 for number, (sequence, w) in enumerate(
@@ -204,10 +202,8 @@ class Stitcher:
         given = [piece.targets for piece in pieces if piece.targets is not None]
         targets, (member, *_, node_ids) = torch.cat(given)[first] if given else None, pieces[0]
         if node_ids is not None:
-            predictions, targets = (
-                predictions.flatten(0, 1),
-                None if targets is None else targets.flatten(0, 1),
-            )
+            predictions = predictions.flatten(0, 1)
+            targets = None if targets is None else targets.flatten(0, 1)
         if targets is not None:
             self._scores.update(member.recording_id, predictions, targets)
         if (rows := self._output()) is not None:

@@ -45,10 +45,8 @@ def write_shards(column: Column, owners: np.ndarray, files: Mapping[int, Path]) 
     Arrow writes a record batch in one go. Rows are first appended to raw files, whose mapping
     lets a shard be one batch, and so one array to gather from, without its ever being in memory.
     """
-    attribute, spools = (
-        column.attribute,
-        {k: file.with_suffix(".spool") for k, file in files.items()},
-    )
+    attribute = column.attribute
+    spools = {k: file.with_suffix(".spool") for k, file in files.items()}
     for spool in spools.values():
         spool.parent.mkdir(parents=True, exist_ok=True)
         spool.write_bytes(b"")

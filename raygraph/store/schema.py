@@ -53,6 +53,11 @@ class Attribute:
         return np.dtype(self.dtype)
 
     @property
+    def width(self) -> int:
+        """A row's last dimension."""
+        return self.shape[-1] if self.shape else 1
+
+    @property
     def row_bytes(self) -> int:
         return self.storage.itemsize * math.prod(self.shape)
 

@@ -35,11 +35,13 @@ class Source(Protocol):
 
 
 def check_rows(rows: RowType, ids: np.ndarray) -> None:
-    if len(ids) and not 0 <= ids.min() <= ids.max() < rows.count:
+    check_ids(f'"{rows.name}"', rows.count, ids)
+
+
+def check_ids(owner: str, count: int, ids: np.ndarray) -> None:
+    if ids.size and not 0 <= ids.min() <= ids.max() < count:
         unknown = ids.min() if ids.min() < 0 else ids.max()
-        raise InputError(
-            f'Unknown id {unknown}: "{rows.name}" has {rows.count:,} rows, numbered from 0.'
-        )
+        raise InputError(f"Unknown id {unknown}: {owner} has {count:,} rows, numbered from 0.")
 
 
 class IdIndex:

@@ -23,7 +23,7 @@ def simplified(name: str) -> str:
 
 
 def with_decimal_points(text: pa.Array) -> pa.Array:
-    """ "1.234,5" becomes "1234.5". Cells that are no such number stay as they are."""
+    """So "1.234,5" becomes "1234.5". Cells that are no such number stay as they are."""
     grouped = matches(text, r"^\s*[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?\s*$")
     text = pc.if_else(grouped, pc.replace_substring(text, ".", ""), text)
     return pc.replace_substring_regex(text, r"^(\s*[+-]?\d+),(\d+([eE][+-]?\d+)?\s*)$", r"\1.\2")

@@ -116,10 +116,8 @@ class Table:
             for first, arrays in part.batches(
                 [place[name] for name in columns], rows, start - offset
             ):
-                low, high = (
-                    max(start - offset - first, 0),
-                    min(stop - offset - first, len(arrays[0])),
-                )
+                low = max(start - offset - first, 0)
+                high = min(stop - offset - first, len(arrays[0]))
                 if low < high:
                     yield self._conformed(part, [array[low:high] for array in arrays], schema)
                 if offset + first + len(arrays[0]) >= stop:

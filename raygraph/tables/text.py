@@ -162,11 +162,9 @@ class TextPart:
                 return "utf-16"
             if len(block) > 3 and 0 in block[:2] and block[:4].count(0) == 2:
                 return "utf-16-le" if block[0] else "utf-16-be"
-            decoder, valid, invalid = (
-                codecs.getincrementaldecoder("utf-8")("surrogateescape"),
-                False,
-                False,
-            )
+            decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+            valid = False
+            invalid = False
             while block:
                 if len(block) == LONGEST_ROW and b"\n" not in block and b"\r" not in block:
                     raise self._too_long()

@@ -47,7 +47,7 @@ class Problem:
             raise InputError(
                 f"The labels of {store.location} are all one class, since -1 means no label."
             )
-        width = len(classes or ()) if target.categorical else [1, *target.shape][-1]
+        width = len(classes or ()) if target.categorical else target.width
         task = ("binary" if width == 2 else "multiclass") if target.categorical else target.task
         return cls(
             inputs=[_input(each, without_features) for each in store.node_types],
@@ -61,6 +61,11 @@ class Problem:
     @classmethod
     def parse(cls, entry: dict[str, Any]) -> "Problem":
         return replace(cls(**entry), inputs=[NodeInput(**each) for each in entry["inputs"]])
+
+    @property
+    def attributes(self) -> list[str]:
+        """Those that its batches have to carry."""
+        return [FEATURES] if any(each.kind == "features" for each in self.inputs) else []
 
     def check_applies_to(self, store: GraphStore) -> None:
         """For another graph than the one that was trained on."""
@@ -92,5 +97,6 @@ def _input(nodes: NodeType, without_features: str) -> NodeInput:
         return NodeInput(name=nodes.name, kind=without_features, size=size, columns=[])
     if len(features.shape) > 1:
         raise InputError(f"The stock models need a vector of features, not shape {features.shape}.")
-    size = [1, *features.shape][-1]
-    return NodeInput(name=nodes.name, kind="features", size=size, columns=features.columns)
+    return NodeInput(
+        name=nodes.name, kind="features", size=features.width, columns=features.columns
+    )

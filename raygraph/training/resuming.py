@@ -3,10 +3,9 @@
 from contextlib import ExitStack
 from typing import Any
 
-import torch
-
 from raygraph.batching.schedule import steps_per_rank
 from raygraph.loaders.loader import STATE_FORMAT
+from raygraph.tensors import seeded
 from raygraph.training.lightning import pl
 
 _WORLD_SIZE = "raygraph_world_size"
@@ -18,16 +17,11 @@ class ExactResume(pl.Callback):
 
     def on_train_batch_start(self, trainer: pl.Trainer, module: Any, batch: Any, _: int) -> None:
         """Runs the step in a generator of its own, seeded by its place in the run."""
-        inner = (
-            batch[0] if isinstance(batch, tuple | list) and batch else batch
-        )  # of a ConcatLoader
+        is_concatenated = isinstance(batch, tuple | list) and batch
         self._forked.close()
-        if (seed := getattr(inner, "step_seed", None)) is not None:
-            on_gpu = module.device.type == "cuda"
-            self._forked.enter_context(torch.random.fork_rng([module.device] * on_gpu))
-            torch.default_generator.manual_seed(seed)
-            if on_gpu:
-                torch.cuda.manual_seed(seed)
+        if (seed := getattr(batch[0] if is_concatenated else batch, "step_seed", None)) is not None:
+            gpu = module.device if module.device.type == "cuda" else None
+            self._forked.enter_context(seeded(seed, gpu))
 
     def on_train_batch_end(self, *_: Any) -> None:
         self._forked.close()

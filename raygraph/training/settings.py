@@ -49,7 +49,7 @@ class FitSettings:
     @classmethod
     def of(cls, num_labels: int, labels_per_step: int, **chosen: Any) -> "FitSettings":
         """With defaults for whatever is not chosen, or is None."""
-        defaults = {
+        defaults: dict[str, Any] = {
             # Longer epochs call for more steps in all, but for fewer epochs.
             "epochs": max(round(200 / math.sqrt(-(-num_labels // labels_per_step))), 20),
             "lr": DEFAULT_LR,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raygraph.batching.schedule import permutation, random_bits
+from raygraph.batching.schedule import permutation, uniform
 from raygraph.batching.subgraphs import batch_sizes
 from raygraph.kernels.csr import offsets_of
 from raygraph.windows import grid
@@ -46,7 +46,7 @@ class WindowBatches:
     def windows(self, epoch: int) -> Spans:
         if self.step is not None:
             return grid.regular_windows(self.intervals, self.length, self.step)
-        shifts = (random_bits(len(self.intervals), self.seed, epoch, 4) >> np.uint64(11)) / 2.0**53
+        shifts = uniform(len(self.intervals), self.seed, epoch, 4)
         windows = grid.random_windows(self.intervals, self.length, shifts)
         return windows.take(permutation(len(windows), self.seed, epoch, 5))
 

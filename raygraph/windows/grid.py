@@ -115,10 +115,8 @@ class Spans(Sequence[Window]):
                 f"sample from. Minimum length is {length}. Pass drop_short=True to skip such ones."
             )
         if short.any():
-            lost, count = (
-                (self.end - self.start)[short].sum(),
-                counted(int(short.sum()), "interval"),
-            )
+            lost = (self.end - self.start)[short].sum()
+            count = counted(int(short.sum()), "interval")
             warnings.warn(
                 f"Skipping {count} shorter than a window, {lost:g} seconds in all.", stacklevel=3
             )

@@ -25,7 +25,11 @@ def outputs_of(batch):
 @given(edge_lists(), st.data(), st.booleans(), st.integers(0, 6), st.integers(1, 9))
 def test_each_output_comes_once_with_its_best_nodes(graph, data, training, k, size):
     outputs = data.draw(st.lists(st.integers(0, graph[0] - 1), unique=True))
-    sizes = {"batch_size": size, "eval_batch_size": size, "group_size": 3}
+    sizes = {
+        "batch_size": size,
+        "eval_batch_size": size,
+        "group_size": data.draw(st.sampled_from([1, 3])),
+    }
     batches = plan(graph, outputs, training=training, num_auxiliary_nodes=k, **sizes)
     assert sorted(node for batch in batches for node in outputs_of(batch)) == sorted(outputs)
     symmetric = topology_of(*graph).symmetric

@@ -67,10 +67,8 @@ def each_node_once(graph):
 
 
 def test_a_killed_compute_actor_changes_no_plan(cluster, graph, tmp_path):
-    request, root = (
-        PlanRequest.of(graph._store, NodeWise(batch_size=20), "train"),
-        Location.of(tmp_path),
-    )
+    request = PlanRequest.of(graph._store, NodeWise(batch_size=20), "train")
+    root = Location.of(tmp_path)
     with closing(Actors(graph._store, 2)) as actors, ThreadPoolExecutor() as pool:
         actors.await_all()
         victim = actors._actors[0]

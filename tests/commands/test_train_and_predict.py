@@ -159,6 +159,20 @@ def test_a_run_that_diverges_fails_and_keeps_the_earlier_one(job, refusal):
     assert snapshot(job / "run") == before
 
 
+@pytest.mark.slow
+def test_a_fault_in_the_code_ends_the_run_without_a_restart(job, capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr("raygraph.commands.launch._loop", lambda *_: lambda: len(0))
+    assert (
+        main(
+            ["train", str(job / "graph"), "--out", str(tmp_path / "run"), "--plans", str(job / "p")]
+        )
+        == 1
+    )
+    printed = capsys.readouterr().err
+    assert "Worker 0 failed: TypeError" in printed
+    assert "Restarting" not in printed
+
+
 def test_predict_refuses_another_graph_or_file(job, refusal, numbered, tmp_path):
     before = snapshot(job)
     flags = ["--out", tmp_path / "out", "--graph", numbered.path]

@@ -139,10 +139,8 @@ def test_fit_and_predict(options, as_stores):
         nodes, edges = torch.arange(200), torch.arange(600)
         features = LocalFeatureStore.from_data(nodes, data.x, data.y, edges, data.edge_attr)
         given = features, LocalGraphStore.from_data(edges, data.edge_index, 200)
-    module, model = (
-        LightningNodeData(given, data.train_idx, None, data.val_idx, **options),
-        Counting(),
-    )
+    module = LightningNodeData(given, data.train_idx, None, data.val_idx, **options)
+    model = Counting()
     trainer = pl.Trainer(max_epochs=1, accelerator="cpu", **QUIET)
     trainer.fit(model, module)
     for batches, expected in (
@@ -182,10 +180,8 @@ def test_a_custom_sampler_and_heterogeneous_defaults():
 
 
 def test_concat_loader_gives_each_loader_in_turn_in_every_epoch_of_fit():
-    loader, model = (
-        ConcatLoader({"a": [1, 2], "none": [], "b": torch.utils.data.DataLoader([3, 4, 5])}),
-        Counting(),
-    )
+    loader = ConcatLoader({"a": [1, 2], "none": [], "b": torch.utils.data.DataLoader([3, 4, 5])})
+    model = Counting()
     pl.Trainer(max_epochs=2, accelerator="cpu", **QUIET).fit(model, loader)
     steps = list(zip(range(1, 6), "aabbb", strict=True))
     assert [(epoch, (int(b), name)) for epoch, (b, name) in model.seen] == [

@@ -41,10 +41,8 @@ def test_rows_stay_right_while_an_actor_is_killed_and_a_node_removed(cluster, tm
     @given(st.sampled_from(["author", "paper", WROTE]), st.lists(st.integers(0, 29)))
     @settings(max_examples=40)
     def check(group, ids):
-        values, fault = (
-            data[group].edge_attr if group == WROTE else data[group].x,
-            faults.pop(next(count), None),
-        )
+        values = data[group].edge_attr if group == WROTE else data[group].x
+        fault = faults.pop(next(count), None)
         if fault:  # Keeps the actor busy, so that the lookups are in flight.
             victim.__ray_call__.remote(lambda _: time.sleep(2))
         requests = ids, list(range(len(values)))

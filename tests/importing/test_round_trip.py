@@ -59,10 +59,8 @@ def test_every_value_comes_back_under_its_id(tmp_path_factory, ids, delimiter, e
 
     store, names = graph._store, [str(id) for id in graph.node_ids.to_pylist()]
     request = PlanRequest.of(store, NodeWise(eval_batch_size=3, eps=1e-6), "all")
-    plan, contents = (
-        request.build(Threads(store.topology(), 1), Location.of(folder)),
-        Contents.select(store, None, gcn_norm=False),
-    )
+    plan = request.build(Threads(store.topology(), 1), Location.of(folder))
+    contents = Contents.select(store, None, gcn_norm=False)
     join = JoinFeatures(store, StoredSubgraphs(store, plan), Features(store, [], local=0), contents)
     found_nodes, found_edges = [], set()
     for arrays in join(0, range(len(plan))):

@@ -46,10 +46,8 @@ def test_push_is_within_its_bound_of_a_dense_solve(device, graph, alpha, eps):
 @given(edge_lists(), st.data())
 def test_the_power_iteration_is_the_cpus(device, graph, data):
     seeds = st.lists(st.integers(0, graph[0] - 1), min_size=1, unique=True).map(np.array)
-    sets, symmetric = (
-        data.draw(st.lists(seeds, min_size=1, max_size=5)),
-        topology_of(*graph).symmetric,
-    )
+    sets = data.draw(st.lists(seeds, min_size=1, max_size=5))
+    symmetric = topology_of(*graph).symmetric
     arguments = sets, 0.2, 6, np.arange(graph[0])
     found = list(DeviceKernels(symmetric, device).power_iteration(*arguments))
     np.testing.assert_allclose(found, power_iteration(symmetric, *arguments).T, rtol=1e-5)

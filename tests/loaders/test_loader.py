@@ -128,6 +128,22 @@ def test_a_pass_that_is_abandoned_stops_ray_data(pipeline, monkeypatch):
         if isinstance(thread, StreamingExecutor):
             thread.join(20)
             assert not thread.is_alive()
+        assert not thread.name.startswith("raygraph-loader")
+
+
+def test_the_next_batch_is_made_during_a_step_and_counts_only_once_it_is_taken(pipeline):
+    loader, made = pipeline.loader("train"), threading.Semaphore(0)
+    finish = loader._finish
+    loader._finish = lambda arrays: (finish(arrays), made.release())[0]
+    batches = iter(loader)
+    first = next(batches)
+    assert all(made.acquire(timeout=60) for _ in range(2))
+    assert loader.state_dict()["position"] == 1
+    assert loader.traffic["remote_rows"] == first.num_nodes + first.num_edges
+    loader._finish = lambda arrays: 1 / 0
+    next(batches)
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
 
 
 def test_ranks_on_a_node_share_the_cache(pipeline):

@@ -86,11 +86,9 @@ def test_each_node_gets_its_due_of_its_own_edges(graph, fanouts, replace, disjoi
     hops = hop_of_each_node(batch.num_sampled_nodes)
     assert hop_of_each_node(batch.num_sampled_edges) == [hops[dst] for dst in batch.edge_index[1]]
     for place, hop in enumerate(hops):
-        own, found, fanout = (
-            edges_into(data, batch.n_id[place]),
-            received(batch, place),
-            [*fanouts, 0][hop],
-        )
+        own = edges_into(data, batch.n_id[place])
+        found = received(batch, place)
+        fanout = [*fanouts, 0][hop]
         due = len(own) if fanout < 0 else fanout * bool(own) if replace else min(fanout, len(own))
         assert len(found) == due
         assert replace or len(set(found)) == due
@@ -111,10 +109,8 @@ def test_a_timed_sample_never_holds_a_later_edge(graph, attribute, strategy, fra
     options = {"input_time": times, "time_attr": attribute, "temporal_strategy": strategy}
     batch = one_batch(data, [2, 2], seeds, **options)
     for place, hop in enumerate(hop_of_each_node(batch.num_sampled_nodes)):
-        limit, found = (
-            times[batch.batch[place]],
-            when[received(batch, place)].sort().values.tolist(),
-        )
+        limit = times[batch.batch[place]]
+        found = when[received(batch, place)].sort().values.tolist()
         allowed = sorted(
             when[e].item() for e in edges_into(data, batch.n_id[place]) if when[e] <= limit
         )
@@ -164,10 +160,8 @@ def test_heterogeneous_fanouts_go_by_edge_type():
         ends = torch.stack([batch[key[0]].n_id[src], batch[key[2]].n_id[dst]])
         assert torch.equal(ends, data[key].edge_index[:, own.e_id])
         for place, hop in enumerate(hop_of_each_node(batch[key[2]].num_sampled_nodes)):
-            degree, fanout = (
-                len(edges_into(data[key], batch[key[2]].n_id[place])),
-                [*counts, 0][hop],
-            )
+            degree = len(edges_into(data[key], batch[key[2]].n_id[place]))
+            fanout = [*counts, 0][hop]
             assert len(received(own, place)) == (degree if fanout < 0 else min(degree, fanout))
     for kind in ("paper", "author"):
         assert torch.equal(batch[kind].x, data[kind].x[batch[kind].n_id])
@@ -180,11 +174,9 @@ def test_links_with_binary_and_triplet_negatives(disjoint):
     links, options = (WROTE, data[WROTE].edge_index[:, :8]), {"batch_size": 8, "disjoint": disjoint}
     labels = torch.arange(8) % 2
     (batch,) = LinkNeighborLoader(data, [2], links, labels, neg_sampling="binary", **options)
-    (src, dst), authors, papers = (
-        batch[WROTE].edge_label_index,
-        batch["author"].n_id,
-        batch["paper"].n_id,
-    )
+    (src, dst) = batch[WROTE].edge_label_index
+    authors = batch["author"].n_id
+    papers = batch["paper"].n_id
     assert batch[WROTE].edge_label.tolist() == [1, 2] * 4 + [0] * 8
     assert torch.equal(torch.stack([authors[src], papers[dst]])[:, :8], links[1])
     negatives = NegativeSampling("triplet", 3, dst_weight=(torch.arange(50) == 17).float())

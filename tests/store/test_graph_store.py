@@ -1,6 +1,8 @@
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 import uuid
 
 import numpy as np
@@ -117,3 +119,12 @@ def test_a_uri_works_as_a_folder(numbered, tmp_path, scheme):
     assert store.fingerprint == numbered._store.fingerprint
     assert stored_edges(store) == stored_edges(numbered._store)
     assert not any("part-00004" in name for name in store.location.listing(recursive=True))
+
+
+def test_reading_rows_loads_no_pandas(numbered):
+    code = (
+        "import sys, numpy; from raygraph.store import graph, location;"
+        "store = graph.GraphStore(location.Location.of(sys.argv[1]));"
+        "store.read(0, store.nodes, 'x', numpy.arange(1)); print('pandas' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, numbered.path]).strip() == b"False"

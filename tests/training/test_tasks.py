@@ -101,10 +101,8 @@ def test_a_task_from_tables_to_predictions(two_cpus, tmp_path, command, task):
         1 + (task == "regression"),
     )
     command("predict", tmp_path / "run", "--out", tmp_path / "out")
-    metrics, found = (
-        json.loads((tmp_path / "run/metrics.json").read_text()),
-        parquet.read_table(tmp_path / "out"),
-    )
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    found = parquet.read_table(tmp_path / "out")
     if task == "regression":
         assert metrics["test_rmse"] < 0.5 * labels.std()
         assert np.abs(found["prediction"].to_numpy() - labels).mean() < 0.3 * labels.std()
@@ -127,10 +125,8 @@ def test_acm_from_tables_to_predictions(
     flags = "--batching", batching, "--model", model, "--workers", workers, "--epochs", 50
     command("train", tmp_path / "graph", "--out", tmp_path / "run", *flags)
     command("predict", tmp_path / "run", "--out", tmp_path / "out")
-    papers, found = (
-        parquet.read_table(real_data / "acm/paper.parquet"),
-        parquet.read_table(tmp_path / "out"),
-    )
+    papers = parquet.read_table(real_data / "acm/paper.parquet")
+    found = parquet.read_table(tmp_path / "out")
     test = papers["split"].to_numpy() == "test"
     accuracy = (found["prediction"].to_numpy() == papers["label"].to_numpy())[test].mean()
     record_property("accuracy", accuracy)

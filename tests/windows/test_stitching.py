@@ -167,10 +167,8 @@ def test_on_a_graph_each_node_and_time_is_predicted_once(two_cpus, numbered, tmp
         else {"values": list(values)}
     )
     parquet.write_table(pa.table({"time": np.arange(12)} | columns), tmp_path / "signal")
-    splits, graph = (
-        {split: {"r": [(0, 12)]} for split in ("train", "test")},
-        Pipeline(numbered, NodeWise(eval_batch_size=70)),
-    )
+    splits = {split: {"r": [(0, 12)]} for split in ("train", "test")}
+    graph = Pipeline(numbered, NodeWise(eval_batch_size=70))
     windows = WindowPipeline(
         {"signal": tmp_path / "signal"}, splits, window_length=4, step=3, batch_size=2, graph=graph
     )
