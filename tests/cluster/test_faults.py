@@ -24,16 +24,11 @@ from tests.graphs import generated_tables
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 FLAGS = [
-    "--batching",
-    "neighbor",
-    "--batch-size",
-    60,
-    "--epochs",
-    8,
-    "--checkpoint-steps",
-    3,
-    "--dropout",
-    0.5,
+    "--batching=neighbor",
+    "--batch-size=60",
+    "--epochs=8",
+    "--checkpoint-steps=3",
+    "--dropout=0.5",
 ]
 
 
@@ -121,14 +116,15 @@ def test_ray_trains_own_restart_resumes_a_users_script(cluster, graph, tmp_path)
 
 
 def test_a_path_that_a_node_cannot_see_is_refused(cluster, graph, tmp_path, refusal):
-    hide = f"mount -t tmpfs none {tmp_path} && exec {sys.executable} -m ray.scripts.scripts"
-    join = [
-        *private_mounts(),
-        "sh",
-        "-c",
-        f"{hide} start --block --num-cpus=0 --address={cluster.address}",
-    ]
-    with ended_at_exit(join):
+    # As `Cluster.add_node` does: `ray start` joins no cluster that is held to the loopback address.
+    node = (
+        "import signal, ray; own = ray._private;"
+        f"options = own.parameter.RayParams(gcs_address='{cluster.address}', num_cpus=0,"
+        "node_ip_address='127.0.0.1', object_store_memory=100 << 20, no_monitor=True);"
+        "node = own.node.Node(options, head=False); signal.pause()"
+    )
+    hide = f'mount -t tmpfs none {tmp_path} && exec {sys.executable} -c "$0"'
+    with ended_at_exit([*private_mounts(), "sh", "-c", hide, node]):
         wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 4)
         assert "cannot see" in refusal("train", graph.path, "--out", tmp_path / "run")
         hidden = Graph.from_tables(*generated_tables(tmp_path, 300), tmp_path / "graph")
