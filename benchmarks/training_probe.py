@@ -50,7 +50,7 @@ class Peer:
 
 
 def train(arrays, settings):
-    """Stops at the accuracy `until`, if there is one, and otherwise tests the best epoch."""
+    """Stops at the accuracy `until`. A run that never gets there tests its best epoch."""
     start, peer = time.perf_counter(), Peer(arrays, **settings)
     batches, val = peer.loader(arrays["train"], training=True), peer.loader(arrays["val"])
     optimizer = torch.optim.Adam(
@@ -67,7 +67,7 @@ def train(arrays, settings):
             optimizer.step()
         accuracy = peer.accuracy(val, arrays["val"])
         curve.append((time.perf_counter() - start, accuracy))
-        if accuracy >= settings.get("until", math.inf):
+        if accuracy >= settings["until"]:
             return {"curve": curve, "seconds": curve[-1][0]}
         if accuracy > best[0]:
             best = accuracy, {name: each.clone() for name, each in peer.model.state_dict().items()}

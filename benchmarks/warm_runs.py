@@ -72,16 +72,17 @@ def curves(graph: Graph, fits: list[FitSettings], until: float, scratch: Path) -
 
 
 def _job(graph: Graph, fit: FitSettings, plans: Location) -> Job:
-    pipeline = Pipeline(graph, seed=fit.seed, attributes=["x"], plans=str(plans)).prepare()
     problem = Problem.of(graph._store)
-    return Job(pipeline, STOCK_MODELS["sage"], problem, fit, plans / "last.ckpt", 200)
+    pipeline = Pipeline(graph, seed=fit.seed, attributes=problem.attributes, plans=str(plans))
+    return Job(pipeline.prepare(), STOCK_MODELS["sage"], problem, fit, plans / "last.ckpt", 200)
 
 
 def prediction_seconds(graph: Graph) -> list[float]:
     """From a stored plan and the feature actors to each node's class, with nothing cached."""
-    model, weights = build_model(STOCK_MODELS["sage"], Problem.of(graph._store)), io.BytesIO()
+    problem = Problem.of(graph._store)
+    model, weights = build_model(STOCK_MODELS["sage"], problem), io.BytesIO()
     torch.save(model.state_dict(), weights)
-    with Pipeline(graph, attributes=["x"], cache_bytes=0).prepare(["all"]) as pipeline:
+    with Pipeline(graph, attributes=problem.attributes, cache_bytes=0).prepare(["all"]) as pipeline:
 
         def predict():
             extras = {"probabilities": False, "embeddings": False}

@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 from numbers import Integral
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 class RaygraphError(Exception):
@@ -23,3 +27,9 @@ def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
         *others, last = (f'"{choice}"' for choice in choices)
         listed = f"{', '.join(others)} or {last}" if others else last
         raise InputError(f"{name} must be {listed}, not {value!r}.")
+
+
+def unknown_id(ids: "np.ndarray", count: int) -> int | None:
+    """An id that is not one of 0 to `count - 1`, if there is any."""
+    ends = (int(ids.min()), int(ids.max())) if ids.size else ()
+    return next((end for end in ends if not 0 <= end < count), None)

@@ -1,15 +1,15 @@
 """Between a user's torch and numpy: conversions, checks on ids, and the random state."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from raygraph.errors import InputError
+from raygraph.errors import InputError, unknown_id
 
 # Where a PyG object may have each split, in the order in which they are looked for.
 SPLIT_KEYS = {
@@ -18,12 +18,10 @@ SPLIT_KEYS = {
 }
 _NUMPY_FLOATS = torch.float16, torch.float32, torch.float64
 
-# torch warns once of a read-only array. Here that is safe to catch, and on a loader's thread not.
-with warnings.catch_warnings(action="ignore"):
-    torch.from_numpy(np.frombuffer(b"0", np.uint8))
-
 
 def as_numpy(values: Any) -> np.ndarray:
+    if isinstance(values, np.ndarray):
+        return np.asarray(values)
     return torch.as_tensor(values).as_subclass(Tensor).detach().cpu().numpy()
 
 
@@ -42,6 +40,15 @@ def as_stored(tensor: Tensor) -> np.ndarray:
 def from_stored(array: np.ndarray, dtype: str) -> Tensor:
     """The inverse of `as_stored`, which shares the array's memory."""
     return torch.from_numpy(array).view(getattr(torch, dtype))
+
+
+def for_reading(array: np.ndarray) -> np.ndarray:
+    """The same memory without its read-only flag, of which torch would warn. Never write to it.
+
+    Catching that warning is no way out: it is not safe on a loader's thread.
+    """
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
 @contextmanager
@@ -76,8 +83,7 @@ def edge_pairs(edge_index: Any) -> np.ndarray:
 
 
 def check_range(name: str, ids: np.ndarray, num_nodes: int) -> None:
-    if ids.size and not 0 <= ids.min() <= ids.max() < num_nodes:
-        value = ids.min() if ids.min() < 0 else ids.max()
+    if (value := unknown_id(ids, num_nodes)) is not None:
         raise InputError(
             f"{name} holds node {value}, but the graph has {num_nodes} nodes, numbered from 0. "
             "Set num_nodes if the last nodes have no edges."

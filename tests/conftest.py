@@ -29,7 +29,7 @@ def local_ray(**resources):
         patch.setenv("RAY_OVERRIDE_RESOURCES", json.dumps(resources))
         patch.setenv("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
         patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)  # Workers import test modules.
-        connect(quiet=True)
+        connect(quiet=True, tuned=True)
         yield ray.get_runtime_context().gcs_address
         ray.shutdown()
 

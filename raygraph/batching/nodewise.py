@@ -77,18 +77,20 @@ def score_outputs(
 ) -> tuple[CSR, list[ppr.Scores]]:
     """Each output's auxiliary nodes, and its PPR on the other outputs, by place in `outputs`.
 
-    Groups of one need no PPR among the outputs, so then those rows are empty.
+    Groups of one need no PPR among the outputs, so then there is none.
     """
-    position = np.full(num_nodes, -1, index_dtype(num_nodes))
+    position = None
     if recipe.group_size > 1:
+        position = np.full(num_nodes, -1, index_dtype(num_nodes))
         position[outputs] = np.arange(len(outputs))
     pieces = _shrinking_pieces(outputs, executor.width)
     context, influence = [], []
     with progress.stage("Personalized PageRank", len(outputs), "nodes") as advance:
         for flat in journal.map(executor, _score_piece, (recipe, position), pieces):
-            for at in range(0, len(flat), 5):
+            for at in range(0, len(flat), 2 if position is None else 5):
                 context.append(CSR(*flat[at : at + 2]))
-                influence.append(ppr.Scores(CSR(*flat[at + 2 : at + 4]), flat[at + 4]))
+                if position is not None:
+                    influence.append(ppr.Scores(CSR(*flat[at + 2 : at + 4]), flat[at + 4]))
                 advance(context[-1].num_rows)
     return CSR.stack(context), influence
 
@@ -115,13 +117,17 @@ def _pack(groups: CSR, recipe: NodeWiseRecipe) -> list[np.ndarray]:
     return np.array_split(shuffled, -(-len(shuffled) // recipe.mixed_batch_size))
 
 
-def _score_piece(site: Site, shared: tuple[NodeWiseRecipe, np.ndarray], seeds: np.ndarray) -> Flat:
-    """Five arrays for each block of seeds."""
+def _score_piece(
+    site: Site, shared: tuple[NodeWiseRecipe, np.ndarray | None], seeds: np.ndarray
+) -> Flat:
+    """For each block of seeds: two arrays of context, and with positions three of scores."""
     recipe, position = shared
     results: Flat = []
     for block in np.array_split(seeds, -(-len(seeds) // site.kernels.seeds_at_once)):
         scores = site.kernels.push(block, recipe.alpha, recipe.eps)
         best = ppr.top_k(scores, recipe.num_auxiliary_nodes)
-        among = ppr.restrict(scores, position)
-        results += best.indptr, best.indices, among.nodes.indptr, among.nodes.indices, among.values
+        results += best.indptr, best.indices
+        if position is not None:
+            among = ppr.restrict(scores, position)
+            results += among.nodes.indptr, among.nodes.indices, among.values
     return results

@@ -21,16 +21,20 @@ _WARM_SECONDS = 120.0
 _owned: list[tuple[threading.Timer, ray.ObjectRef]] = []
 
 
-def connect(*, quiet: bool = False) -> None:
+def connect(*, quiet: bool = False, tuned: bool = False) -> None:
     """Uses the current connection, else `RAY_ADDRESS`, else a new Ray on the loopback address.
 
-    `quiet` is for commands: Ray's and the workers' output stays in Ray's log files.
+    The options are for commands. With `quiet`, Ray's and the workers' output stays in Ray's log
+    files. With `tuned`, every process of a new Ray gets `tune_process`.
     """
     if ray.is_initialized():
         return
     options: dict[str, Any] = {"log_to_driver": not quiet, "logging_level": logging.WARNING}
     address = os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
+        if tuned:
+            hook = f"{tune_process.__module__}.{tune_process.__name__}"
+            options["runtime_env"] = {"worker_process_setup_hook": hook}
         _start_local(options, quiet)
     elif "://" in address:
         raise RaygraphError(
@@ -58,9 +62,6 @@ def _start_local(options: dict[str, Any], quiet: bool) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # Only clouds preempt.
-    if quiet:
-        hook = f"{tune_process.__module__}.{tune_process.__name__}"
-        options["runtime_env"] = {"worker_process_setup_hook": hook}
     # The dashboard slows the start, but without it Ray Train keeps warning whoever sees its logs.
     ray.init("local", include_dashboard=not quiet, **options)
 

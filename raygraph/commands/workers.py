@@ -32,7 +32,7 @@ def ray_session(*, verbose: bool, with_torch: bool = False) -> Iterator[None]:
     with ThreadPoolExecutor() as meanwhile:
         if with_torch:
             meanwhile.submit(import_module, "torch")
-        connect(quiet=not verbose)
+        connect(quiet=not verbose, tuned=True)
     try:
         yield
     finally:

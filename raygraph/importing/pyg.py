@@ -26,7 +26,7 @@ from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.schema import FEATURES, PLAIN_EDGES, PLAIN_NODES, TARGET, UNLABELLED, Attribute
 from raygraph.tables import cells
-from raygraph.tensors import SPLIT_KEYS, as_stored, dtype_name
+from raygraph.tensors import SPLIT_KEYS, as_stored, check_range, dtype_name
 
 _MAX_CLASSES = 1 << 24
 
@@ -136,7 +136,7 @@ def _edges(
     for name, ids, count in zip(key[::2], (src, dst), size, strict=True):
         if not count:
             raise InputError(f'{at} joins "{name}" nodes, which data lacks. Set their num_nodes.')
-        _check_nodes(f"{at}.edge_index", ids, count)
+        check_range(f"{at}.edge_index", ids, count)
     taken = used if isinstance(store, Data) else set()
     attributes = [
         Values(name, _numpy(value))
@@ -171,13 +171,6 @@ def _rows(name: str, given: Any, count: int) -> Tensor:
     return values
 
 
-def _check_nodes(name: str, ids: np.ndarray, count: int) -> None:
-    if (place := cells.first_true((ids < 0) | (ids >= count))) is not None:
-        raise InputError(
-            f"{name} holds node {ids.flat[place]}, but there are {count} nodes, numbered from 0."
-        )
-
-
 def _column(at: str, key: str, tensor: Tensor) -> Column:
     values, dtype = as_stored(tensor), dtype_name(tensor)
     attribute = replace(Column.whole(key, values, key).attribute, dtype=dtype)
@@ -203,7 +196,7 @@ def _members(name: str, given: Tensor, count: int) -> np.ndarray:
     if is_mask and values.dtype == bool and values.shape == (count,):
         return np.flatnonzero(values)
     if not is_mask and values.dtype.kind in "iu" and values.ndim == 1:
-        _check_nodes(name, values, count)
+        check_range(name, values, count)
         return np.unique(values)
     expected = f"booleans in shape [{count}]" if is_mask else "node ids in one dimension"
     raise InputError(

@@ -4,7 +4,6 @@ Neither adds floats in an order that the device chooses, so results repeat exact
 results depend on the budget.
 """
 
-import warnings
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from raygraph.errors import RaygraphError
 from raygraph.kernels.csr import CSR, offsets_of
 from raygraph.kernels.power import MOST_SETS
 from raygraph.kernels.ppr import Scores
+from raygraph.tensors import for_reading
 
 # Mass is counted in whole units, because integer sums are the same in any order.
 _UNITS = float(1 << 62)
@@ -55,9 +55,8 @@ class DeviceKernels:
             on_gpu = self._device.type == "cuda"
             budget = torch.cuda.mem_get_info(device)[0] // 2 if on_gpu else _BUDGET_WITHOUT_GPU
         self._budget = self._room = budget
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            self._indptr, self._indices = map(torch.from_numpy, (graph.indptr, graph.indices))
+        self._indptr = torch.from_numpy(for_reading(graph.indptr))
+        self._indices = torch.from_numpy(for_reading(graph.indices))
         if (size := graph.indptr.nbytes + graph.indices.nbytes) <= budget // 2:
             self._indptr, self._indices = self._indptr.to(device), self._indices.to(device)
             self._room -= size

@@ -13,7 +13,7 @@ from raygraph.loaders.contents import Contents, column_of
 from raygraph.loaders.filler import emptied
 from raygraph.store.plan import Arrays
 from raygraph.store.schema import FEATURES, Attribute, RowType
-from raygraph.tensors import from_stored
+from raygraph.tensors import for_reading, from_stored
 
 # Batches are made beside a training step. A larger copy would start a second team of torch's
 # threads, which competes with the step's.
@@ -67,12 +67,11 @@ def _ids(arrays: Arrays, rows: RowType, name: str) -> Tensor:
 def _add(store: Any, arrays: Arrays, rows: RowType, attributes: list[Attribute]) -> None:
     for attribute in attributes:
         values = arrays[column_of(rows, attribute)].view(attribute.storage)
-        shared = from_stored(values.reshape(-1, *attribute.shape), attribute.dtype)
+        values = values.reshape(-1, *attribute.shape)
         if attribute.name == FEATURES and attribute.dtype in ("float16", "bfloat16"):
-            store[attribute.name] = _widened(shared)
+            store[attribute.name] = _widened(from_stored(for_reading(values), attribute.dtype))
         else:
-            own = values.reshape(shared.shape).copy()
-            store[attribute.name] = from_stored(own, attribute.dtype)
+            store[attribute.name] = from_stored(values.copy(), attribute.dtype)
 
 
 def _widened(narrow: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from raygraph.errors import InputError
+from raygraph.errors import InputError, unknown_id
 from raygraph.store.schema import RowType
 
 
@@ -39,8 +39,7 @@ def check_rows(rows: RowType, ids: np.ndarray) -> None:
 
 
 def check_ids(owner: str, count: int, ids: np.ndarray) -> None:
-    if ids.size and not 0 <= ids.min() <= ids.max() < count:
-        unknown = ids.min() if ids.min() < 0 else ids.max()
+    if (unknown := unknown_id(ids, count)) is not None:
         raise InputError(f"Unknown id {unknown}: {owner} has {count:,} rows, numbered from 0.")
 
 

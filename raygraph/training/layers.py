@@ -12,6 +12,8 @@ from torch_geometric.nn import SAGEConv
 from raygraph.kernels.dropout import relu_dropout
 from raygraph.kernels.edges import bucket
 
+warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
+
 
 class ReluDropout(nn.Module):
     """May overwrite its input. torch's own mask would take a third of a step on the CPU."""
@@ -97,13 +99,11 @@ def _product(
     indptr: Tensor | np.ndarray, columns: Tensor | np.ndarray, x: Tensor, reduce: str
 ) -> Tensor:
     """Unlike cuSPARSE's, the CPU's sparse product takes unsorted and repeated columns."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        adjacency = torch.sparse_csr_tensor(
-            torch.as_tensor(indptr),
-            torch.as_tensor(columns),
-            torch.ones(len(columns)),
-            (len(indptr) - 1, len(x)),
-            check_invariants=False,
-        )
+    adjacency = torch.sparse_csr_tensor(
+        torch.as_tensor(indptr),
+        torch.as_tensor(columns),
+        torch.ones(len(columns)),
+        (len(indptr) - 1, len(x)),
+        check_invariants=False,
+    )
     return torch.sparse.mm(adjacency, x, reduce)
