@@ -128,10 +128,10 @@ class Lookup:
         self.calls: list[tuple[int, np.ndarray, ray.ObjectRef]] = []
         self._local: tuple[int, np.ndarray, np.ndarray] | None = None
         self._cached: tuple[Values, np.ndarray, np.ndarray] | None = None
-        self.traffic = Traffic()
+        self._owners = np.empty(0, int)
         if not attributes or not len(ids):
             return
-        owners = features.source.owners(rows, ids)
+        owners = self._owners = features.source.owners(rows, ids)
         self._take_from_cache(ids, owners)
         present = np.flatnonzero(np.bincount(owners + 1)[1:]).tolist()
         for owner in sorted(present, key=lambda owner: owner == features.local):
@@ -142,9 +142,14 @@ class Lookup:
                 gather = features.actors[owner].gather
                 call = gather.remote(rows.folder, self._names, ids.take(places))
                 self.calls.append((owner, places, call))
-        local, cached = (len(part[1]) if part else 0 for part in (self._local, self._cached))
-        remote = len(ids) - local - cached
-        self.traffic = Traffic(local, remote, cached, remote * sum(a.row_bytes for a in attributes))
+
+    def traffic(self, part: slice = slice(None)) -> Traffic:
+        """How the rows at those places of the request come."""
+        owners = self._owners[part]
+        local = int(np.count_nonzero(owners == self._local[0])) if self._local else 0
+        cached = int(np.count_nonzero(owners == _CACHED)) if self._cached else 0
+        remote = len(owners) - local - cached
+        return Traffic(local, remote, cached, remote * sum(a.row_bytes for a in self._attributes))
 
     def result(self) -> Values:
         """Writable arrays, with rows in the order of the request."""

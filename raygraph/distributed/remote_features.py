@@ -165,7 +165,7 @@ class RemoteFeatureStore(FeatureStore):
             check_rows(rows, ids)
             labels[TARGET] = np.asarray(source.target(source.node_type(rows.name)))[ids]
         with _COUNTING:
-            self._traffic = self._traffic.plus(lookup.traffic)
+            self._traffic = self._traffic.plus(lookup.traffic())
         return [known[name] for name in names], lookup, labels
 
     @staticmethod

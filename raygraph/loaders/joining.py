@@ -48,21 +48,26 @@ class JoinFeatures:
             *((rows, own, key(rows, "n_id")) for rows, own in self.contents.nodes),
             *((rows, own, key(rows, "e_id")) for rows, own in self.contents.edges),
         ]
-        batches = self.subgraphs.read(epoch, numbers)
-        # Every call goes out before the first answer is awaited.
+        batches = [dict(arrays) for arrays in self.subgraphs.read(epoch, numbers)]
+        # One lookup serves all batches, since a call costs as much as thousands of rows. Every call
+        # goes out before the first answer is awaited.
         lookups = [
-            [self.features.lookup(rows, own, arrays[ids]) for rows, own, ids in wanted]
-            for arrays in batches
+            self.features.lookup(rows, own, np.concatenate([arrays[ids] for arrays in batches]))
+            for rows, own, ids in wanted
         ]
-        for subgraph in batches:
-            arrays, traffic = dict(subgraph), Traffic()
-            for (rows, own, _), lookup in zip(wanted, lookups.pop(0), strict=True):
-                values, traffic = lookup.result(), traffic.plus(lookup.traffic)
-                arrays |= {column_of(rows, attribute): values[attribute.name] for attribute in own}
+        traffic = [Traffic()] * len(batches)
+        for rows, own, ids in wanted:
+            lookup, end = lookups.pop(0), 0
+            values = lookup.result()
+            for place, arrays in enumerate(batches):
+                part = slice(end, end := end + len(arrays[ids]))
+                arrays |= {column_of(rows, each): values[each.name][part] for each in own}
+                traffic[place] = traffic[place].plus(lookup.traffic(part))
+        for arrays, counts in zip(batches, traffic, strict=True):
             for nodes in self.store.node_types:
-                ids = arrays[key(nodes, "n_id")]
+                n_id = arrays[key(nodes, "n_id")]
                 if self.contents.links is None:  # The degree would count held-out links.
-                    arrays[key(nodes, "in_degree")] = self.store.in_degree(nodes, ids)
+                    arrays[key(nodes, "in_degree")] = self.store.in_degree(nodes, n_id)
                 if nodes.target and (target := self.store.target(nodes)) is not None:
-                    arrays[column_of(nodes, nodes.target)] = target[ids]
-            yield arrays | {TRAFFIC: np.array(traffic)}
+                    arrays[column_of(nodes, nodes.target)] = target[n_id]
+            yield arrays | {TRAFFIC: np.array(counts)}

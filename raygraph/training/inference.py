@@ -4,7 +4,6 @@ import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 
 from raygraph.errors import RaygraphError
@@ -30,9 +29,10 @@ def infer(
         with torch.inference_mode():
             out, hidden = model.embed(batch.to(device))
             values = model.task.predict(out)
-        if len(wrong := np.flatnonzero(~values.isfinite().all(1).cpu().numpy())):
+        # The sum is a quick first test, which any value that is not finite fails.
+        if not values.sum().isfinite() and len(wrong := (~values.isfinite()).any(1).nonzero()):
             raise RaygraphError(
-                f"The model's output for the node in row {nodes[wrong[0]] + 1} is not finite. "
+                f"The model's output for the node in row {nodes[int(wrong[0])] + 1} is not finite. "
                 "Check that node's and its neighbours' features for extreme values."
             )
         found = {"values": values}

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout
+from torch_geometric.index import index2ptr
 from torch_geometric.nn import SAGEConv
 
 from raygraph.kernels.dropout import relu_dropout
@@ -74,7 +75,7 @@ class _Sage(torch.autograd.Function):
         edges: Tensor,
         rows: int,
     ) -> Tensor:
-        indptr = torch.searchsorted(edges[1], torch.arange(rows + 1))
+        indptr = index2ptr(edges[1], rows)
         mean = _product(indptr, edges[0], x, "mean")
         ctx.save_for_backward(x, weight, root, edges, indptr, mean)
         out = mean @ weight.T if bias is None else torch.addmm(bias, mean, weight.T)

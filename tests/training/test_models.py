@@ -1,16 +1,18 @@
+import io
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from raygraph import Graph, Neighbors
+from raygraph import Graph, Neighbors, RaygraphError
 from raygraph.batching.subgraphs import SampledSubgraphs
 from raygraph.cluster.features import Features as Served
 from raygraph.kernels.subgraph import induce
 from raygraph.loaders.batch import to_batch
 from raygraph.loaders.contents import Contents
 from raygraph.loaders.joining import JoinFeatures
+from raygraph.training.inference import infer
 from raygraph.training.inputs import Features
 from raygraph.training.models import build_model
 from raygraph.training.problem import Problem
@@ -50,6 +52,17 @@ def test_skipping_rows_changes_neither_logits_nor_gradients(kind, layers, num_ed
         for logits in (model(batch), on_every_node(model, batch))
     )
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_prediction_that_is_not_finite_is_refused(value):
+    model, weights = build_model(STOCK_MODELS["sage"], plain_problem(5, 3)), io.BytesIO()
+    torch.save(model.state_dict(), weights)
+    batch = random_batch(0)
+    batch.x[1] = value
+    extras = {"probabilities": False, "embeddings": False}
+    with pytest.raises(RaygraphError, match=f"row {batch.n_id[1] + 1} is not finite"):
+        next(infer(model, weights.getvalue(), [batch], "cpu", **extras))
 
 
 def test_only_large_features_are_standardised():
