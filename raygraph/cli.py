@@ -251,9 +251,12 @@ def _batching_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("batching").add_argument
     add("--node-type", metavar="TYPE", help="the one to predict, if several have labels")
     add("--batching", choices=list(BATCHINGS), default="ibmb-node", help="(default: ibmb-node)")
-    defaults = {field.name: field.default for kind in BATCHINGS.values() for field in fields(kind)}
+    defaults: dict[str, Any] = {
+        field.name: field.default for kind in BATCHINGS.values() for field in fields(kind)
+    }
     for name, (kind, meaning) in _BATCHING_FLAGS.items():
-        help = f"{meaning} (default: {defaults[name]})"
+        values = defaults[name] if name == "num_neighbors" else [defaults[name] or "none"]
+        help = f"{meaning} (default: {' '.join(map(str, values))})"
         several: dict[str, Any] = {"nargs": "+"} if name == "num_neighbors" else {}
         add(_flag(name), type=kind, metavar="N" if kind is int else "X", help=help, **several)
 

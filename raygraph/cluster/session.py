@@ -32,9 +32,8 @@ def connect(*, quiet: bool = False, tuned: bool = False) -> None:
     options: dict[str, Any] = {"log_to_driver": not quiet, "logging_level": logging.WARNING}
     address = os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
-        if tuned:
-            hook = f"{tune_process.__module__}.{tune_process.__name__}"
-            options["runtime_env"] = {"worker_process_setup_hook": hook}
+        hook = _set_up_tuned_process if tuned else _set_up_process
+        options["runtime_env"] = {"worker_process_setup_hook": f"{__name__}.{hook.__name__}"}
         _start_local(options, quiet)
     elif "://" in address:
         raise RaygraphError(
@@ -63,7 +62,21 @@ def _start_local(options: dict[str, Any], quiet: bool) -> None:
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # Only clouds preempt.
     # The dashboard slows the start, but without it Ray Train keeps warning whoever sees its logs.
-    ray.init("local", include_dashboard=not quiet, **options)
+    # Ray names a port for it even when it is off, and the default one may be another cluster's.
+    ray.init("local", include_dashboard=not quiet, dashboard_port=0 if quiet else None, **options)
+
+
+def _set_up_process() -> None:
+    """Without an address, Ray Train looks its controller up in the cluster of the last `ray start`.
+
+    It stalls if that cluster is gone, and takes the controller for dead if that cluster is up.
+    """
+    os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
+
+
+def _set_up_tuned_process() -> None:
+    _set_up_process()
+    tune_process()
 
 
 def stay_warm() -> None:

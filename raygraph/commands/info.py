@@ -159,7 +159,10 @@ def _text(facts: Facts, typed: bool) -> str:
 
 
 def _range(spread: Facts) -> str:
-    return ", ".join(f"{name} {value:,.6g}" for name, value in spread.items())
+    return ", ".join(
+        f"{name} {value:{',.0f' if 1000 <= abs(value) < 1e15 else '.4g'}}"
+        for name, value in spread.items()
+    )
 
 
 def _split(name: str, split: Facts) -> str:

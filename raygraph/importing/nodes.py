@@ -18,7 +18,7 @@ from raygraph.importing.options import TableOptions
 from raygraph.store.columns import Column, Reader
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.location import Location
-from raygraph.store.schema import FEATURES, UNLABELLED, Attribute
+from raygraph.store.schema import FEATURES, PLAIN_NODES, UNLABELLED, Attribute
 from raygraph.tables import cells
 from raygraph.tables.table import Table
 
@@ -67,7 +67,7 @@ def read_nodes(kind: str, table: Table, options: TableOptions) -> Nodes:
     nodes = Nodes(
         name=kind,
         ids=ids,
-        columns=_features(table, features, options, len(ids))
+        columns=_features(kind, table, features, options, len(ids))
         + [Column.whole(n, v, n, c) for n, v, c in attributes],
         target=read_target(table, label, options.task) if label else None,
         splits=read_splits(table, split) if split else None,
@@ -91,7 +91,7 @@ def bare_nodes(kind: str, ids: pa.Array, options: TableOptions) -> Nodes:
                 f'from 0 to {count - 1}, but they run from "{ids[0]}" to "{ids[-1]}". Pass --nodes.'
             )
         ids = pa.array(np.arange(count))
-    return Nodes(name=kind, ids=ids, columns=_features(None, [], options, len(ids)))
+    return Nodes(name=kind, ids=ids, columns=_features(kind, None, [], options, len(ids)))
 
 
 def with_labels(nodes: Nodes, source: Any, options: TableOptions) -> Nodes:
@@ -136,7 +136,7 @@ def _optional(table: Table, options: TableOptions, role: str) -> str | None:
 
 
 def _features(
-    table: Table | None, columns: list[str], options: TableOptions, count: int
+    kind: str, table: Table | None, columns: list[str], options: TableOptions, count: int
 ) -> list[Column]:
     readers: list[tuple[Reader, np.dtype, int]] = []
     if table is not None and columns:
@@ -149,13 +149,14 @@ def _features(
         if len(array) != count:
             raise InputError(f"{file.name} has {len(array):,} rows, but there are {count:,} nodes.")
         readers.append((rows, narrowed(array.dtype), array.shape[1]))
+    subject = "Features" if kind == PLAIN_NODES else f"Features of {kind}"
     if not readers:
-        progress.say("Features: none.")
+        progress.say(f"{subject}: none.")
         return []
     reads, dtypes, widths = zip(*readers, strict=True)
     dtype, sources = np.result_type(*dtypes), columns + [".npy"] * len(files)
     progress.say(
-        f"Features: {sum(widths):,} ({dtype}) from {listed(columns + [f.name for f in files])}."
+        f"{subject}: {sum(widths):,} ({dtype}) from {listed(columns + [f.name for f in files])}."
     )
     attribute = Attribute(name=FEATURES, dtype=dtype.name, shape=[sum(widths)], columns=sources)
     read = reads[0] if len(reads) == 1 else SideBySide(reads, dtype)

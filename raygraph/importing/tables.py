@@ -155,5 +155,6 @@ class _EdgeTable:
         ends = f" from {self._columns[0]} to {self._columns[1]}" * (
             self._columns not in ([], ["src", "dst"])
         )
-        progress.say(f"Edges{ends}: {', '.join(steps)}{attributes}.")
+        kind = "" if (key := stored[0].key) == PLAIN_EDGES else f" ({' '.join(key)})"
+        progress.say(f"Edges{kind}{ends}: {', '.join(steps)}{attributes}.")
         report_unused(self._table, [*self._columns, *names])

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
+from ray.dashboard.utils import get_address_for_submission_client
 from torch_geometric.data import Data
 
 from raygraph import BatchWise, Graph, IBMBBatchLoader, IBMBNodeLoader, NodeWise, RaygraphError
@@ -35,6 +36,18 @@ def features(two_cpus, numbered):
 def look_up(features, ids):
     nodes = features.source.nodes
     return features.lookup(nodes, nodes.attributes, np.array(ids, np.int64))
+
+
+def test_the_processes_of_a_local_ray_never_turn_to_another_cluster(tmp_path):
+    (tmp_path / "ray").mkdir()
+    (tmp_path / "ray/ray_current_cluster").write_text("127.0.0.1:1")  # as `ray start` leaves it
+
+    @ray.remote(max_calls=1)
+    def found():
+        os.environ["RAY_TMPDIR"] = str(tmp_path)
+        return get_address_for_submission_client(None)
+
+    assert ray.get(found.remote(), timeout=60) == "http://127.0.0.1:0"  # no dashboard at all
 
 
 def test_plans_from_threads_and_from_one_and_two_actors_are_equal(tmp_path):

@@ -233,7 +233,7 @@ def test_an_ogb_folder_and_a_pyg_dataset(tmp_path, command):
     assert Graph.open(tmp_path / "b").num_edges == 156
 
 
-def test_a_schema_of_several_tables(tmp_path, command):
+def test_a_schema_of_several_tables(tmp_path, command, capsys):
     write_table(tmp_path / "users.csv", "name,age,label\nann,30,a\nbo,40,b\n")
     write_table(tmp_path / "buys.csv", "who,what,time\nbo,7,5\nann,9,6\nbo,9,8\n")
     schema = "nodes:\n  user: {file: users.csv, id: name}\n  item:\nedges:\n"
@@ -253,6 +253,12 @@ def test_a_schema_of_several_tables(tmp_path, command):
         [6, 5, 8],
     )
     assert "3 item rev_buys user" in command("info", tmp_path / "g")
+    Graph.from_schema(tmp_path / "graph.yaml", tmp_path / "again")
+    assert [line.partition(":")[0] for line in capsys.readouterr().err.splitlines()[:3]] == [
+        "Features of user",
+        "Features of item",
+        "Edges (user buys item) from who to what",
+    ]
 
 
 def test_integers_never_pass_through_float32(imported):
