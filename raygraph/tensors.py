@@ -19,10 +19,16 @@ SPLIT_KEYS = {
 _NUMPY_FLOATS = torch.float16, torch.float32, torch.float64
 
 
+def unwrapped(values: Any) -> Tensor:
+    """A tensor of no subclass. PyG's `EdgeIndex` wraps one, and in torch 2.7 cannot be cast."""
+    tensor = torch.as_tensor(values)
+    return tensor.as_tensor() if hasattr(tensor, "as_tensor") else tensor.as_subclass(Tensor)
+
+
 def as_numpy(values: Any) -> np.ndarray:
     if isinstance(values, np.ndarray):
         return np.asarray(values)
-    return torch.as_tensor(values).as_subclass(Tensor).detach().cpu().numpy()
+    return unwrapped(values).detach().cpu().numpy()
 
 
 def dtype_name(tensor: Tensor) -> str:
@@ -31,7 +37,7 @@ def dtype_name(tensor: Tensor) -> str:
 
 def as_stored(tensor: Tensor) -> np.ndarray:
     """A view of the values, or of their bits for a type that numpy lacks, such as bfloat16."""
-    tensor = torch.as_tensor(tensor).detach().cpu().to_dense().as_subclass(Tensor)
+    tensor = unwrapped(torch.as_tensor(tensor).detach().cpu().to_dense())
     if tensor.is_floating_point() and tensor.dtype not in _NUMPY_FLOATS:
         tensor = tensor.view(torch.uint16 if tensor.itemsize == 2 else torch.uint8)
     return tensor.numpy()

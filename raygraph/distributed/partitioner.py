@@ -16,7 +16,7 @@ from raygraph.errors import InputError, require_integer
 from raygraph.kernels.edges import bucket, unite
 from raygraph.store.location import PathLike
 from raygraph.store.pyg_folder import META, WITHOUT_ROWS, map_file
-from raygraph.tensors import check_range, edge_pairs
+from raygraph.tensors import check_range, edge_pairs, unwrapped
 
 
 class Partitioner:
@@ -124,7 +124,7 @@ class Partitioner:
             entry |= {} if (time := _node_time(store)) is None else {"time": time.cpu()}
             entries[group] = entry | {"feats": _rows(store, "x", mine[group])}
         for key, store in edges.items():
-            (row, col), time = store.edge_index.as_subclass(Tensor).cpu(), _edge_time(store)
+            (row, col), time = unwrapped(store.edge_index).cpu(), _edge_time(store)
             ids, source_time = mine[key], _node_time(nodes[key[0]])
             if time is not None or source_time is not None:
                 when = source_time.cpu()[row[ids]] if time is None else time.cpu()[ids]

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch_geometric.data.data import BaseData
 from torch_geometric.typing import SparseTensor
 
+from raygraph.tensors import unwrapped
+
 _RESHAPES = (torch.reshape, Tensor.reshape, Tensor.view)
 _COUNTS = frozenset({"num_nodes", "batch_size", "num_sampled_nodes", "num_sampled_edges"})
 
@@ -45,7 +47,7 @@ def _no_rows(tensor: Tensor, dim: int) -> Tensor:
         return torch.zeros(0, 0, dtype=tensor.dtype).to_sparse(layout=tensor.layout)
     if tensor.ndim == 0:
         return tensor
-    empty = tensor.as_subclass(Tensor).narrow(dim, 0, 0).clone()
+    empty = unwrapped(tensor).narrow(dim, 0, 0).clone()
     return empty if dim else empty.as_subclass(NoRows)
 
 

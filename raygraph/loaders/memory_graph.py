@@ -16,7 +16,7 @@ from raygraph.errors import InputError
 from raygraph.kernels.csr import CSR, Topology, index_dtype
 from raygraph.kernels.edges import edge_order, topology_of
 from raygraph.kernels.subgraph import induce
-from raygraph.tensors import check_range, edge_pairs
+from raygraph.tensors import check_range, edge_pairs, unwrapped
 
 
 class Cut(NamedTuple):
@@ -101,4 +101,4 @@ def _as_pairs(edges: Any) -> tuple[Tensor, int | None]:
         return torch.stack(edges.coo()[:2]), max(edges.sparse_sizes())
     if isinstance(edges, Tensor) and edges.layout != torch.strided:
         return edges.to_sparse_coo().coalesce().indices(), max(edges.shape[:2])
-    return torch.as_tensor(edges).as_subclass(Tensor), None
+    return unwrapped(edges), None
