@@ -88,8 +88,8 @@ def test_a_heterogeneous_graph_of_version_1(sample):
 @pytest.mark.slow
 @pytest.mark.usefixtures("two_cpus")
 def test_checkpoint_version_1_resumes(sample, command):
-    flags = ["--hidden", 2, "--layers", 1, "--batch-size", 1, "--epochs", 2, "--resume"]
-    command("train", sample / "graph", "--out", sample / "unfinished", *flags)
+    flags = ["--hidden", 2, "--layers", 1, "--batch-size", 1, "--group-size", 32, "--epochs", 2]
+    command("train", sample / "graph", "--out", sample / "unfinished", "--resume", *flags)
     epochs = json.loads((sample / "unfinished/metrics.json").read_text())["epochs"]
     assert [epoch["train_nodes"] for epoch in epochs] == [3, 3]
     saved = torch.load(ROOT / "tests/samples/v1/unfinished/checkpoint/last.ckpt")
