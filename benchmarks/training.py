@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from raygraph.commands.workers import ray_session
 from raygraph.training.settings import FitSettings
 
 GOALS = {"facebook": 0.94, "wordnet": 0.90}
-SEEDS = 0, 1, 2
+SEEDS = 2, 1, 0  # The last is the default of `raygraph train`.
 PLAIN = {"trim": False, "csr": False, "eval_batch_size": 1024}
 TUNED = [{"trim": True, "csr": csr, "eval_batch_size": 8192} for csr in (False, True)]
 SOONER = {"PyG, plain": 5, "PyG, tuned": 3}
@@ -35,19 +36,21 @@ def to_accuracy(graphs: dict[str, Graph], peer: Path, scratch: Path, plot: Path 
         folder.mkdir()
         labels = len(graph._store.labelled(graph._store.nodes, "train"))
         fits = [FitSettings.of(labels, NodeWise().batch_size, seed=seed) for seed in SEEDS]
-        with ray_session(verbose=False):
-            runs = {OURS: warm_runs.curves(graph, fits, goal, folder)}
-        first_epoch, metrics = whole_command(graph, folder)
-        start_up = {OURS: first_epoch - runs[OURS][0][0][0]}
-
         path = as_npz(graph, folder / "graph.npz")
         tuned = min(TUNED, key=lambda each: run_peer(peer, path, each, fits[0], 0)["seconds"])
-        for label, options in zip(SOONER, (PLAIN, tuned), strict=True):
-            # One run goes on to its last epoch, for the accuracy that sampling ends at.
-            goals = [math.inf if options is tuned else goal, goal, goal]
-            found = [run_peer(peer, path, options, *each) for each in zip(fits, goals, strict=True)]
-            runs[label], start_up[label] = [run["curve"] for run in found], found[0]["start_up"]
-        finals.append((name, found[0]["test"], metrics))
+        runs, start_up = defaultdict(list), {}
+        for fit in fits:  # The set-ups take turns, against drift.
+            with ray_session(verbose=False):
+                runs[OURS].append(warm_runs.curve(graph, fit, goal, folder / str(fit.seed)))
+            for label, options in zip(SOONER, (PLAIN, tuned), strict=True):
+                # The last run goes on to its last epoch, for the accuracy that sampling ends at.
+                is_last = options is tuned and fit is fits[-1]
+                found = run_peer(peer, path, options, fit, math.inf if is_last else goal)
+                runs[label].append(found["curve"])
+                start_up[label] = found["start_up"]
+        first_epoch, metrics = whole_command(graph, folder)
+        start_up[OURS] = first_epoch - runs[OURS][-1][0][0]
+        finals.append((name, found["test"], metrics))
 
         ours = statistics.median(reached(curve, goal)[1] for curve in runs[OURS])
         for label, own in runs.items():

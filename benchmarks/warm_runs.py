@@ -27,48 +27,42 @@ class _ReachedError(Exception):
 
 
 @dataclass(frozen=True)
-class _InTurn(Job):
-    """Itself as the warm-up, and then the others in the same worker."""
+class _AfterWarmUp(Job):
+    """Itself as the warm-up, and then the timed run in the same worker."""
 
-    others: list[tuple[FitSettings, Location]]
+    timed: FitSettings
+    plans: Location
     until: float
 
     def run(self, resume, report):
-        with self.pipeline:
-            super().run(resume, report)
-        return b"", {"curves": [self._curve(*other) for other in self.others]}
-
-    def _curve(self, fit: FitSettings, plans: Location) -> Curve:
         def record(metrics):
-            curve.append((time.perf_counter() - start, metrics["val_accuracy"]))
+            points.append((time.perf_counter() - start, metrics["val_accuracy"]))
             if metrics["val_accuracy"] >= self.until:
                 raise _ReachedError
 
-        job = _job(self.pipeline.graph, fit, plans)
-        curve, start = [], time.perf_counter()
+        with self.pipeline:
+            super().run(resume, report)
+        job = _job(self.pipeline.graph, self.timed, self.plans)
+        points, start = [], time.perf_counter()
         with job.pipeline, suppress(_ReachedError):
             job.run(False, record)
-        return curve
+        return b"", {"curve": points}
 
 
-def curves(graph: Graph, fits: list[FitSettings], until: float, scratch: Path) -> list[Curve]:
-    """Each run plans anew, and has feature actors and an empty cache of its own."""
-    roots = [Location.of(scratch / f"plans-{number}") for number in range(len(fits) + 1)]
-    planning = []
+def curve(graph: Graph, fit: FitSettings, until: float, scratch: Path) -> Curve:
+    """The timed run plans anew, and has feature actors and an empty cache of its own."""
+    first, second = (Location.of(scratch / name) for name in ("warm-up", "timed"))
     with closing(Actors(graph._store, 2)) as actors:
         actors.await_all()
-        for root in roots:
+        for root in first, second:
             start = time.perf_counter()
             for request in plan_requests(graph._store, NodeWise(), None):
                 request.build(actors, root)
-            planning.append(time.perf_counter() - start)
-    warm_up = _job(graph, replace(fits[0], epochs=1), roots[0])
-    others = list(zip(fits, roots[1:], strict=True))
-    _, found = fit_on_workers(_InTurn(**vars(warm_up), others=others, until=until), 1, "cpu")
-    return [
-        [(planned + seconds, accuracy) for seconds, accuracy in curve]
-        for planned, curve in zip(planning[1:], found["curves"], strict=True)
-    ]
+            planned = time.perf_counter() - start
+    warm_up = _job(graph, replace(fit, epochs=1), first)
+    job = _AfterWarmUp(**vars(warm_up), timed=fit, plans=second, until=until)
+    _, found = fit_on_workers(job, 1, "cpu")
+    return [(planned + seconds, accuracy) for seconds, accuracy in found["curve"]]
 
 
 def _job(graph: Graph, fit: FitSettings, plans: Location) -> Job:
