@@ -1,19 +1,15 @@
 """The stock models' layers, with quicker forms for the CPU that compute the same functions."""
 
-import warnings
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout
+from torch.nn.functional import dropout, embedding_bag
 from torch_geometric.index import index2ptr
 from torch_geometric.nn import SAGEConv
 
 from raygraph.kernels.dropout import relu_dropout
 from raygraph.kernels.edges import bucket
-
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
 
 
 class ReluDropout(nn.Module):
@@ -76,19 +72,20 @@ class _Sage(torch.autograd.Function):
         rows: int,
     ) -> Tensor:
         indptr = index2ptr(edges[1], rows)
-        mean = _product(indptr, edges[0], x, "mean")
-        ctx.save_for_backward(x, weight, root, edges, indptr, mean)
+        shares = indptr.diff().reciprocal()  # Where it is infinite, no edge reads it.
+        mean = _product(indptr, edges[0], shares.take(edges[1]), x)
+        ctx.save_for_backward(x, weight, root, edges, shares, mean)
         out = mean @ weight.T if bias is None else torch.addmm(bias, mean, weight.T)
         return out if root is None else out.addmm_(x[:rows], root.T)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, root, edges, indptr, mean = ctx.saved_tensors
+        x, weight, root, edges, shares, mean = ctx.saved_tensors
         for_x, rows = None, len(mean)
         if ctx.needs_input_grad[0]:
-            shares = (grad @ weight).div_(indptr.diff().clamp_(min=1).unsqueeze(1))
             out_edges = bucket(edges[0].numpy(), edges[1].numpy(), len(x))
-            for_x = _product(out_edges.indptr, out_edges.indices, shares, "sum")
+            indptr, ends = torch.from_numpy(out_edges.indptr), torch.from_numpy(out_edges.indices)
+            for_x = _product(indptr, ends, shares.take(ends), grad @ weight)
             if root is not None:
                 for_x[:rows].addmm_(grad, root)
         for_bias = grad.sum(0) if ctx.needs_input_grad[2] else None
@@ -96,15 +93,8 @@ class _Sage(torch.autograd.Function):
         return for_x, grad.T @ mean, for_bias, for_root, None, None
 
 
-def _product(
-    indptr: Tensor | np.ndarray, columns: Tensor | np.ndarray, x: Tensor, reduce: str
-) -> Tensor:
-    """Unlike cuSPARSE's, the CPU's sparse product takes unsorted and repeated columns."""
-    adjacency = torch.sparse_csr_tensor(
-        torch.as_tensor(indptr),
-        torch.as_tensor(columns),
-        torch.ones(len(columns)),
-        (len(indptr) - 1, len(x)),
-        check_invariants=False,
+def _product(indptr: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Tensor:
+    """A CSR matrix times `x`. On the CPU, this is up to twice as fast as `torch.sparse.mm`."""
+    return embedding_bag(
+        columns, x.detach(), indptr, mode="sum", per_sample_weights=values, include_last_offset=True
     )
-    return torch.sparse.mm(adjacency, x, reduce)
