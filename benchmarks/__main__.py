@@ -21,10 +21,11 @@ from benchmarks import (
 from raygraph import Graph
 
 PARTS = [
-    *["accuracy", "predict", "ppr", "size", "actors", "cut", "partition", "loaders", "tour"],
-    *["sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
+    *["accuracy", "final", "predict", "ppr", "size", "actors", "cut", "partition", "loaders"],
+    *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
 ]
-NEED_PEER, NEED_DATA = {"accuracy", "predict", "loaders", "sampling"}, {"accuracy", "cache"}
+NEED_PEER = {"accuracy", "final", "predict", "loaders", "sampling"}
+NEED_DATA = {"accuracy", "final", "cache"}
 
 
 def main() -> None:
@@ -61,6 +62,7 @@ def main() -> None:
 
         parts = {
             "accuracy": lambda: training.to_accuracy(real(), args.peer, scratch, args.plot),
+            "final": lambda: training.to_last_epoch(real(), args.peer, scratch),
             "predict": lambda: training.to_predictions(large(), args.peer, scratch),
             "ppr": lambda: ppr.beside_pyg(large()),
             "size": lambda: ppr.by_graph_size(scratch),

@@ -1,4 +1,4 @@
-"""Time to accuracy, and to predictions, beside PyG's neighbour sampling."""
+"""Time to accuracy, final accuracy, and time to predictions, beside PyG's neighbour sampling."""
 
 import json
 import math
@@ -21,7 +21,7 @@ from raygraph.commands.workers import ray_session
 from raygraph.training.settings import FitSettings
 
 GOALS = {"facebook": 0.94, "wordnet": 0.90}
-SEEDS = 2, 1, 0  # The last is the default of `raygraph train`.
+SEEDS = 2, 1, 0
 PLAIN = {"trim": False, "csr": False, "eval_batch_size": 1024}
 TUNED = [{"trim": True, "csr": csr, "eval_batch_size": 8192} for csr in (False, True)]
 SOONER = {"PyG, plain": 5, "PyG, tuned": 3}
@@ -30,27 +30,22 @@ OURS = "raygraph"
 
 def to_accuracy(graphs: dict[str, Graph], peer: Path, scratch: Path, plot: Path | None) -> Table:
     columns = "Graph", "Set-up", "Epochs", "Seconds", "Ratio", "With start-up, s", "Ratio"
-    table, curves, finals = Table("Time to accuracy", *columns), {}, []
+    table, curves = Table("Time to accuracy", *columns), {}
     for name, graph in graphs.items():
         goal, folder = GOALS[name], scratch / f"accuracy-{name}"
         folder.mkdir()
-        labels = len(graph._store.labelled(graph._store.nodes, "train"))
-        fits = [FitSettings.of(labels, NodeWise().batch_size, seed=seed) for seed in SEEDS]
-        path = as_npz(graph, folder / "graph.npz")
-        tuned = min(TUNED, key=lambda each: run_peer(peer, path, each, fits[0], 0)["seconds"])
+        fits, path = default_fits(graph), as_npz(graph, folder / "graph.npz")
+        tuned = quickest(peer, path, fits[0])
         runs, start_up = defaultdict(list), {}
         for fit in fits:  # The set-ups take turns, against drift.
             with ray_session(verbose=False):
                 runs[OURS].append(warm_runs.curve(graph, fit, goal, folder / str(fit.seed)))
             for label, options in zip(SOONER, (PLAIN, tuned), strict=True):
-                # The last run goes on to its last epoch, for the accuracy that sampling ends at.
-                is_last = options is tuned and fit is fits[-1]
-                found = run_peer(peer, path, options, fit, math.inf if is_last else goal)
+                found = run_peer(peer, path, options, fit, goal)
                 runs[label].append(found["curve"])
                 start_up[label] = found["start_up"]
-        first_epoch, metrics = whole_command(graph, folder)
+        first_epoch, _ = whole_command(graph, folder, "--epochs=1")
         start_up[OURS] = first_epoch - runs[OURS][-1][0][0]
-        finals.append((name, found["test"], metrics))
 
         ours = statistics.median(reached(curve, goal)[1] for curve in runs[OURS])
         for label, own in runs.items():
@@ -69,15 +64,25 @@ def to_accuracy(graphs: dict[str, Graph], peer: Path, scratch: Path, plot: Path 
         curves[name] = runs
     if plot:
         draw(curves, plot)
-    table.missed += whole_runs(finals).missed
     return table
 
 
-def whole_runs(finals: list[tuple[str, float, dict]]) -> Table:
+def to_last_epoch(graphs: dict[str, Graph], peer: Path, scratch: Path) -> Table:
+    """Means, since rounding alone can move one run's accuracy by as much as the target allows."""
     table = Table("Whole runs", "Graph", "PyG, test %", "raygraph, test %", "Waiting for data, %")
-    for name, theirs, metrics in finals:
-        ours, waiting = metrics["test_accuracy"], metrics["data_wait_share"]
-        cells = (f"{100 * share:.1f}" for share in (theirs, ours, waiting))
+    for name, graph in graphs.items():
+        fits, path = default_fits(graph), as_npz(graph, scratch / "graph.npz")
+        tuned, runs = quickest(peer, path, fits[0]), []
+        for fit in fits:
+            _, own = whole_command(graph, scratch / f"{name}-{fit.seed}", f"--seed={fit.seed}")
+            sampled = run_peer(peer, path, tuned, fit, math.inf)["test"]
+            runs.append((sampled, own["test_accuracy"], own["data_wait_share"]))
+        columns = list(zip(*runs, strict=True))
+        theirs, ours, waiting = map(statistics.mean, columns)
+        cells = (
+            f"{100 * statistics.mean(each):.1f} ({100 * min(each):.1f} to {100 * max(each):.1f})"
+            for each in columns
+        )
         table.row(name, *cells, met=ours >= theirs - 0.005 and waiting < 0.05)
     return table
 
@@ -100,18 +105,31 @@ def to_predictions(graphs: dict[str, Graph], peer: Path, scratch: Path) -> Table
     return table
 
 
+def default_fits(graph: Graph) -> list[FitSettings]:
+    labels = len(graph._store.labelled(graph._store.nodes, "train"))
+    return [FitSettings.of(labels, NodeWise().batch_size, seed=seed) for seed in SEEDS]
+
+
+def quickest(peer: Path, graph: Path, fit: FitSettings) -> dict:
+    """Of the tuned set-ups, by one epoch."""
+    return min(TUNED, key=lambda each: run_peer(peer, graph, each, fit, 0)["seconds"])
+
+
 def run_peer(peer: Path, graph: Path, options: dict, fit: FitSettings, until: float) -> dict:
     start, settings = time.perf_counter(), options | asdict(fit) | {"until": until}
     found = probe(peer, "training_probe.py", graph, json.dumps(settings))
     return found | {"start_up": time.perf_counter() - start - found["seconds"]}
 
 
-def whole_command(graph: Graph, folder: Path) -> tuple[float, dict]:
+def whole_command(graph: Graph, folder: Path, flag: str) -> tuple[float, dict]:
     """The seconds from typing `raygraph train` to the end of its first epoch, and its metrics."""
     words = ["raygraph", "train", graph.path, "--out", folder / "run", "--plans", folder / "cold"]
     start = time.perf_counter()
     with subprocess.Popen(
-        [sys.executable, "-m", *words], stderr=subprocess.PIPE, text=True, stdout=subprocess.DEVNULL
+        [sys.executable, "-m", *words, flag],
+        stderr=subprocess.PIPE,
+        text=True,
+        stdout=subprocess.DEVNULL,
     ) as process:
         lines = [(time.perf_counter() - start, line) for line in process.stderr]
     if process.returncode:
