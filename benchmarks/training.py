@@ -146,7 +146,8 @@ def reached(curve: Curve, goal: float) -> tuple[float, float]:
 
 def draw(curves: dict[str, dict[str, list[Curve]]], path: Path) -> None:
     figure = Figure((9, 3.4), layout="constrained")
-    for axes, (name, runs) in zip(figure.subplots(1, len(curves)), curves.items(), strict=True):
+    for place, (name, runs) in enumerate(curves.items(), 1):
+        axes = figure.add_subplot(1, len(curves), place)
         for color, (label, own) in enumerate(runs.items()):
             for seed, curve in enumerate(own):
                 shown = curve[: min(reached(curve, GOALS[name])[0], len(curve))]
