@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,16 @@ class BatchWiseRecipe:
             iterations=settings.iterations,
             max_nodes=settings.max_nodes,
         )
+
+    def key(self) -> dict[str, Any]:
+        return {
+            "num_partitions": self.num_partitions,
+            "output_weight": self.output_weight,
+            "expand_ratio": self.expand_ratio,
+            "alpha": self.alpha,
+            "iterations": self.iterations,
+            "max_nodes": self.max_nodes,
+        }
 
     def select(
         self, executor: Executor, num_nodes: int, outputs: np.ndarray, journal: Journal

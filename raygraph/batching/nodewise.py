@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,16 @@ class NodeWiseRecipe:
             mixed_batch_size=settings.batch_size if training else None,
             max_nodes=settings.max_nodes,
         )
+
+    def key(self) -> dict[str, Any]:
+        return {
+            "num_auxiliary_nodes": self.num_auxiliary_nodes,
+            "alpha": self.alpha,
+            "eps": self.eps,
+            "group_size": self.group_size,
+            "mixed_batch_size": self.mixed_batch_size,
+            "max_nodes": self.max_nodes,
+        }
 
     def select(
         self, executor: Executor, num_nodes: int, outputs: np.ndarray, journal: Journal

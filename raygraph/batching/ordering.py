@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
@@ -119,6 +120,7 @@ def weighted_walk(
 
 @dataclass(frozen=True)
 class Fixed:
+    key = "Fixed"
     order: list[int]
 
     def __call__(self, epoch: int) -> list[int]:
@@ -127,6 +129,7 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Shuffled:
+    key = "Shuffled"
     count: int
     seed: int
 
@@ -138,6 +141,7 @@ class Shuffled:
 class Sampled:
     """Each epoch's walk starts where the one before ended, so a late epoch replays the others."""
 
+    key = "Sampled"
     distances: LabelDistances
     seed: int
     _ends: list[int] = field(default_factory=list, compare=False)
@@ -151,5 +155,10 @@ class Sampled:
         return walk
 
 
-# The batches of an epoch, by the epoch's number.
-Order = Callable[[int], list[int]]
+class Order(Protocol):
+    @property
+    def key(self) -> str:
+        """Part of the digest in a loader's stored state, so it never changes."""
+
+    def __call__(self, epoch: int) -> list[int]:
+        """The numbers of that epoch's batches."""

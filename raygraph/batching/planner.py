@@ -1,7 +1,7 @@
 """What all kinds of batching have in common: select the nodes, then cut out the subgraphs."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,7 +23,13 @@ class Selection(NamedTuple):
 
 
 class Recipe(Protocol):
-    """The settings that decide one plan, as a dataclass."""
+    """The settings that decide one plan."""
+
+    def key(self) -> dict[str, Any]:
+        """The settings under the names that stored plans have. None leaves a setting out.
+
+        A new setting must be None at its default, so that stored plans are still found.
+        """
 
     def select(
         self, executor: Executor, num_nodes: int, outputs: np.ndarray, journal: Journal

@@ -23,10 +23,11 @@ from raygraph.batching.ordering import (
 from raygraph.batching.planner import ALGORITHM_VERSION, Recipe, plan_batches
 from raygraph.batching.settings import ALL_NODES, Batching, BatchWise, NodeWise
 from raygraph.errors import InputError
+from raygraph.kernels.subgraph import Subgraph
 from raygraph.store.arrays import array_digest
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
-from raygraph.store.plan import Plan, pieces_folder, write_plan
+from raygraph.store.plan import Arrays, Plan, pieces_folder, write_plan
 from raygraph.store.schema import SPLITS
 
 
@@ -42,8 +43,7 @@ class PlanRequest:
     def of(cls, store: GraphStore, settings: Batching, split: str) -> "PlanRequest":
         outputs = output_nodes(store, split) + store.offset(store.nodes)
         recipe = _recipe(settings, store.num_nodes, len(outputs), training=split == "train")
-        # Unset settings stay out of the key, so that a new one leaves stored plans valid.
-        chosen = {name: value for name, value in vars(recipe).items() if value is not None}
+        chosen = {name: value for name, value in recipe.key().items() if value is not None}
         inputs = {
             "batching": settings.kind,
             "algorithm_version": ALGORITHM_VERSION,
@@ -61,10 +61,21 @@ class PlanRequest:
         inputs = self.inputs(gpu=executor.on_device)
         pieces = pieces_folder(root, inputs)
         batches = plan_batches(executor, self.num_nodes, self.outputs, self.recipe, Journal(pieces))
-        plan = write_plan(root, self.split, inputs, (batch._asdict() for batch in batches))
+        plan = write_plan(root, self.split, inputs, map(_columns, batches))
         with suppress(OSError):  # Another job may be adding to them, and will remove them in turn.
             pieces.remove()
         return plan
+
+
+def _columns(batch: Subgraph) -> Arrays:
+    """Their names and their order are the stored format's."""
+    return {
+        "n_id": batch.n_id,
+        "indptr": batch.indptr,
+        "src": batch.src,
+        "e_id": batch.e_id,
+        "hop_ends": batch.hop_ends,
+    }
 
 
 def _recipe(settings: Batching, num_nodes: int, num_outputs: int, *, training: bool) -> Recipe:

@@ -149,6 +149,16 @@ class Neighbors(Batching):
         super().__post_init__()
         self._set("num_neighbors", check_fanouts(self.num_neighbors))
 
+    def key(self) -> str:
+        """Part of the digest in a loader's stored state. Add a setting only where it is set."""
+        return f"Neighbors({self._sampling_key()})"
+
+    def _sampling_key(self) -> str:
+        return (
+            f"batch_size={self.batch_size}, eval_batch_size={self.eval_batch_size}, "
+            f"num_neighbors={self.num_neighbors}"
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Links(Neighbors):
@@ -179,6 +189,12 @@ class Links(Neighbors):
         self._require_integers(0, "negatives")
         if not isinstance(self.split, str):
             self._set("split", check_shares("split", self.split))
+
+    def key(self) -> str:
+        return (
+            f"Links({self._sampling_key()}, edge_type={self.edge_type!r}, split={self.split!r}, "
+            f"time_attr={self.time_attr!r}, negatives={self.negatives})"
+        )
 
 
 def check_fanouts(given: Iterable[int]) -> tuple[int, ...]:

@@ -114,8 +114,7 @@ class Loader(OwnSampler):
                 yield self._finish(arrays), Traffic(*arrays.get(TRAFFIC, ()))
 
     def _digest(self) -> str:
-        order = type(self._order).__name__
-        return digest_of([self._stream.supplier.digest, order, self._seed])
+        return digest_of([self._stream.supplier.digest, self._order.key, self._seed])
 
 
 def _one_ahead(items: Generator[Any, None, None]) -> Generator[Any, None, None]:

@@ -1,7 +1,7 @@
 """Writing a graph store. The caller decides what the graph is and where each row lives."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -106,8 +106,8 @@ class GraphWriter:
         content = {
             "num_partitions": self._num_partitions,
             "directed": directed,
-            "node_types": [asdict(entry) for entry in self._node_types],
-            "edge_types": [asdict(entry) for entry in self._edge_types],
+            "node_types": [entry.stored() for entry in self._node_types],
+            "edge_types": [entry.stored() for entry in self._edge_types],
             "digests": self._digests,
         }
         GRAPH_FORMAT.write(

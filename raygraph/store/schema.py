@@ -45,6 +45,17 @@ class Attribute:
     categorical: bool = False  # whether values are places in a stored list, or -1 for none
     task: str | None = None  # of a target that is not categorical
 
+    def stored(self) -> dict[str, Any]:
+        """The manifest's entry. The store's fingerprint covers it, so its keys are spelled out."""
+        return {
+            "name": self.name,
+            "dtype": self.dtype,
+            "shape": self.shape,
+            "columns": self.columns,
+            "categorical": self.categorical,
+            "task": self.task,
+        }
+
     @property
     def storage(self) -> np.dtype:
         """Types that numpy lacks are held as their bits."""
@@ -71,6 +82,14 @@ class RowType:
     count: int
     attributes: list[Attribute] = field(default_factory=list)  # sharded over the partitions
 
+    def stored(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "folder": self.folder,
+            "count": self.count,
+            "attributes": [attribute.stored() for attribute in self.attributes],
+        }
+
     def attribute(self, name: str) -> Attribute | None:
         return next((attribute for attribute in self.attributes if attribute.name == name), None)
 
@@ -94,6 +113,10 @@ class NodeType(RowType):
     def key(self) -> str:
         return self.name
 
+    def stored(self) -> dict[str, Any]:
+        target = None if self.target is None else self.target.stored()
+        return super().stored() | {"target": target, "splits": self.splits}
+
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeType(RowType):
@@ -104,6 +127,9 @@ class EdgeType(RowType):
     @property
     def key(self) -> tuple[str, str, str]:
         return self.src, self.name, self.dst
+
+    def stored(self) -> dict[str, Any]:
+        return super().stored() | {"src": self.src, "dst": self.dst, "reverse_of": self.reverse_of}
 
 
 def group_of(rows: RowType, *, typed: bool) -> Group:

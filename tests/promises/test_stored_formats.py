@@ -7,14 +7,23 @@ import pytest
 import torch
 from pyarrow import parquet
 
-from raygraph import ConcatLoader, Graph, NodeWise, Pipeline
+from raygraph import (
+    BatchWise,
+    ConcatLoader,
+    Graph,
+    Links,
+    Neighbors,
+    NodeWise,
+    Pipeline,
+    WindowPipeline,
+)
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
 from raygraph.importing.precision import widened
 from raygraph.store.location import Location
 from raygraph.store.plan import find_plan
 from tests.conftest import ROOT
-from tests.graphs import stored_edges, whole
+from tests.graphs import stored_edges, whole, write_table
 
 
 @pytest.fixture
@@ -94,3 +103,65 @@ def test_checkpoint_version_1_resumes(sample, command):
     assert [epoch["train_nodes"] for epoch in epochs] == [3, 3]
     saved = torch.load(ROOT / "tests/samples/v1/unfinished/checkpoint/last.ckpt")
     assert (saved["global_step"], epochs[:1]) == (4, saved["progress"][0])
+
+
+TIMED = {"time_attr": "time", "edge_type": ("node", "to", "node"), "split": (0.1, 0.2)}
+LOADERS = {
+    "neighbors": (Neighbors(num_neighbors=[2], batch_size=8), "rand"),
+    "links": (Links(num_neighbors=[1], batch_size=16), "rand"),
+    "timed links": (Links(num_neighbors=[1, 1], batch_size=16, negatives=0, **TIMED), "rand"),
+    "rand": (NodeWise(batch_size=8, eps=0.1), "rand"),
+    "order": (NodeWise(batch_size=8, eps=0.1), "order"),
+    "sample": (NodeWise(batch_size=8, eps=0.1), "sample"),
+    "batch-wise": (BatchWise(batch_size=8), "rand"),
+}
+
+
+@pytest.mark.usefixtures("two_cpus")
+@pytest.mark.parametrize("name", LOADERS)
+def test_each_kind_of_loader_resumes_a_released_state(sample, name):
+    saved = json.loads((sample / "hubs/loaders.json").read_text())[name]
+    batching, order = LOADERS[name]
+    with Pipeline(sample / "hubs/graph", batching, order=order, seed=3) as pipeline:
+        loader = pipeline.prepare(["train"]).loader("train")
+        loader.load_state_dict(saved["state"])
+        assert [batch.n_id.tolist() for batch in loader] == saved["left"]
+
+
+@pytest.mark.usefixtures("two_cpus")
+def test_windows_resume_a_released_state(sample):
+    saved = json.loads((sample / "hubs/loaders.json").read_text())["windows"]
+    series = {"s": write_table(sample / "series", {"time": [0.0, 9], "v": [1.0, 2]})}
+    options = {"window_length": 2, "batch_size": 2, "seed": 3}
+    with WindowPipeline(series, {"train": {"a": [(0, 9)]}}, **options) as pipeline:
+        loader = pipeline.prepare().loader("train")
+        loader.load_state_dict(saved["state"])
+        assert [[window.start for window in batch.windows] for batch in loader] == saved["left"]
+
+
+def test_a_concat_loader_resumes_a_released_state(sample):
+    loader = ConcatLoader({"a": [1, 2], "b": [3, 4, 5]})
+    loader.load_state_dict(json.loads((sample / "hubs/concat.json").read_text()))
+    assert list(loader) == [(4, "b"), (5, "b")]
+
+
+@pytest.mark.usefixtures("two_cpus")
+def test_a_released_gcn_predicts_what_it_did(sample, command):
+    hubs = sample / "hubs"
+    flags = "--graph", hubs / "graph", "--probabilities"
+    command("predict", hubs / "run", "--out", hubs / "again", *flags)
+    found, expected = (parquet.read_table(hubs / name) for name in ("again", "predictions.parquet"))
+    assert (found.schema, found["prediction"]) == (expected.schema, expected["prediction"])
+    torch.testing.assert_close(
+        *(t["probabilities"].to_pylist() for t in (found, expected)), rtol=1e-4, atol=1e-6
+    )
+
+
+@pytest.mark.usefixtures("two_cpus")
+def test_a_released_interrupted_run_ends_as_the_undisturbed_one_did(sample, command):
+    hubs = sample / "hubs"
+    flags = ["--model=gcn", "--hidden=4", "--batch-size=8", "--eps=0.1", "--epochs=6", "--lr=0.1"]
+    assert torch.load(hubs / "interrupted/checkpoint/last.ckpt")["global_step"] == 10
+    command("train", hubs / "graph", "--out", hubs / "interrupted", "--resume", *flags)
+    found, expected = (torch.load(hubs / run / "best.pt") for run in ("interrupted", "run"))
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
