@@ -13,8 +13,8 @@ from raygraph.batching.executor import Threads
 from raygraph.batching.journal import Journal
 from raygraph.batching.nodewise import score_outputs
 from raygraph.batching.plans import PlanRequest
-from raygraph.cluster.compute import Actors
-from raygraph.commands.workers import ray_session
+from raygraph.cli.workers import ray_session
+from raygraph.runtime.ray.compute import Actors
 
 TARGET = 1.7
 

@@ -15,7 +15,7 @@ from torch_geometric.data import Data
 
 from benchmarks.measure import PeakMemory, Table
 from raygraph import Graph, Partitioner, Pipeline, serve_features
-from raygraph.commands.workers import ray_session
+from raygraph.cli.workers import ray_session
 from raygraph.importing.edges import arrange
 from raygraph.importing.write import EdgeInput, GraphInput
 from raygraph.store.columns import Column

@@ -13,9 +13,9 @@ from raygraph import Graph
 from raygraph.batching.executor import Threads
 from raygraph.batching.multilevel import partition_multilevel
 from raygraph.batching.partition import metis_alone
-from raygraph.cluster.compute import Actors
-from raygraph.commands.workers import ray_session
+from raygraph.cli.workers import ray_session
 from raygraph.kernels.csr import Topology
+from raygraph.runtime.ray.compute import Actors
 
 
 def quality(graphs: dict[str, Graph]) -> Table:

@@ -17,7 +17,7 @@ from benchmarks.graphs import as_npz
 from benchmarks.measure import Table, probe
 from benchmarks.warm_runs import Curve
 from raygraph import Graph, NodeWise
-from raygraph.commands.workers import ray_session
+from raygraph.cli.workers import ray_session
 from raygraph.training.settings import FitSettings
 
 GOALS = {"facebook": 0.94, "wordnet": 0.90}

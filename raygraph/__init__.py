@@ -5,32 +5,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from raygraph.batching.settings import BatchWise, Links, Neighbors, NodeWise
-    from raygraph.datamodules.graphs import LightningDataset
-    from raygraph.datamodules.links import LightningLinkData
-    from raygraph.datamodules.nodes import LightningNodeData
-    from raygraph.distributed.local_features import LocalFeatureStore
-    from raygraph.distributed.local_graph import LocalGraphStore
-    from raygraph.distributed.partitioner import Partitioner
+    from raygraph.dropins.concat import ConcatLoader
+    from raygraph.dropins.datamodules.graphs import LightningDataset
+    from raygraph.dropins.datamodules.links import LightningLinkData
+    from raygraph.dropins.datamodules.nodes import LightningNodeData
+    from raygraph.dropins.ibmb import IBMBBatchLoader, IBMBNodeLoader
+    from raygraph.dropins.neighbor_loaders import LinkNeighborLoader, NeighborLoader
+    from raygraph.dropins.neighbor_sampler import NeighborSampler
+    from raygraph.dropins.ppr import get_ppr
+    from raygraph.dropins.samplers import IBMBOrderedSampler, IBMBWeightedSampler
+    from raygraph.dropins.stores.local_features import LocalFeatureStore
+    from raygraph.dropins.stores.local_graph import LocalGraphStore
+    from raygraph.dropins.stores.partitioner import Partitioner
     from raygraph.errors import RaygraphError
     from raygraph.graph import Graph
-    from raygraph.loaders.concat import ConcatLoader
-    from raygraph.loaders.ibmb import IBMBBatchLoader, IBMBNodeLoader
-    from raygraph.loaders.neighbor_loaders import LinkNeighborLoader, NeighborLoader
-    from raygraph.loaders.neighbor_sampler import NeighborSampler
-    from raygraph.loaders.ppr import get_ppr
-    from raygraph.loaders.samplers import IBMBOrderedSampler, IBMBWeightedSampler
-    from raygraph.loaders.window_samplers import (
+    from raygraph.pipeline import Pipeline
+    from raygraph.recordings.pipeline import WindowPipeline
+    from raygraph.recordings.samplers import (
         DistributedStitchingFixedWindowSampler,
         RandomFixedWindowSampler,
         SequentialFixedWindowSampler,
     )
-    from raygraph.pipeline import Pipeline
+    from raygraph.recordings.stitching.callback import StitchingCallback
+    from raygraph.recordings.stitching.pooling import stitch
+    from raygraph.recordings.stitching.stitcher import Stitcher
     from raygraph.serving import serve_features
-    from raygraph.stitching.callback import StitchingCallback
-    from raygraph.stitching.pooling import stitch
-    from raygraph.stitching.stitcher import Stitcher
     from raygraph.training.trainer import lightning_trainer
-    from raygraph.window_pipeline import WindowPipeline
 
 __version__ = "0.1.0"
 __all__ = [
@@ -70,36 +70,36 @@ __all__ = [
 # Ray and torch take seconds to import, so each name is loaded when it is first used.
 _MODULE_OF = {
     "BatchWise": "raygraph.batching.settings",
-    "ConcatLoader": "raygraph.loaders.concat",
-    "DistributedStitchingFixedWindowSampler": "raygraph.loaders.window_samplers",
+    "ConcatLoader": "raygraph.dropins.concat",
+    "DistributedStitchingFixedWindowSampler": "raygraph.recordings.samplers",
     "Graph": "raygraph.graph",
-    "IBMBBatchLoader": "raygraph.loaders.ibmb",
-    "IBMBNodeLoader": "raygraph.loaders.ibmb",
-    "IBMBOrderedSampler": "raygraph.loaders.samplers",
-    "IBMBWeightedSampler": "raygraph.loaders.samplers",
-    "LightningDataset": "raygraph.datamodules.graphs",
-    "LightningLinkData": "raygraph.datamodules.links",
-    "LightningNodeData": "raygraph.datamodules.nodes",
-    "LinkNeighborLoader": "raygraph.loaders.neighbor_loaders",
+    "IBMBBatchLoader": "raygraph.dropins.ibmb",
+    "IBMBNodeLoader": "raygraph.dropins.ibmb",
+    "IBMBOrderedSampler": "raygraph.dropins.samplers",
+    "IBMBWeightedSampler": "raygraph.dropins.samplers",
+    "LightningDataset": "raygraph.dropins.datamodules.graphs",
+    "LightningLinkData": "raygraph.dropins.datamodules.links",
+    "LightningNodeData": "raygraph.dropins.datamodules.nodes",
+    "LinkNeighborLoader": "raygraph.dropins.neighbor_loaders",
     "Links": "raygraph.batching.settings",
-    "LocalFeatureStore": "raygraph.distributed.local_features",
-    "LocalGraphStore": "raygraph.distributed.local_graph",
-    "NeighborLoader": "raygraph.loaders.neighbor_loaders",
-    "NeighborSampler": "raygraph.loaders.neighbor_sampler",
+    "LocalFeatureStore": "raygraph.dropins.stores.local_features",
+    "LocalGraphStore": "raygraph.dropins.stores.local_graph",
+    "NeighborLoader": "raygraph.dropins.neighbor_loaders",
+    "NeighborSampler": "raygraph.dropins.neighbor_sampler",
     "Neighbors": "raygraph.batching.settings",
     "NodeWise": "raygraph.batching.settings",
-    "Partitioner": "raygraph.distributed.partitioner",
+    "Partitioner": "raygraph.dropins.stores.partitioner",
     "Pipeline": "raygraph.pipeline",
-    "RandomFixedWindowSampler": "raygraph.loaders.window_samplers",
+    "RandomFixedWindowSampler": "raygraph.recordings.samplers",
     "RaygraphError": "raygraph.errors",
-    "SequentialFixedWindowSampler": "raygraph.loaders.window_samplers",
-    "Stitcher": "raygraph.stitching.stitcher",
-    "StitchingCallback": "raygraph.stitching.callback",
-    "WindowPipeline": "raygraph.window_pipeline",
-    "get_ppr": "raygraph.loaders.ppr",
+    "SequentialFixedWindowSampler": "raygraph.recordings.samplers",
+    "Stitcher": "raygraph.recordings.stitching.stitcher",
+    "StitchingCallback": "raygraph.recordings.stitching.callback",
+    "WindowPipeline": "raygraph.recordings.pipeline",
+    "get_ppr": "raygraph.dropins.ppr",
     "lightning_trainer": "raygraph.training.trainer",
     "serve_features": "raygraph.serving",
-    "stitch": "raygraph.stitching.pooling",
+    "stitch": "raygraph.recordings.stitching.pooling",
 }
 
 

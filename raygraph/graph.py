@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from raygraph.batching.settings import check_shares
-from raygraph.cluster.executors import has_cluster, shards_on_ray
-from raygraph.cluster.layout import Layout
 from raygraph.errors import InputError, require_choice, require_integer
 from raygraph.importing.nodes import with_labels
 from raygraph.importing.ogb import read_ogb
@@ -16,6 +14,8 @@ from raygraph.importing.options import TableOptions
 from raygraph.importing.schema_file import read_schema
 from raygraph.importing.tables import Given, read_tables
 from raygraph.importing.write import GraphInput, feature_bytes, prepared, report, write_graph
+from raygraph.runtime.executors import has_cluster, shards_on_ray
+from raygraph.runtime.layout import Layout
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
 from raygraph.store.publish import outbox_of, publish_folder

@@ -13,16 +13,16 @@ from raygraph.batching.ordering import Fixed, Order
 from raygraph.batching.plans import chosen_splits, node_splits, plan_requests, training_order
 from raygraph.batching.settings import DEVICES, ORDERS, Batching, Links, Neighbors, NodeWise
 from raygraph.batching.subgraphs import SampledSubgraphs, StoredSubgraphs, Subgraphs, row_uses
-from raygraph.cluster.compute import InObjectStore
-from raygraph.cluster.features import Features
-from raygraph.cluster.planning import obtain_plans
-from raygraph.cluster.sharing import require_shared
 from raygraph.errors import InputError, require_choice, require_integer
 from raygraph.graph import Graph
-from raygraph.loaders.contents import Contents
-from raygraph.loaders.splits import Split, Splits
+from raygraph.runtime.planning import obtain_plans
+from raygraph.runtime.ray.compute import InObjectStore
+from raygraph.runtime.ray.features import Features
+from raygraph.runtime.ray.sharing import require_shared
 from raygraph.store.location import PathLike
 from raygraph.store.plan import Arrays, Plan, plans_root
+from raygraph.streaming.contents import Contents
+from raygraph.streaming.splits import Split, Splits
 
 if TYPE_CHECKING:
     from ray.train import ScalingConfig
@@ -153,7 +153,7 @@ class Pipeline(Splits):
         return {}
 
     def _add(self, subgraphs: dict[str, Subgraphs], features: Features) -> None:
-        from raygraph.loaders.joining import JoinFeatures  # Loads Ray Data, which is slow.
+        from raygraph.streaming.joining import JoinFeatures  # Loads Ray Data, which is slow.
 
         if self._row_cache_bytes:
             counts = row_uses(self._store, list(self._plans.values()))
@@ -171,6 +171,6 @@ class Pipeline(Splits):
             )
 
     def _finisher(self, split: str) -> Callable[[Arrays | None], Any]:
-        from raygraph.loaders.batch import to_batch
+        from raygraph.streaming.batch import to_batch
 
         return partial(to_batch, self._contents)

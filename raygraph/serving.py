@@ -8,15 +8,15 @@ import ray
 import torch.distributed as dist
 
 from raygraph.batching.settings import check_amount
-from raygraph.cluster import keeper as keepers
-from raygraph.cluster.features import DEFAULT_TIMEOUT, Features
-from raygraph.cluster.joined import Member
-from raygraph.cluster.session import connect, own_errors, scratch_folder
-from raygraph.cluster.sharing import require_shared
-from raygraph.distributed.local_features import LocalFeatureStore
-from raygraph.distributed.remote_features import RemoteFeatureStore
+from raygraph.dropins.stores.local_features import LocalFeatureStore
+from raygraph.dropins.stores.remote_features import RemoteFeatureStore
 from raygraph.errors import InputError, require_integer
 from raygraph.graph import Graph
+from raygraph.runtime.ray import keeper as keepers
+from raygraph.runtime.ray.features import DEFAULT_TIMEOUT, Features
+from raygraph.runtime.ray.joined import Member
+from raygraph.runtime.ray.session import connect, own_errors, scratch_folder
+from raygraph.runtime.ray.sharing import require_shared
 from raygraph.store.location import Location, PathLike
 from raygraph.store.pyg_folder import META, PygFolder
 from raygraph.store.source import Source

@@ -22,7 +22,7 @@ def pytest_addoption(parser):
 def local_ray(**resources):
     import ray
 
-    from raygraph.cluster.session import connect
+    from raygraph.runtime.ray.session import connect
 
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAY_ADDRESS", raising=False)

@@ -12,8 +12,8 @@ from torch_geometric.data import Data, HeteroData
 
 from raygraph.kernels.csr import Topology
 from raygraph.kernels.edges import edge_order, symmetrize
-from raygraph.loaders.contents import Contents
 from raygraph.store.schema import EdgeType, NodeType
+from raygraph.streaming.contents import Contents
 from raygraph.synthetic import generate_graph
 from raygraph.training.problem import NodeInput, Problem
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from raygraph import progress
 from raygraph.errors import InputError
+from raygraph.importing.readers import cells
 from raygraph.progress import counted
 from raygraph.store.columns import Reader
 from raygraph.store.location import Location
-from raygraph.tables import cells
 
 _PIECE_BYTES = 32 << 20
 

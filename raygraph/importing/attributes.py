@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.features import Matrix, holds_vectors
+from raygraph.importing.readers import cells
+from raygraph.importing.readers.table import Table
+from raygraph.importing.readers.times import holds_dates, microseconds
 from raygraph.progress import counted
-from raygraph.tables import cells
-from raygraph.tables.table import Table
-from raygraph.tables.times import holds_dates, microseconds
 
 _NUMBER_LIKE = f"{cells.NUMBER}|{cells.WITH_COMMAS}"
 

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from raygraph import progress
 from raygraph.errors import InputError
+from raygraph.importing.readers import cells
+from raygraph.importing.readers.table import Table
+from raygraph.importing.readers.times import holds_dates
 from raygraph.progress import counted
-from raygraph.tables import cells
-from raygraph.tables.table import Table
-from raygraph.tables.times import holds_dates
 
 _BRACKETED = r"(?s)^\[\s*[-+.\d].*\]$"
 # "1,200.5" and "0,5" are ambiguous. Counting them as numbers gets them an error and not ignored.

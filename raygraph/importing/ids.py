@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from raygraph import progress
 from raygraph.errors import InputError
+from raygraph.importing.readers import cells
+from raygraph.importing.readers.table import Table
 from raygraph.progress import counted
-from raygraph.tables import cells
-from raygraph.tables.table import Table
 
 
 def read_node_ids(nodes: Table, column: str) -> pa.Array:

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.features import Matrix, holds_vectors
+from raygraph.importing.readers import cells
+from raygraph.importing.readers.table import Table
 from raygraph.store.columns import Column
 from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, TARGET, UNLABELLED
-from raygraph.tables import cells
-from raygraph.tables.table import Table
 
 _MOST_PLAUSIBLE_CLASSES = 1000
 

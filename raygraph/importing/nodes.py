@@ -15,12 +15,12 @@ from raygraph.importing.features import Matrix, is_numeric
 from raygraph.importing.ids import read_node_ids, rows_of, unknown
 from raygraph.importing.labels import read_splits, read_target
 from raygraph.importing.options import TableOptions
+from raygraph.importing.readers import cells
+from raygraph.importing.readers.table import Table
 from raygraph.store.columns import Column, Reader
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.location import Location
 from raygraph.store.schema import FEATURES, PLAIN_NODES, UNLABELLED, Attribute
-from raygraph.tables import cells
-from raygraph.tables.table import Table
 
 
 def open_table(source: Any, noun: str, options: TableOptions, *roles: str) -> Table:

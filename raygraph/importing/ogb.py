@@ -11,13 +11,13 @@ from raygraph.importing.attributes import Values
 from raygraph.importing.features import Matrix
 from raygraph.importing.labels import numeric_target, read_target
 from raygraph.importing.options import TableOptions
+from raygraph.importing.readers.table import Table
 from raygraph.importing.tables import Given, edges_among
 from raygraph.importing.write import GraphInput
 from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.location import Location
 from raygraph.store.schema import FEATURES, SPLITS, Attribute
-from raygraph.tables.table import Table
 
 
 def read_ogb(root: Location, options: TableOptions) -> GraphInput:

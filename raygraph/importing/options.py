@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from raygraph.errors import require_choice
+from raygraph.importing.readers.dialect import TextOptions
 from raygraph.store.tasks import TASKS
-from raygraph.tables.dialect import TextOptions
 
 # Looked for when a column has its default name.
 USUAL_NAMES = {

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from raygraph.errors import InputError
+from raygraph.importing.readers import cells
 from raygraph.store.columns import Column, Reader
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.schema import FEATURES
-from raygraph.tables import cells
 
 
 def with_precision(nodes: Nodes, dtype: str | None) -> Nodes:

@@ -21,11 +21,11 @@ from raygraph.importing.attributes import Values
 from raygraph.importing.edges import arrange
 from raygraph.importing.labels import numeric_target
 from raygraph.importing.precision import widened
+from raygraph.importing.readers import cells
 from raygraph.importing.write import EdgeInput, GraphInput
 from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.schema import FEATURES, PLAIN_EDGES, PLAIN_NODES, TARGET, UNLABELLED, Attribute
-from raygraph.tables import cells
 from raygraph.tensors import SPLIT_KEYS, as_stored, check_range, dtype_name
 
 _MAX_CLASSES = 1 << 24

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from raygraph.batching.settings import ALL_NODES
-from raygraph.loaders.loader import Loader
+from raygraph.streaming.loader import Loader
 from raygraph.training.lightning import pl
 
 

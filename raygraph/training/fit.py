@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from raygraph.loaders.loader import Loader
-from raygraph.loaders.ranks import from_all_ranks
+from raygraph.runtime.ranks import from_all_ranks
 from raygraph.store.location import Location
+from raygraph.streaming.loader import Loader
 from raygraph.training.checkpoints import EverySoManySteps
 from raygraph.training.datamodule import DataModule
 from raygraph.training.inputs import Features, as_matrix

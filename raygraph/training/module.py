@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from raygraph.errors import RaygraphError
-from raygraph.loaders.loader import Loader
+from raygraph.streaming.loader import Loader
 from raygraph.training.lightning import pl
 from raygraph.training.models import StockModel
 from raygraph.training.settings import FitSettings, headline

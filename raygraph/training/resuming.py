@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from raygraph.batching.schedule import steps_per_rank
-from raygraph.loaders.loader import STATE_FORMAT
+from raygraph.streaming.loader import STATE_FORMAT
 from raygraph.tensors import seeded
 from raygraph.training.lightning import pl
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from raygraph.loaders.ranks import in_ray_train_worker
+from raygraph.runtime.ranks import in_ray_train_worker
 from raygraph.training.lightning import pl
 from raygraph.training.resuming import ExactResume
 

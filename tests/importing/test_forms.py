@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from raygraph import Graph, RaygraphError
-from raygraph.tables import text
+from raygraph.importing.readers import text
 from tests.graphs import stored_edges, write_table
 
 NODES = "id,a,b,label,split\n10,0.5,1,café,train\n20,1.25,-2,thé,val\n30,3,4,café,test\n40,0,0,,\n"

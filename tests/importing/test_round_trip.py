@@ -10,12 +10,12 @@ from raygraph import Graph, NodeWise
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
 from raygraph.batching.subgraphs import StoredSubgraphs
-from raygraph.cluster.features import Features
-from raygraph.loaders.batch import to_batch
-from raygraph.loaders.contents import Contents
-from raygraph.loaders.joining import JoinFeatures
+from raygraph.runtime.ray.features import Features
 from raygraph.store.arrays import flat_arrow
 from raygraph.store.location import Location
+from raygraph.streaming.batch import to_batch
+from raygraph.streaming.contents import Contents
+from raygraph.streaming.joining import JoinFeatures
 
 AWKWARD = [
     "007",

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from raygraph import Graph
-from raygraph.tables import table as tables
+from raygraph.importing.readers import table as tables
 from tests.graphs import edge_lists, stored_edges, whole, write_table
 
 NO_EDGES = "src,dst\n"

@@ -4,7 +4,7 @@ import inspect
 from argparse import _SubParsersAction
 
 import raygraph
-from raygraph.cli import build_parser
+from raygraph.cli.parser import build_parser
 
 
 def public_names():

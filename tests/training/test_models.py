@@ -7,11 +7,11 @@ import torch
 
 from raygraph import Graph, Neighbors, RaygraphError
 from raygraph.batching.subgraphs import SampledSubgraphs
-from raygraph.cluster.features import Features as Served
 from raygraph.kernels.subgraph import induce
-from raygraph.loaders.batch import to_batch
-from raygraph.loaders.contents import Contents
-from raygraph.loaders.joining import JoinFeatures
+from raygraph.runtime.ray.features import Features as Served
+from raygraph.streaming.batch import to_batch
+from raygraph.streaming.contents import Contents
+from raygraph.streaming.joining import JoinFeatures
 from raygraph.training.inference import infer
 from raygraph.training.inputs import Features
 from raygraph.training.models import build_model

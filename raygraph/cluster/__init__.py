@@ -1,1 +1,0 @@
-"""Connecting to Ray, and the actors that compute plans, host features and track the cache."""

@@ -1,1 +1,0 @@
-"""What each command does. `cli` parses the arguments and calls one function here."""

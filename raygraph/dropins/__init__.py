@@ -1,0 +1,1 @@
+"""Look-alikes of PyG and NNI: loaders, data modules and stores."""

@@ -1,1 +1,0 @@
-"""Iterables of PyG batches, and the drop-ins for PyG functions."""

@@ -1,0 +1,1 @@
+"""Long recordings: windows, their sources and samplers, and stitching."""

@@ -1,0 +1,58 @@
+"""Finding stored plans, and making the missing ones on actors."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+
+from raygraph import progress
+from raygraph.batching.plans import PlanRequest
+from raygraph.progress import counted
+from raygraph.runtime.ray import resources
+from raygraph.runtime.ray.compute import start_actors
+from raygraph.store.graph import GraphStore
+from raygraph.store.location import Location
+from raygraph.store.plan import Plan, find_plan
+
+_SEEDS_WORTH_AN_ACTOR = 50_000
+
+
+def obtain_plans(
+    store: GraphStore,
+    requests: Sequence[PlanRequest],
+    root: Location,
+    num_actors: int | None,
+    device: str = "auto",
+) -> dict[str, Plan]:
+    """A plan for each request's split. What the actors held is free again when this returns.
+
+    "auto" plans on GPUs if the cluster has any, but first looks for a stored plan of either kind.
+    """
+    gpu = resources.uses_gpus(device)
+    plans, missing = {}, []
+    for request in requests:
+        plan = find_plan(root, request.inputs(gpu=gpu))
+        if plan is None and device == "auto":
+            plan = find_plan(root, request.inputs(gpu=not gpu))
+        if plan is None:
+            missing.append(request)
+        else:
+            plans[request.split] = _announced(request.split, plan, "reused")
+    if not missing:
+        return plans
+
+    worthwhile = -(-sum(len(request.outputs) for request in missing) // _SEEDS_WORTH_AN_ACTOR)
+    with closing(start_actors(store, num_actors, gpu=gpu, worthwhile=worthwhile)) as actors:
+        for request in missing:
+            start = time.perf_counter()
+            plan = find_plan(root, request.inputs(gpu=gpu)) or request.build(actors, root)
+            how = f"made in {time.perf_counter() - start:.1f} s"
+            if gpu:
+                how += f" on {counted(actors.width, 'GPU')}"
+            plans[request.split] = _announced(request.split, plan, how)
+    return plans
+
+
+def _announced(split: str, plan: Plan, how: str) -> Plan:
+    nodes, batches = counted(sum(plan.num_outputs), "node"), counted(len(plan), "batch", "batches")
+    progress.say(f"Plan for {split}: {nodes} in {batches}, {how}.")
+    return plan

@@ -1,0 +1,1 @@
+"""The runtime on Ray. No other package imports Ray."""

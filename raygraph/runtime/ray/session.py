@@ -1,0 +1,120 @@
+"""Attaching to a running Ray cluster, or starting a private one."""
+
+import logging
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import ray_constants
+from ray.exceptions import RayTaskError
+
+from raygraph import progress
+from raygraph.errors import RaygraphError
+from raygraph.runtime.tuning import tune_process
+
+_WARM_SECONDS = 120.0
+_owned: list[tuple[threading.Timer, ray.ObjectRef]] = []
+
+
+def connect(*, quiet: bool = False, tuned: bool = False) -> None:
+    """Uses the current connection, else `RAY_ADDRESS`, else a new Ray on the loopback address.
+
+    The options are for commands. With `quiet`, Ray's and the workers' output stays in Ray's log
+    files. With `tuned`, every process of a new Ray gets `tune_process`.
+    """
+    if ray.is_initialized():
+        return
+    options: dict[str, Any] = {"log_to_driver": not quiet, "logging_level": logging.WARNING}
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
+        hook = _set_up_tuned_process if tuned else _set_up_process
+        options["runtime_env"] = {"worker_process_setup_hook": f"{__name__}.{hook.__name__}"}
+        _start_local(options, quiet)
+    elif "://" in address:
+        raise RaygraphError(
+            f"RAY_ADDRESS is {address}, which is for submitting jobs, and raygraph has to run on "
+            "the cluster itself. Use `ray job submit -- raygraph ...`, or unset RAY_ADDRESS."
+        )
+    else:
+        try:
+            ray.init(address, **options)
+        except ConnectionError as error:
+            raise RaygraphError(
+                f"No Ray cluster answers at RAY_ADDRESS={address}. Start it, or unset RAY_ADDRESS."
+            ) from error
+
+
+def _start_local(options: dict[str, Any], quiet: bool) -> None:
+    progress.say("Starting a local Ray.")
+    # Ray has no argument for this. It reads the variable once, when it is imported.
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    for library in ("GLOO", "NCCL"):
+        os.environ.setdefault(
+            f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo"
+        )
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # Only clouds preempt.
+    # The dashboard slows the start, but without it Ray Train keeps warning whoever sees its logs.
+    # Ray names a port for it even when it is off, and the default one may be another cluster's.
+    ray.init("local", include_dashboard=not quiet, dashboard_port=0 if quiet else None, **options)
+
+
+def _set_up_process() -> None:
+    """Without an address, Ray Train looks its controller up in the cluster of the last `ray start`.
+
+    It stalls if that cluster is gone, and takes the controller for dead if that cluster is up.
+    """
+    os.environ["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
+
+
+def _set_up_tuned_process() -> None:
+    _set_up_process()
+    tune_process()
+
+
+def stay_warm() -> None:
+    """Keeps this task's process for a while, so that the next epoch's tasks need no new one.
+
+    Ray ends a surplus worker after a second of idleness, unless it owns an object.
+    """
+    for earlier, _ in list(_owned):
+        earlier.cancel()
+    timer = threading.Timer(_WARM_SECONDS, _owned.clear)
+    timer.daemon = True
+    _owned[:] = [(timer, ray.put(None))]
+    timer.start()
+
+
+def scratch_folder(name: str) -> Path:
+    """A folder on this node's disk, beside the cluster's logs and spilled objects."""
+    node: Any = ray._private.worker._global_node
+    return Path(node.get_session_dir_path(), "raygraph", name)
+
+
+@contextmanager
+def own_errors() -> Iterator[None]:
+    """Raises a `RaygraphError` from a task or an actor as itself, without Ray's wrapping."""
+    try:
+        yield
+    except RayTaskError as error:
+        if (own := find_own_error(error)) is not None:
+            raise own from error
+        raise
+
+
+def find_own_error(error: BaseException | None) -> RaygraphError | None:
+    while error is not None:
+        if isinstance(error, RayTaskError):
+            error = error.cause
+        elif isinstance(error, RaygraphError):
+            return error
+        else:
+            error = error.__cause__
+    return None

@@ -1,0 +1,1 @@
+"""Suppliers, the loader and the batch contract: from batch numbers to what a loop sees."""

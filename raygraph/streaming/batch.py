@@ -1,0 +1,91 @@
+"""The batch contract: from a batch's flat arrays to a PyG object. See docs/pipeline.md."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+
+from raygraph.batching.subgraphs import key
+from raygraph.store.plan import Arrays
+from raygraph.store.schema import FEATURES, Attribute, RowType
+from raygraph.streaming.contents import Contents, column_of
+from raygraph.streaming.filler import emptied
+from raygraph.tensors import for_reading, from_stored
+
+# Batches are made beside a training step. A larger copy would start a second team of torch's
+# threads, which competes with the step's.
+_LARGEST_SERIAL_COPY = 32_767
+
+
+def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
+    """A filler for None. Copies every array, so that a change in place stays in the batch."""
+    if arrays is None:
+        nothing: Arrays = defaultdict(lambda: np.empty(0, np.int64))
+        nothing |= {key(nodes, "hop_ends"): np.zeros(1, np.int64) for nodes, _ in contents.nodes}
+        return emptied(to_batch(contents, nothing))
+    batch, outputs = HeteroData() if contents.typed else Data(), 0
+    for nodes, attributes in contents.nodes:
+        store = batch[nodes.key] if contents.typed else batch
+        store.n_id = _ids(arrays, nodes, "n_id")
+        store.hop_ends = arrays[key(nodes, "hop_ends")].tolist()
+        store.num_nodes, store.batch_size = len(store.n_id), store.hop_ends[0]
+        store.output_node_mask = torch.from_numpy(np.arange(store.num_nodes) < store.batch_size)
+        if contents.links is None:
+            store.in_degree = _ids(arrays, nodes, "in_degree")
+        if contents.timed:
+            store.seed_time = torch.tensor(arrays[key(nodes, "seed_time")])
+        _add(store, arrays, nodes, [*attributes, nodes.target] if nodes.target else attributes)
+        outputs += store.batch_size
+    for edges, attributes in contents.edges:
+        store = batch[edges.key] if contents.typed else batch
+        sizes = np.diff(arrays[key(edges, "indptr")])
+        dst = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        store.edge_index = torch.from_numpy(
+            np.stack([arrays[key(edges, "src")], dst], dtype=np.int64)
+        )
+        store.e_id = _ids(arrays, edges, "e_id")
+        _add(store, arrays, edges, attributes)
+        if edges == contents.links:
+            store.input_id = _ids(arrays, edges, "link_id")
+            ends = [_ids(arrays, edges, end) for end in ("link_src", "link_dst")]
+            outputs = len(store.input_id)
+            store.edge_label_index = torch.stack(ends)
+            store.edge_label = (torch.arange(len(ends[0])) < outputs).float()
+    batch.batch_size, batch.loss_weight = outputs, float(outputs > 0)
+    if contents.gcn_norm:
+        batch.gcn_edge_index, batch.gcn_edge_weight = _gcn_edges(batch.edge_index, batch.in_degree)
+    return batch
+
+
+def _ids(arrays: Arrays, rows: RowType, name: str) -> Tensor:
+    return torch.from_numpy(arrays[key(rows, name)].astype(np.int64))
+
+
+def _add(store: Any, arrays: Arrays, rows: RowType, attributes: list[Attribute]) -> None:
+    for attribute in attributes:
+        values = arrays[column_of(rows, attribute)].view(attribute.storage)
+        values = values.reshape(-1, *attribute.shape)
+        if attribute.name == FEATURES and attribute.dtype in ("float16", "bfloat16"):
+            store[attribute.name] = _widened(from_stored(for_reading(values), attribute.dtype))
+        else:
+            store[attribute.name] = from_stored(values.copy(), attribute.dtype)
+
+
+def _widened(narrow: Tensor) -> Tensor:
+    # numpy asks for huge pages, which are much quicker to fill than torch's.
+    wide = torch.from_numpy(np.empty(narrow.shape, np.float32))
+    pieces = (each.view(-1).split(_LARGEST_SERIAL_COPY) for each in (wide, narrow))
+    torch._foreach_copy_(*pieces)
+    return wide
+
+
+def _gcn_edges(edge_index: Tensor, in_degree: Tensor) -> tuple[Tensor, Tensor]:
+    """What PyG's `gcn_norm` gives these edges in the whole graph, with one loop for each node."""
+    is_loop = edge_index[0] == edge_index[1]
+    # An induced subgraph has all of its nodes' loops.
+    degree = in_degree + 1 - torch.bincount(edge_index[0, is_loop], minlength=len(in_degree))
+    edges = torch.cat([edge_index[:, ~is_loop], torch.arange(len(degree)).expand(2, -1)], 1)
+    return edges, degree.float().rsqrt()[edges].prod(0)

@@ -1,0 +1,98 @@
+"""What every pipeline has: prepared splits, a cache, and a loader for each split and rank."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import ray
+
+from raygraph.batching.ordering import Order
+from raygraph.errors import RaygraphError, require_integer
+from raygraph.runtime.ray import resources
+from raygraph.runtime.ray.cache import BatchCache
+from raygraph.runtime.ray.session import connect
+
+if TYPE_CHECKING:
+    from ray.train import ScalingConfig
+
+    from raygraph.store.plan import Arrays
+    from raygraph.streaming.loader import Loader
+    from raygraph.streaming.stream import Supplier
+
+
+class Split(NamedTuple):
+    supplier: "Supplier"
+    order: Order
+
+
+class Splits:
+    def __init__(self, seed: int, cache_bytes: int | None) -> None:
+        if cache_bytes is not None:
+            require_integer("cache_bytes", cache_bytes, minimum=0)
+        self._seed = require_integer("seed", seed, minimum=0)
+        self._cache_bytes = cache_bytes
+        self._cache: BatchCache | None = None
+        self._splits: dict[str, Split] = {}
+        self._loaders: dict[tuple[str, tuple[int, int] | None], Loader] = {}
+
+    def loader(
+        self, split: str, *, rank: int | None = None, world_size: int | None = None
+    ) -> "Loader":
+        """This worker's batches of a prepared split. Only "train" changes from epoch to epoch.
+
+        Asking again gives the same loader, which counts its epochs. The rank and the world size
+        come from Ray Train or torch.distributed unless both are given: with `rank=0, world_size=1`,
+        one worker reads the whole split.
+        """
+        from raygraph.streaming.loader import Loader
+        from raygraph.streaming.stream import Stream
+
+        if split not in self._splits:
+            raise RaygraphError(
+                f'The split "{split}" is not prepared. Call pipeline.prepare(["{split}"]) on the '
+                "driver first."
+            )
+        place = _place(rank, world_size)
+        if (split, place) not in self._loaders:
+            supplier, order = self._splits[split]
+            stream = Stream(supplier, self._cache)
+            self._loaders[split, place] = Loader(
+                stream, order, self._finisher(split), self._seed, place
+            )
+        return self._loaders[split, place]
+
+    def close(self) -> None:
+        """Ends the actors and empties the cache. Stored plans stay."""
+        if self._cache is not None and ray.is_initialized():
+            self._cache.close()
+        self._cache, self._splits, self._loaders = None, {}, {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # What the driver has read must not change the epoch at which workers start.
+        return self.__dict__ | {"_loaders": {}}
+
+    def _finisher(self, split: str) -> Callable[["Arrays | None"], Any]:
+        raise NotImplementedError
+
+    def _connect(self, scaling_config: "ScalingConfig | None") -> None:
+        connect()
+        if scaling_config is not None:
+            each = {
+                name: amount / scaling_config.max_workers
+                for name, amount in scaling_config.total_resources.items()
+            }
+            resources.require(scaling_config.min_workers, each, "training worker")
+        if self._cache is None and self._cache_bytes != 0:
+            self._cache = BatchCache.start(self._cache_bytes)
+
+
+def _place(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    if rank is None and world_size is None:
+        return None
+    rank = require_integer("rank", rank, minimum=0)
+    return rank, require_integer("world_size", world_size, minimum=rank + 1)

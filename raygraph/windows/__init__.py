@@ -1,1 +1,0 @@
-"""Pure planning for long recordings: which windows there are, and which sequence each is in."""
