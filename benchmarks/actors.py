@@ -14,7 +14,7 @@ from raygraph.batching.journal import Journal
 from raygraph.batching.nodewise import score_outputs
 from raygraph.batching.plans import PlanRequest
 from raygraph.cli.workers import ray_session
-from raygraph.runtime.ray.compute import Actors
+from raygraph.runtime.ray.actors import Actors
 
 TARGET = 1.7
 

@@ -15,7 +15,7 @@ from raygraph.batching.multilevel import partition_multilevel
 from raygraph.batching.partition import metis_alone
 from raygraph.cli.workers import ray_session
 from raygraph.kernels.csr import Topology
-from raygraph.runtime.ray.compute import Actors
+from raygraph.runtime.ray.actors import Actors
 
 
 def quality(graphs: dict[str, Graph]) -> Table:

@@ -11,8 +11,8 @@ import torch
 from benchmarks.measure import timings
 from raygraph import Graph, NodeWise, Pipeline
 from raygraph.batching.plans import plan_requests
-from raygraph.cli.launch import Job, fit_on_workers
-from raygraph.runtime.ray.compute import Actors
+from raygraph.runtime.ray.actors import Actors
+from raygraph.runtime.ray.train import Job, fit_on_workers
 from raygraph.store.location import Location
 from raygraph.training.inference import infer
 from raygraph.training.models import build_model

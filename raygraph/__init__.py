@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from raygraph.recordings.stitching.callback import StitchingCallback
     from raygraph.recordings.stitching.pooling import stitch
     from raygraph.recordings.stitching.stitcher import Stitcher
+    from raygraph.run import Run, train
     from raygraph.serving import serve_features
     from raygraph.training.trainer import lightning_trainer
 
@@ -57,6 +58,7 @@ __all__ = [
     "Pipeline",
     "RandomFixedWindowSampler",
     "RaygraphError",
+    "Run",
     "SequentialFixedWindowSampler",
     "Stitcher",
     "StitchingCallback",
@@ -65,6 +67,7 @@ __all__ = [
     "lightning_trainer",
     "serve_features",
     "stitch",
+    "train",
 ]
 
 # Ray and torch take seconds to import, so each name is loaded when it is first used.
@@ -92,6 +95,7 @@ _MODULE_OF = {
     "Pipeline": "raygraph.pipeline",
     "RandomFixedWindowSampler": "raygraph.recordings.samplers",
     "RaygraphError": "raygraph.errors",
+    "Run": "raygraph.run",
     "SequentialFixedWindowSampler": "raygraph.recordings.samplers",
     "Stitcher": "raygraph.recordings.stitching.stitcher",
     "StitchingCallback": "raygraph.recordings.stitching.callback",
@@ -100,6 +104,7 @@ _MODULE_OF = {
     "lightning_trainer": "raygraph.training.trainer",
     "serve_features": "raygraph.serving",
     "stitch": "raygraph.recordings.stitching.pooling",
+    "train": "raygraph.run",
 }
 
 

@@ -1,41 +1,27 @@
 """The public face of a graph store."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from raygraph.batching.settings import check_shares
-from raygraph.errors import InputError, require_choice, require_integer
+from raygraph.errors import InputError, require_choice
 from raygraph.importing.nodes import with_labels
 from raygraph.importing.ogb import read_ogb
-from raygraph.importing.options import TableOptions
-from raygraph.importing.schema_file import read_schema
+from raygraph.importing.options import StoreOptions, TableOptions
+from raygraph.importing.schema_file import tables_in_schema
+from raygraph.importing.sources import Files, files_of_tables, files_under, stamp_of
 from raygraph.importing.tables import Given, read_tables
-from raygraph.importing.write import GraphInput, feature_bytes, prepared, report, write_graph
-from raygraph.runtime.executors import has_cluster, shards_on_ray
-from raygraph.runtime.layout import Layout
+from raygraph.importing.write import GraphInput
+from raygraph.runtime.importing import import_graph
+from raygraph.store.description import describe
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
-from raygraph.store.publish import outbox_of, publish_folder
-from raygraph.store.schema import FEATURES, GRAPH_FORMAT, PLAIN_EDGES, PLAIN_NODES
+from raygraph.store.schema import FEATURES, PLAIN_EDGES, PLAIN_NODES
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data, HeteroData
-
-_BYTES_WORTH_A_CLUSTER = 2 << 30
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Storage:
-    partitions: int | None = None
-    layout: str = "ranges"
-    num_actors: int | None = None
-    dtype: str | None = None
-    split_shares: tuple[float, float] = (0.2, 0.2)
-    split_seed: int = 0
-    overwrite: bool = False
 
 
 class Graph:
@@ -54,6 +40,16 @@ class Graph:
     - `split_shares`, `split_seed`: For a random split where the input has none; by default 0.2
       of the labelled nodes for validation and 0.2 for testing.
     - `overwrite`: Whether to replace a graph store at `out`. Nothing else is ever replaced.
+    - `resume`: Keeps a store at `out`, with its plans, if this import would make the same one.
+    - `runtime`: With "local", features never go to a cluster. By default "auto".
+
+    Example:
+        >>> graph = Graph.from_tables("nodes.parquet", "edges.csv", "graph")
+        >>> graph.num_nodes, graph.num_features, graph.num_classes
+        (2708, 1433, 7)
+
+    Raises:
+        RaygraphError: For a fault in the input, with its file, row and column.
     """
 
     def __init__(self, store: GraphStore) -> None:
@@ -82,17 +78,32 @@ class Graph:
                 {PLAIN_NODES: Given(nodes, chosen)}, {PLAIN_EDGES: Given(edges, chosen)}
             )
 
-        return cls._write(read, out, options)
+        def files(chosen: TableOptions) -> Files:
+            return files_of_tables([Given(nodes, chosen), Given(edges, chosen)])
+
+        return cls._write(read, files, out, options)
 
     @classmethod
     def from_schema(cls, schema: PathLike, out: PathLike, **options: Any) -> "Graph":
         """Imports the tables that a YAML file names. Table options are defaults for all of them."""
-        return cls._write(lambda chosen: read_schema(Location.of(schema), chosen), out, options)
+        file = Location.of(schema)
+
+        def read(chosen: TableOptions) -> GraphInput:
+            return read_tables(*tables_in_schema(file, chosen))
+
+        def files(chosen: TableOptions) -> Files:
+            nodes, edges = tables_in_schema(file, chosen)
+            return [file, *(files_of_tables([*nodes.values(), *edges.values()]) or ())]
+
+        return cls._write(read, files, out, options)
 
     @classmethod
     def from_ogb(cls, root: PathLike, out: PathLike, **options: Any) -> "Graph":
         """Imports a folder with the `raw` and `split` files of an OGB node property dataset."""
-        return cls._write(lambda chosen: read_ogb(Location.of(root), chosen), out, options)
+        folder = Location.of(root)
+        return cls._write(
+            lambda chosen: read_ogb(folder, chosen), lambda _: files_under(folder), out, options
+        )
 
     @classmethod
     def from_pyg(cls, data: "Data | HeteroData | str", out: PathLike, **options: Any) -> "Graph":
@@ -107,7 +118,7 @@ class Graph:
         def read(_: TableOptions) -> GraphInput:
             return pyg.read_data(pyg.named_dataset(data) if isinstance(data, str) else data)
 
-        return cls._write(read, out, options, takes=())
+        return cls._write(read, lambda _: None, out, options, takes=())
 
     @classmethod
     def from_partitions(
@@ -140,36 +151,35 @@ class Graph:
             labelled[place] = with_labels(labelled[place], nodes, chosen)
             return replace(graph, nodes=labelled)
 
+        def files(chosen: TableOptions) -> Files:
+            labels = files_of_tables([Given(nodes, chosen)])
+            is_stamped = labels is not None and node_type is None
+            return [*files_under(Location.of(root)), *(labels or ())] if is_stamped else None
+
         takes = "id", "label", "split", "task", "delimiter", "header", "encoding", "decimal"
-        return cls._write(read, out, options, takes)
+        return cls._write(read, files, out, options, takes)
 
     @classmethod
     def _write(
         cls,
         read: Callable[[TableOptions], GraphInput],
+        files: Callable[[TableOptions], Files],
         out: PathLike,
         options: dict[str, Any],
         takes: tuple[str, ...] = tuple(field.name for field in fields(TableOptions)),
     ) -> "Graph":
-        for name in options.keys() - {*takes, *(field.name for field in fields(_Storage))}:
-            raise InputError(f'The option "{name}" does not apply to this kind of input.')
+        how = {
+            name: options.pop(name)
+            for name in ("overwrite", "resume", "runtime")
+            if name in options
+        }
+        known = {*takes, *(field.name for field in fields(StoreOptions))}
+        if unknown := sorted(options.keys() - known):
+            raise InputError(f'The option "{unknown[0]}" does not apply to this kind of input.')
         tables = TableOptions(**{k: v for k, v in options.items() if k in takes})
-        storage = _Storage(**{k: v for k, v in options.items() if k not in takes})
-        if storage.dtype is not None:
-            require_choice("dtype", storage.dtype, ("float32", "float16", "bfloat16"))
-        shares = check_shares("split_shares", storage.split_shares)
-        seed = require_integer("split_seed", storage.split_seed, minimum=0)
-        layout = Layout(storage.partitions, storage.layout, storage.num_actors)
-        location = Location.of(out)
-        with publish_folder(location, GRAPH_FORMAT, overwrite=storage.overwrite) as folder:
-            graph, elsewhere = prepared(read(tables), storage.dtype, shares, seed), None
-            in_files = any(column.in_files for nodes in graph.nodes for column in nodes.columns)
-            large = feature_bytes(graph) >= _BYTES_WORTH_A_CLUSTER and has_cluster()
-            if in_files and (storage.num_actors or large):
-                elsewhere = shards_on_ray(outbox_of(location, folder), storage.num_actors)
-            write_graph(folder, graph, layout, elsewhere)
-        report(store := GraphStore(location))
-        return cls(store)
+        storage = StoreOptions(**{k: v for k, v in options.items() if k not in takes})
+        stamp = stamp_of(files(tables), options) if how.get("resume") else None
+        return cls(import_graph(lambda: read(tables), Location.of(out), storage, stamp, **how))
 
     @property
     def path(self) -> str:
@@ -212,6 +222,14 @@ class Graph:
     def of_type(self, node_type: str) -> "Graph":
         """The same graph, with that node type as the one that is predicted and described."""
         return Graph(self._store.focused(node_type))
+
+    def describe(self, plans: PathLike | None = None) -> dict[str, Any]:
+        """What `raygraph info --json` prints: each type's degrees, labels and splits; the plans.
+
+        Args:
+            plans: Where plans are kept; in the graph's folder by default.
+        """
+        return describe(self._store, plans)
 
     def __repr__(self) -> str:
         return f"Graph({self.path!r}, num_nodes={self.num_nodes}, num_edges={self.num_edges})"

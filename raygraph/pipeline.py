@@ -5,23 +5,27 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-import ray
-
 from raygraph.batching.held_out import HeldOut, predicted_type
 from raygraph.batching.links import LinkSubgraphs
 from raygraph.batching.ordering import Fixed, Order
-from raygraph.batching.plans import chosen_splits, node_splits, plan_requests, training_order
+from raygraph.batching.plans import (
+    PlanRequest,
+    chosen_splits,
+    node_splits,
+    plan_requests,
+    training_order,
+)
 from raygraph.batching.settings import DEVICES, ORDERS, Batching, Links, Neighbors, NodeWise
 from raygraph.batching.subgraphs import SampledSubgraphs, StoredSubgraphs, Subgraphs, row_uses
 from raygraph.errors import InputError, require_choice, require_integer
 from raygraph.graph import Graph
+from raygraph.runtime.choice import choose_runtime
+from raygraph.runtime.interface import Features, Runtime
 from raygraph.runtime.planning import obtain_plans
-from raygraph.runtime.ray.compute import InObjectStore
-from raygraph.runtime.ray.features import Features
-from raygraph.runtime.ray.sharing import require_shared
 from raygraph.store.location import PathLike
 from raygraph.store.plan import Arrays, Plan, plans_root
 from raygraph.streaming.contents import Contents
+from raygraph.streaming.joining import JoinFeatures
 from raygraph.streaming.splits import Split, Splits
 
 if TYPE_CHECKING:
@@ -49,8 +53,8 @@ class Pipeline(Splits):
         gcn_norm: Whether batches carry `gcn_edge_index` and `gcn_edge_weight`: their edges with
             self loops, normalised as in a GCN by the degrees in the whole graph.
         plans: Where plans are kept; in the graph's folder by default.
-        cache_bytes: How many bytes of assembled batches each node keeps between epochs; 30% of
-            its object store by default.
+        cache_bytes: How many bytes of assembled batches each node keeps between epochs. By
+            default 30% of its object store, or without Ray a tenth of the memory, up to 2 GiB.
         row_cache_bytes: How many bytes of the most-used feature rows each node keeps, for batches
             that are sampled or do not fit in that cache.
     """
@@ -98,29 +102,33 @@ class Pipeline(Splits):
         scaling_config: "ScalingConfig | None" = None,
         num_actors: int | None = None,
         device: str = "auto",
+        runtime: str | Runtime = "ray",
     ) -> Self:
-        """Connects to Ray, computes the plans that are not stored yet, and serves the features.
+        """Starts the runtime, computes the plans that are not stored yet, and serves the features.
 
         Args:
             splits: Any of "train", "val", "test", and "all" for every node. By default "train",
                 and the other two splits if they have labelled nodes.
             scaling_config: The trainer's, so that workers which the cluster can never hold are
                 refused now and not waited for.
-            num_actors: How many actors plan; by default as many as the work and the CPUs allow.
+            num_actors: How many actors plan; by default as many as the work and the CPUs allow,
+                and none for a plan that takes a second or two.
             device: Where they compute: "cpu", or "gpu" for one GPU each, which is free again on
                 return. "auto" takes a stored plan of either kind, or else GPUs if there are any.
+            runtime: "ray", or "local" for threads and mapped files in this process. The batches
+                are the same. "auto" chooses as the commands do.
         """
         require_choice("device", device, DEVICES)
-        sampled = self._sampled(splits)
-        requests = [] if sampled else plan_requests(self._store, self._batching, splits)
+        requests = self._requests(splits)
+        runtime = self._choose(runtime, num_actors)
         try:
-            self._connect(scaling_config)
-            require_shared(self._store.location, "the graph")
-            if requests and self._root.parent != self._store.location:
-                require_shared(self._root, "the plans")
-            self._features = self._features or Features.serve(self._store)
-            self._plans |= obtain_plans(self._store, requests, self._root, num_actors, device)
-            subgraphs: dict[str, Subgraphs] = {split: make() for split, make in sampled.items()}
+            self._start(runtime, scaling_config)
+            self._require_shared(runtime, plans=bool(requests))
+            self._features = self._features or runtime.serve_features(self._store)
+            self._plans |= obtain_plans(
+                runtime, self._store, requests, self._root, num_actors, device
+            )
+            subgraphs = self._sampled(splits, runtime)
             subgraphs |= {s: StoredSubgraphs(self._store, plan) for s, plan in self._plans.items()}
             self._features.await_ready()
             self._add(subgraphs, self._features)
@@ -128,6 +136,22 @@ class Pipeline(Splits):
             self.close()
             raise
         return self
+
+    def plan(
+        self,
+        splits: Sequence[str] | None = None,
+        *,
+        num_actors: int | None = None,
+        device: str = "auto",
+        runtime: str | Runtime = "ray",
+    ) -> None:
+        """Only stores the plans that `prepare` would make with these arguments."""
+        require_choice("device", device, DEVICES)
+        if requests := self._requests(splits):
+            runtime = choose_runtime(runtime, num_actors=num_actors)
+            runtime.start()
+            self._require_shared(runtime, plans=True)
+            obtain_plans(runtime, self._store, requests, self._root, num_actors, device)
 
     def datamodule(self) -> "DataModule":
         """A `LightningDataModule` over the prepared splits. It predicts on "all"."""
@@ -137,24 +161,33 @@ class Pipeline(Splits):
 
     def close(self) -> None:
         super().close()
-        if self._features is not None and ray.is_initialized():
+        if self._features is not None:
             self._features.close()
         self._features = None
 
-    def _sampled(self, splits: Sequence[str] | None) -> dict[str, Callable[[], Subgraphs]]:
+    def _requests(self, splits: Sequence[str] | None) -> list[PlanRequest]:
+        if isinstance(self._batching, Neighbors):
+            return []
+        return plan_requests(self._store, self._batching, splits)
+
+    def _sampled(self, splits: Sequence[str] | None, runtime: Runtime) -> dict[str, Subgraphs]:
+        """The splits that need no plan."""
         store, settings, seed = self._store, self._batching, self._seed
         if isinstance(settings, Links):
             held_out = HeldOut(store, settings)
             names = chosen_splits(splits, lambda split: held_out.links(split).size > 0)
-            return {s: partial(LinkSubgraphs, held_out, s, seed, InObjectStore) for s in names}
+            return {name: LinkSubgraphs(held_out, name, seed, runtime.share) for name in names}
         if isinstance(settings, Neighbors):
             names = node_splits(store, splits)
-            return {s: partial(SampledSubgraphs, store, settings, s, seed) for s in names}
+            return {name: SampledSubgraphs(store, settings, name, seed) for name in names}
         return {}
 
-    def _add(self, subgraphs: dict[str, Subgraphs], features: Features) -> None:
-        from raygraph.streaming.joining import JoinFeatures  # Loads Ray Data, which is slow.
+    def _require_shared(self, runtime: Runtime, *, plans: bool) -> None:
+        runtime.require_shared(self._store.location, "the graph")
+        if plans and self._root.parent != self._store.location:
+            runtime.require_shared(self._root, "the plans")
 
+    def _add(self, subgraphs: dict[str, Subgraphs], features: Features) -> None:
         if self._row_cache_bytes:
             counts = row_uses(self._store, list(self._plans.values()))
             wanted = zip(self._contents.nodes, counts, strict=True)

@@ -4,7 +4,6 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
-import ray
 import torch.distributed as dist
 
 from raygraph.batching.settings import check_amount
@@ -14,16 +13,12 @@ from raygraph.errors import InputError, require_integer
 from raygraph.graph import Graph
 from raygraph.runtime.ray import keeper as keepers
 from raygraph.runtime.ray.features import DEFAULT_TIMEOUT, Features
-from raygraph.runtime.ray.joined import Member
-from raygraph.runtime.ray.session import connect, own_errors, scratch_folder
+from raygraph.runtime.ray.session import connect
 from raygraph.runtime.ray.sharing import require_shared
 from raygraph.store.location import Location, PathLike
 from raygraph.store.pyg_folder import META, PygFolder
 from raygraph.store.source import Source
 from raygraph.tensors import as_stored, dtype_name
-
-# Objects that vanish with this process, by which keepers know that it is still there.
-_SIGNS_OF_LIFE: list[ray.ObjectRef] = []
 
 
 def serve_features(
@@ -59,8 +54,7 @@ def serve_features(
     elif name is None:
         features = Features.serve(opened)
     else:
-        with own_errors():
-            features = ray.get((keeper := keepers.keeper_named(name)).serve.remote(opened))
+        features, keeper = keepers.serve_named(name, opened)
     features = replace(features, timeout=timeout)
     features.await_ready()
     return RemoteFeatureStore(features, keeper)
@@ -93,17 +87,8 @@ def _join(store: LocalFeatureStore, name: str | None, timeout: float) -> RemoteF
         for group, (ids, tensors) in store._owned().items()
     }
     connect()
-    member = Member.write(scratch_folder("features") / uuid.uuid4().hex, rows)
-    _SIGNS_OF_LIFE.append(ray.put(None))
-    arrival = member, {group: ids for group, (ids, _) in rows.items()}, _SIGNS_OF_LIFE[-1]
-    keeper = keepers.keeper_named(names[0])
-    try:
-        with own_errors():
-            ray.get(keeper.join.remote(partition, count, arrival, name is not None, keeper))
-        features = keepers.await_features(keeper, timeout)
-    except BaseException:
-        keeper.leave.remote(partition, member, keeper)
-        member.discard()
-        raise
+    features, keeper = keepers.join_named(
+        names[0], partition, count, rows, stay=name is not None, timeout=timeout
+    )
     store._remote = RemoteFeatureStore(replace(features, local=partition, timeout=timeout), keeper)
     return store._remote

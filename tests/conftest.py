@@ -25,7 +25,6 @@ def local_ray(**resources):
     from raygraph.runtime.ray.session import connect
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("RAY_ADDRESS", raising=False)
         patch.setenv("RAY_OVERRIDE_RESOURCES", json.dumps(resources))
         patch.setenv("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
         patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)  # Workers import test modules.
@@ -39,6 +38,21 @@ def two_cpus():
     """A real local Ray. It lasts for a module, so that others can start clusters of their own."""
     with local_ray(CPU=2, GPU=0) as address:
         yield address
+
+
+@pytest.fixture(scope="module", params=["local", "ray"])
+def runtime(request):
+    """Runs a test on each runtime."""
+    if request.param == "ray":
+        request.getfixturevalue("two_cpus")
+    return request.param
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_cluster_of_the_users():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -54,6 +54,10 @@ class BatchWiseRecipe:
             "max_nodes": self.max_nodes,
         }
 
+    def seconds(self, num_outputs: int, num_edges: int) -> float:
+        # Partitioning, and one pass over the edges for each part and iteration.
+        return num_edges * (1e-6 + 5e-10 * self.num_partitions * self.iterations)
+
     def select(
         self, executor: Executor, num_nodes: int, outputs: np.ndarray, journal: Journal
     ) -> list[Selection]:

@@ -1,12 +1,11 @@
 """Where planning work runs. A result must not depend on how its work is cut into pieces."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, Protocol, TypeVar
 
+from raygraph.bounded import thread_map
 from raygraph.kernels.csr import Topology
 from raygraph.kernels.devices import Site
 
@@ -39,7 +38,7 @@ class Executor(Protocol):
 
 
 @dataclass(frozen=True)
-class _InThisProcess(Generic[Value]):
+class InThisProcess(Generic[Value]):
     value: Value
 
     def get(self) -> Value:
@@ -63,16 +62,10 @@ class Threads:
         return Site.of(self.topology, self.device)
 
     def share(self, value: Piece) -> Shared[Piece]:
-        return _InThisProcess(value)
+        return InThisProcess(value)
 
     def map(
         self, work: Callable[[Site, Any, Piece], Result], shared: Any, pieces: Iterable[Piece]
     ) -> Iterator[Result]:
-        running: deque[Future[Result]] = deque()
-        with ThreadPoolExecutor(self.width) as pool:
-            for piece in pieces:
-                running.append(pool.submit(work, self._site, shared, piece))
-                if len(running) > 2 * self.width:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
+        on_site = partial(work, self._site, shared)
+        return thread_map(on_site, pieces, threads=self.width, ahead=2 * self.width)

@@ -56,6 +56,10 @@ class NodeWiseRecipe:
             "max_nodes": self.max_nodes,
         }
 
+    def seconds(self, num_outputs: int, num_edges: int) -> float:
+        # A seed's pushes visit at most 1 / (alpha * eps) edges. The topology is read once.
+        return 1e-9 * num_outputs / (self.alpha * self.eps) + 5e-8 * num_edges
+
     def select(
         self, executor: Executor, num_nodes: int, outputs: np.ndarray, journal: Journal
     ) -> Iterator[Selection]:

@@ -31,6 +31,9 @@ class Recipe(Protocol):
         A new setting must be None at its default, so that stored plans are still found.
         """
 
+    def seconds(self, num_outputs: int, num_edges: int) -> float:
+        """Roughly how long one core takes to plan, which says whether actors are worth it."""
+
     def select(
         self, executor: Executor, num_nodes: int, outputs: np.ndarray, journal: Journal
     ) -> Iterable[Selection]:

@@ -1,5 +1,6 @@
 """Which batch each rank takes at each step. A pure function, so ranks agree without talking."""
 
+import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -52,3 +53,18 @@ def deal(
         else:
             steps.append(Step(None, 0.0))
     return steps
+
+
+def least_loaded(sizes: np.ndarray, num_ranks: int) -> list[list[int]]:
+    """Each rank's items, where an item must stay whole, as in torch_brain's stitching sampler.
+
+    The largest goes first, to the rank that has least; ties keep their order. With
+    `sizes=[1, 5, 3]` and two ranks, that gives `[[1], [2, 0]]`.
+    """
+    shares: list[list[int]] = [[] for _ in range(num_ranks)]
+    loads, order = [(0, rank) for rank in range(num_ranks)], np.argsort(-sizes, kind="stable")
+    for item, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
+        load, rank = loads[0]
+        shares[rank].append(item)
+        heapq.heapreplace(loads, (load + size, rank))
+    return shares

@@ -11,6 +11,7 @@ from raygraph.errors import InputError, require_integer
 ALL_NODES = "all"  # the name under which every node is planned, as if it were a split
 ORDERS = ("rand", "order", "sample")
 DEVICES = ("auto", "cpu", "gpu")
+RUNTIMES = ("auto", "local", "ray")
 
 # Below this, a push threshold would underflow the float32 scores.
 _SMALLEST_THRESHOLD = 1e-30
@@ -215,3 +216,4 @@ def check_shares(name: str, given: object) -> tuple[float, float]:
 BATCHINGS: dict[str, type[Batching]] = {
     each.kind: each for each in (NodeWise, BatchWise, Neighbors)
 }
+DEFAULT_BATCHING = NodeWise.kind

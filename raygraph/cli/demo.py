@@ -1,47 +1,55 @@
-"""`raygraph demo`: the whole job on a generated graph, through the commands a user would type."""
+"""`raygraph demo`: the whole job on a generated graph, as a user would type it."""
 
 import os
 import shlex
 import tempfile
-from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow.compute as pc
 from pyarrow import parquet
 
 from raygraph import progress
-from raygraph.cli.workers import ray_session
+from raygraph.cli.commands import COMMANDS, Flags
+from raygraph.cli.parser import build_parser
 from raygraph.errors import RaygraphError
-from raygraph.runtime.ray import resources
+from raygraph.runtime.choice import choose_runtime
+from raygraph.runtime.interface import Runtime
 from raygraph.synthetic import generate_graph
 
 
-def demo(out: str | None, run_command: Callable[[list[str]], None], *, verbose: bool) -> None:
-    folder = _empty_folder(out)
+def demo(flags: Flags) -> None:
+    folder = _empty_folder(flags.get("out"))
     nodes, edges = folder / "nodes.parquet", folder / "edges.parquet"
-    graph, run, predictions = folder / "graph", folder / "run", folder / "predictions.parquet"
+    predictions = folder / "predictions.parquet"
     generated = generate_graph(num_nodes=20_000, num_edges=100_000, num_features=32, num_classes=8)
     parquet.write_table(generated.nodes, nodes)
     parquet.write_table(generated.edges, edges)
     progress.say(f"Made a generated graph, not real data, as two tables in {folder}")
 
-    def step(*words: object) -> None:
-        arguments = [str(word) for word in words]
-        progress.say(f"\n$ raygraph {shlex.join(arguments)}")
-        run_command(arguments)
-
     os.environ.pop("RAY_ADDRESS", None)  # A cluster could not see these files.
-    with ray_session(verbose=verbose, with_torch=True):
-        workers = min(resources.room_for({"CPU": 1}), 2)
-        step("import", "--nodes", nodes, "--edges", edges, "--out", graph)
-        step("train", graph, "--out", run, "--workers", workers, "--epochs", 8, "--device", "cpu")
-        step("predict", run, "--out", predictions, "--device", "cpu")
+    with closing(choose_runtime("ray", quiet="verbose" not in flags, owns_process=True)) as ray:
+        ray.start()
+        words = ["run", "--nodes", str(nodes), "--edges", str(edges), "--out", str(folder)]
+        words += ["--epochs", "8", "--device", "cpu", "--runtime", "ray"]
+        words += ["--workers", str(_room_for_two(ray))]
+        progress.say(f"\n$ raygraph {shlex.join(words)}")
+        command = vars(build_parser().parse_args(words))
+        COMMANDS[command.pop("command")](command)
 
     test = generated.nodes.select(["id", "label", "split"]).filter(pc.field("split") == "test")
     scored = test.join(parquet.read_table(predictions), "id")
     accuracy = pc.mean(pc.equal(scored["label"], scored["prediction"])).as_py()
     print(f"\nTest accuracy on the generated graph: {accuracy:.1%}")
     print(f"Predictions: {predictions}")
+
+
+def _room_for_two(runtime: Runtime) -> int:
+    try:
+        runtime.require(2, {"CPU": 1}, "worker")
+    except RaygraphError:
+        return 1
+    return 2
 
 
 def _empty_folder(out: str | None) -> Path:

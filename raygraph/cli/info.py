@@ -1,131 +1,20 @@
-"""`raygraph info`: what a store and its plans hold."""
+"""How `raygraph info` shows a graph's description."""
 
-import json
-from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
-from raygraph.errors import RaygraphError
 from raygraph.progress import counted
-from raygraph.store.graph import GraphStore
-from raygraph.store.location import Location
-from raygraph.store.plan import Plan, plan_folders, plans_root
-from raygraph.store.schema import GRAPH_FORMAT, NodeType, is_labelled
 
 Facts = dict[str, Any]
 
 
-def info(graph: str, *, plans: str | None, as_json: bool) -> None:
-    store = GraphStore(Location.of(graph))
-    facts = {
-        "path": store.location.address,
-        "format_version": GRAPH_FORMAT.version,
-        "fingerprint": store.fingerprint,
-        "bytes": store.num_bytes,
-        "num_nodes": store.num_nodes,
-        "num_edges": store.num_edges,
-        "directed": store.directed,
-        "num_partitions": store.num_partitions,
-        "node_types": [_node_facts(store, nodes) for nodes in store.node_types],
-        "edge_types": [
-            {
-                "type": edges.key,
-                "count": edges.count,
-                "attributes": [*map(asdict, edges.attributes)],
-            }
-            for edges in store.edge_types
-        ],
-    }
-    facts["plans"], facts["damaged_plans"] = _plan_facts(store, plans)
-    print(json.dumps(facts, indent=1, default=str) if as_json else _text(facts, store.typed))
-
-
-def _node_facts(store: GraphStore, nodes: NodeType) -> Facts:
-    degree = store.in_degree(nodes, np.arange(nodes.count))
-    return {
-        "type": nodes.name,
-        "count": nodes.count,
-        "attributes": [*map(asdict, nodes.attributes)],
-        "in_degree": _spread(degree),
-        "isolated": int(np.count_nonzero(degree + store.degree(nodes) == 0)),
-        "partition_sizes": np.bincount(
-            store.placement(nodes)[0], minlength=store.num_partitions
-        ).tolist(),
-        "labels": _label_facts(store, nodes),
-        "splits": {
-            name: {
-                "nodes": len(store.split(nodes, name)),
-                "labelled": len(store.labelled(nodes, name)),
-            }
-            for name in nodes.splits
-        },
-    }
-
-
-def _label_facts(store: GraphStore, nodes: NodeType) -> Facts | None:
-    target, names = store.target(nodes), store.classes(nodes)
-    if target is None or nodes.target is None:
-        return None
-    known = target[is_labelled(target, categorical=nodes.target.categorical)]
-    facts: Facts = {"task": nodes.target.task or "regression", "labelled": len(known)}
-    if names is not None and nodes.target.categorical:
-        facts["task"] = "binary" if len(names) == 2 else "multiclass"
-        counts = np.bincount(known, minlength=len(names))
-    elif facts["task"] == "multilabel":
-        counts = (known == 1).sum(0)
-    else:
-        return facts | {"values": _spread(known[~np.isnan(known)])}
-    classes = list(range(len(counts))) if names is None else names.to_pylist()
-    return facts | {"classes": classes, "counts": counts.tolist()}
-
-
-def _plan_facts(store: GraphStore, root: str | None) -> tuple[list[Facts], list[str]]:
-    described, damaged = [], []
-    for folder in plan_folders(plans_root(store.location, root)):
-        try:
-            plan = Plan(folder)
-            if plan.inputs.get("topology") != store.topology_digest:
-                continue
-            plan.check()
-        except RaygraphError as error:
-            damaged.append(str(error))
-            continue
-        used = np.zeros(store.num_nodes, bool)
-        for batch in plan.file.read(None):
-            used[batch["n_id"]] = True
-        described.append(
-            {
-                "path": folder.address,
-                "split": plan.name,
-                "batching": plan.inputs["batching"],
-                "device": plan.inputs["device"],
-                "settings": plan.inputs["settings"],
-                "digest": plan.digest,
-                "bytes": plan.num_bytes,
-                "num_batches": len(plan),
-                "num_outputs": sum(plan.num_outputs),
-                "batch_outputs": _spread(np.array(plan.num_outputs)),
-                "batch_nodes": _spread(np.array(plan.num_nodes)),
-                "batch_edges": _spread(np.array(plan.num_edges)),
-                "overlap": sum(plan.num_nodes) / int(used.sum()),
-            }
-        )
-    return sorted(described, key=lambda plan: plan["split"]), damaged
-
-
-def _spread(values: np.ndarray) -> Facts:
-    if not values.size:
-        return {}
-    middle = {"median": float(np.median(values)), "mean": float(values.mean())}
-    return {"min": values.min().item(), **middle, "max": values.max().item()}
-
-
-def _text(facts: Facts, typed: bool) -> str:
+def as_text(facts: Facts) -> str:
+    types = [tuple(edges["type"]) for edges in facts["edge_types"]]
+    typed = len(facts["node_types"]) > 1 or types != [("node", "to", "node")]
     kind = "directed" if facts["directed"] else "stored in both directions"
     rows = [("Graph", f"{facts['path']} ({_size(facts['bytes'])}, {facts['fingerprint'][:12]})")]
     for nodes in facts["node_types"]:
-        sizes, of = nodes["partition_sizes"], f" {nodes['type']}" * typed
+        sizes = nodes["partition_sizes"]
+        of = f" {nodes['type']}" if typed else ""
         rows += [
             ("Nodes", f"{nodes['count']:,}{of}, of which {nodes['isolated']:,} have no edge"),
             ("  partitions", f"{len(sizes)}, of {min(sizes):,} to {max(sizes):,} nodes"),
@@ -166,8 +55,9 @@ def _range(spread: Facts) -> str:
 
 
 def _split(name: str, split: Facts) -> str:
-    unlike = split["labelled"] != split["nodes"]
-    return f"{name} {split['nodes']:,}" + f" ({split['labelled']:,} labelled)" * unlike
+    if split["labelled"] == split["nodes"]:
+        return f"{name} {split['nodes']:,}"
+    return f"{name} {split['nodes']:,} ({split['labelled']:,} labelled)"
 
 
 def _attributes(attributes: list[Facts]) -> str:

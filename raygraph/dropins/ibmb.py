@@ -20,7 +20,7 @@ from raygraph.dropins.memory_graph import Cut, MemoryGraph
 from raygraph.dropins.samplers import IBMBOrderedSampler, IBMBWeightedSampler
 from raygraph.errors import InputError, require_choice, require_integer
 from raygraph.progress import counted
-from raygraph.runtime.executors import executor_for
+from raygraph.runtime.choice import executor_for
 from raygraph.tensors import as_numpy, distinct_nodes
 
 
@@ -39,10 +39,10 @@ class _Collator:
     def _united(self, drawn: int | Sequence[int]) -> Data:
         numbers = drawn if isinstance(drawn, Sequence) else [drawn]
         if self._cuts and len(numbers) == 1:
-            return self._graph.assemble(self._cuts[numbers[0]])
+            return self._graph.batch(self._cuts[numbers[0]])
         outputs, context = zip(*(self._groups[number] for number in numbers), strict=True)
         united = Selection(np.concatenate(outputs), np.concatenate(context))
-        return self._graph.assemble(self._graph.cut(united))
+        return self._graph.batch(self._graph.cut(united))
 
 
 class _IBMBLoader(DataLoader):

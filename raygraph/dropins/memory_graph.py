@@ -1,7 +1,7 @@
 """A PyG `Data` in this process: its topology for the planner, and subgraphs of it."""
 
 import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,16 @@ import torch
 from torch import Tensor
 from torch_geometric import typing as pyg_typing
 from torch_geometric.data import Data
-from torch_geometric.utils import select, to_torch_csr_tensor
+from torch_geometric.utils import to_torch_csr_tensor
 
 from raygraph.batching.planner import Selection
+from raygraph.dropins.rows import MemoryRows
 from raygraph.errors import InputError
 from raygraph.kernels.csr import CSR, Topology, index_dtype
 from raygraph.kernels.edges import edge_order, topology_of
 from raygraph.kernels.subgraph import induce
+from raygraph.store.schema import Group
+from raygraph.streaming.assembly import PLAIN_EDGES, PLAIN_NODES, assemble
 from raygraph.tensors import check_range, edge_pairs, unwrapped
 
 
@@ -46,6 +49,7 @@ class MemoryGraph:
         mirrored = np.array_equal(incoming.indices, dst) and np.array_equal(dst[order.indices], src)
         self.topology = Topology(incoming, incoming) if mirrored else topology_of(incoming)
         self._given_edge = order.indices
+        self._rows = MemoryRows()
 
     def cut(self, selection: Selection) -> Cut:
         nodes = np.unique(np.concatenate(selection))
@@ -60,7 +64,7 @@ class MemoryGraph:
             subgraph.n_id, is_output, np.stack([subgraph.src[order], dst[order]]), e_id[order]
         )
 
-    def assemble(self, cut: Cut) -> Data:
+    def batch(self, cut: Cut) -> Data:
         """A batch that shares no memory with the graph or with `cut`."""
         data, device = self._data, self._data.edge_index.device
         n_id, edge_index, e_id = (
@@ -68,18 +72,19 @@ class MemoryGraph:
             for ids in (cut.n_id, cut.edge_index, cut.e_id)
         )
         batch = copy.copy(data)
-        # Ids that the graph itself carries replace these below, as in PyG's other loaders.
-        batch.n_id, batch.e_id = n_id, e_id
-        for key, value in data.items():
-            if key in ("edge_index", "num_nodes"):
+        by_row: list[tuple[Group, str]] = []
+        for name, value in data.items():
+            if name in ("edge_index", "num_nodes"):
                 continue
-            rows = n_id if data.is_node_attr(key) else e_id if data.is_edge_attr(key) else None
-            if rows is None:
-                batch[key] = copy.deepcopy(value)
+            if data.is_node_attr(name):
+                by_row.append((PLAIN_NODES, name))
+            elif data.is_edge_attr(name):
+                by_row.append((PLAIN_EDGES, name))
             else:
-                rows = rows.to(value.device if isinstance(value, Tensor) else "cpu")
-                batch[key] = select(value, rows, data.__cat_dim__(key, value))
-        batch.num_nodes = len(n_id)
+                batch[name] = copy.deepcopy(value)
+        # Ids that the graph itself carries replace the batch's, as in PyG's other loaders.
+        rows = partial(self._rows, data, by_row)
+        assemble(batch, {PLAIN_NODES: n_id}, {PLAIN_EDGES: (edge_index, e_id)}, rows)
         batch.output_node_mask = torch.tensor(cut.is_output, device=device)
         batch.edge_index = self._adjacency(edge_index, n_id) if self._as_adjacency else edge_index
         return batch

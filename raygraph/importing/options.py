@@ -1,9 +1,10 @@
-"""What a user can say about tables. The docstrings of `Graph` and docs/import.md explain each."""
+"""What a user can say about an import. `Graph`'s docstrings and docs/import.md explain each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from raygraph.errors import require_choice
+from raygraph.batching.settings import check_shares
+from raygraph.errors import require_choice, require_integer
 from raygraph.importing.readers.dialect import TextOptions
 from raygraph.store.tasks import TASKS
 
@@ -68,3 +69,20 @@ class TableOptions(TextOptions):
     def names(self, role: str) -> list[str]:
         given = getattr(self, role, None)
         return USUAL_NAMES[role] if given in (None, role) else [str(given)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreOptions:
+    partitions: int | None = None
+    layout: str = "ranges"
+    num_actors: int | None = None
+    dtype: str | None = None
+    split_shares: tuple[float, float] = (0.2, 0.2)
+    split_seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.dtype is not None:
+            require_choice("dtype", self.dtype, ("float32", "float16", "bfloat16"))
+        object.__setattr__(self, "split_shares", check_shares("split_shares", self.split_shares))
+        seed = require_integer("split_seed", self.split_seed, minimum=0)
+        object.__setattr__(self, "split_seed", seed)

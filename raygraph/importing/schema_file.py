@@ -7,14 +7,16 @@ import yaml
 
 from raygraph.errors import InputError
 from raygraph.importing.options import TableOptions
-from raygraph.importing.tables import Given, read_tables
-from raygraph.importing.write import GraphInput
+from raygraph.importing.tables import Given
 from raygraph.store.location import Location
 
 _MOST_BYTES = 1 << 20
 
 
-def read_schema(file: Location, defaults: TableOptions) -> GraphInput:
+def tables_in_schema(
+    file: Location, defaults: TableOptions
+) -> tuple[dict[str, Given], dict[tuple[str, str, str], Given]]:
+    """The node tables and the edge tables, by type."""
     try:
         with file.open() as source:
             text = source.read(_MOST_BYTES + 1)
@@ -48,7 +50,7 @@ def read_schema(file: Location, defaults: TableOptions) -> GraphInput:
         edges[key] = _given(file, entry, defaults)
     if not nodes and not edges:
         raise InputError(f"{file.name} names no table.")
-    return read_tables(nodes, edges)
+    return nodes, edges
 
 
 def _given(schema: Location, entry: Any, defaults: TableOptions) -> Given:

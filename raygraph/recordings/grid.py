@@ -1,6 +1,5 @@
 """Windows of a fixed length in intervals of time, unharmed by floating-point rounding."""
 
-import heapq
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -169,14 +168,3 @@ def random_windows(intervals: Spans, length: float, shifts: np.ndarray) -> Spans
     start[last] = np.where(start[last] + length > intervals.end, instead, start[last])
     end = np.minimum(start + length, np.repeat(intervals.end, counts))
     return Spans(intervals.recordings, np.repeat(intervals.recording, counts), start, end)
-
-
-def least_loaded(sizes: np.ndarray, num_ranks: int) -> list[list[int]]:
-    """Each rank's items. The largest goes first, to the rank that has least; ties keep order."""
-    shares: list[list[int]] = [[] for _ in range(num_ranks)]
-    loads, order = [(0, rank) for rank in range(num_ranks)], np.argsort(-sizes, kind="stable")
-    for item, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
-        load, rank = loads[0]
-        shares[rank].append(item)
-        heapq.heapreplace(loads, (load + size, rank))
-    return shares

@@ -13,8 +13,7 @@ from raygraph.recordings.batches import WindowBatches
 from raygraph.recordings.grid import Spans, check_lengths
 from raygraph.recordings.series import Series
 from raygraph.recordings.supplier import FromDataset, FromSeries, WindowSupplier
-from raygraph.runtime.ray.compute import InObjectStore
-from raygraph.runtime.ray.sharing import require_shared
+from raygraph.runtime.interface import Runtime
 from raygraph.store.plan import Arrays
 from raygraph.streaming.joining import JoinFeatures
 from raygraph.streaming.splits import Split, Splits
@@ -82,18 +81,24 @@ class WindowPipeline(Splits):
             )
         self._source: FromSeries | FromDataset | None = self._open(source, collate_fn)
 
-    def prepare(self, *, scaling_config: "ScalingConfig | None" = None) -> Self:
-        """On the driver: connects to Ray, and prepares the graph's pipeline if there is one."""
+    def prepare(
+        self, *, scaling_config: "ScalingConfig | None" = None, runtime: str | Runtime = "ray"
+    ) -> Self:
+        """On the driver, as `Pipeline.prepare`. It prepares the graph's pipeline too."""
+        runtime = self._choose(runtime)
         if self._splits or self._source is None:
             return self
-        self._connect(scaling_config)
+        self._start(runtime, scaling_config)
         for series in self._source.series.values() if isinstance(self._source, FromSeries) else ():
-            require_shared(series.location.parent, "a series")
-        graph = self._graph and self._graph.prepare([ALL_NODES])._splits[ALL_NODES].supplier
+            runtime.require_shared(series.location.parent, "a series")
+        graph = (
+            self._graph
+            and self._graph.prepare([ALL_NODES], runtime=runtime)._splits[ALL_NODES].supplier
+        )
         assert graph is None or isinstance(graph, JoinFeatures)
-        source = InObjectStore(self._source)
+        source = runtime.share(self._source)
         for split, batches in self._batches.items():
-            supplier = WindowSupplier(split, batches, source, graph)
+            supplier = WindowSupplier(split, batches, source, graph, runtime.dumps)
             count = len(supplier.num_outputs)
             order = (
                 Shuffled(count, self._seed)
@@ -115,7 +120,7 @@ class WindowPipeline(Splits):
             self._graph.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_source": None}  # Workers find it in the object store.
+        return super().__getstate__() | {"_source": None}  # Workers get the shared one.
 
     def _finisher(self, split: str) -> Callable[[Arrays | None], Any]:
         from raygraph.recordings.finisher import WindowFinisher

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.utils.data import DistributedSampler, Sampler
 
+from raygraph.batching.schedule import least_loaded
 from raygraph.errors import InputError, require_integer
 from raygraph.recordings import grid
 from raygraph.recordings.grid import Spans, Window
@@ -56,7 +57,7 @@ class DistributedStitchingFixedWindowSampler(DistributedSampler):
 
         intervals = Spans.of(sampling_intervals).long_enough(window_length, drop_short=True)
         counts = grid.count_windows(intervals, window_length, self.step)
-        own = np.array(grid.least_loaded(counts, self.num_replicas)[self.rank], np.int64)
+        own = np.array(least_loaded(counts, self.num_replicas)[self.rank], np.int64)
         self.indices = grid.regular_windows(intervals.take(own), window_length, self.step)
         self.sequence_index = torch.from_numpy(np.repeat(np.arange(len(own)), counts[own]))
         self.num_samples = len(self.indices)

@@ -1,4 +1,4 @@
-"""What a Ray Data task does for windows: read them, and on a graph cut them to a subgraph."""
+"""The supplier of windows: it reads them, and on a graph cuts them to a subgraph."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from ray import cloudpickle
 
 from raygraph.batching.executor import Shared
 from raygraph.batching.subgraphs import key
@@ -113,6 +112,7 @@ class WindowSupplier:
     batches: WindowBatches
     source: Shared[FromDataset | FromSeries]
     graph: JoinFeatures | None
+    dumps: Callable[[object], bytes]
     # Unknown until read. Many batches in a task share the row groups that it reads.
     batch_bytes = 2 << 20
 
@@ -154,7 +154,7 @@ class WindowSupplier:
                 members = None if self.varies else self.batches.memberships(where)
                 if members is not None:
                     members[:, 0] += part * len(self.batches.intervals)
-                content = cloudpickle.dumps((list(spans), members, fields))
+                content = self.dumps((list(spans), members, fields))
                 made[number] = arrays | {"windows": np.frombuffer(content, np.uint8)}
         return (made[number] for number in numbers)
 

@@ -1,33 +1,30 @@
-"""Finding stored plans, and making the missing ones on actors."""
+"""Finding stored plans, and making the missing ones."""
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
 
 from raygraph import progress
 from raygraph.batching.plans import PlanRequest
 from raygraph.progress import counted
-from raygraph.runtime.ray import resources
-from raygraph.runtime.ray.compute import start_actors
+from raygraph.runtime.interface import Runtime
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.plan import Plan, find_plan
 
-_SEEDS_WORTH_AN_ACTOR = 50_000
-
 
 def obtain_plans(
+    runtime: Runtime,
     store: GraphStore,
     requests: Sequence[PlanRequest],
     root: Location,
     num_actors: int | None,
     device: str = "auto",
 ) -> dict[str, Plan]:
-    """A plan for each request's split. What the actors held is free again when this returns.
+    """A plan for each request's split. What any actors held is free again when this returns.
 
-    "auto" plans on GPUs if the cluster has any, but first looks for a stored plan of either kind.
+    "auto" plans on GPUs if there are any, but first looks for a stored plan of either kind.
     """
-    gpu = resources.uses_gpus(device)
+    gpu = runtime.uses_gpus(device)
     plans, missing = {}, []
     for request in requests:
         plan = find_plan(root, request.inputs(gpu=gpu))
@@ -40,14 +37,16 @@ def obtain_plans(
     if not missing:
         return plans
 
-    worthwhile = -(-sum(len(request.outputs) for request in missing) // _SEEDS_WORTH_AN_ACTOR)
-    with closing(start_actors(store, num_actors, gpu=gpu, worthwhile=worthwhile)) as actors:
+    seconds = sum(
+        request.recipe.seconds(len(request.outputs), store.num_edges) for request in missing
+    )
+    with runtime.executor(store, num_actors, gpu=gpu, seconds=seconds) as executor:
         for request in missing:
             start = time.perf_counter()
-            plan = find_plan(root, request.inputs(gpu=gpu)) or request.build(actors, root)
+            plan = find_plan(root, request.inputs(gpu=gpu)) or request.build(executor, root)
             how = f"made in {time.perf_counter() - start:.1f} s"
             if gpu:
-                how += f" on {counted(actors.width, 'GPU')}"
+                how += f" on {counted(executor.width, 'GPU')}"
             plans[request.split] = _announced(request.split, plan, how)
     return plans
 

@@ -1,6 +1,7 @@
-"""Which worker this process is."""
+"""Which worker this process is, whoever launched it."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import torch.distributed as dist
@@ -27,6 +28,17 @@ def rank_and_world_size() -> Place:
     if dist.is_available() and dist.is_initialized():
         return dist.get_rank(), dist.get_world_size()
     return 0, 1
+
+
+def trainer_for_this_rank(
+    pl: Any, ddp_options: Mapping[str, Any], options: dict[str, Any], alone: dict[str, Any]
+) -> Any:
+    """A `pl.Trainer` among Ray Train's workers, or else by itself with the defaults `alone`."""
+    if not in_ray_train_worker():
+        return pl.Trainer(**alone | options)
+    from raygraph.runtime.ray.lightning import worker_trainer
+
+    return worker_trainer(pl, ddp_options, options)
 
 
 def from_all_ranks(own: Any) -> list[Any]:

@@ -19,10 +19,10 @@ class Format:
     """A kind of folder. Its manifest has `format`, `version`, and `files` with their sizes."""
 
     name: str
-    version: int
+    version: int  # the one that is written. Whoever reads the manifest migrates earlier ones.
     noun: str
     remedy: str  # what to do about a damaged one
-    derived: tuple[str, ...] = ()  # subfolders that are added later and can be computed again
+    derived: tuple[str, ...] = ()  # entries that are added later and can be computed again
     unfinished: str | None = None  # a subfolder that is there only until the folder is finished
 
     def write(
@@ -58,10 +58,10 @@ class Format:
                 f"{folder} is not a {self.noun}, or only a half-written one: it has no valid "
                 f"{MANIFEST} for one. Check the path, or {self.remedy}."
             )
-        if manifest.get("version") != self.version:
+        if manifest.get("version") not in range(1, self.version + 1):
             raise RaygraphError(
                 f"{folder} is a {self.noun} of format version {manifest.get('version')}, and this "
-                f"raygraph reads version {self.version}. Upgrade raygraph."
+                f"raygraph reads up to version {self.version}. Upgrade raygraph."
             )
         # One listing is much quicker than a request for each file.
         listing = None if folder.local else folder.listing(recursive=True)

@@ -13,6 +13,7 @@ from raygraph.kernels.csr import offsets_of
 from raygraph.store.location import Location
 
 _MARK = b"raygraph.predictions"
+_SOURCE = b"raygraph.source"  # a digest of the weights, the graph and the choice of columns
 
 
 def check_replaceable(file: Location) -> None:
@@ -21,24 +22,32 @@ def check_replaceable(file: Location) -> None:
         raise RaygraphError(f"{file} is a folder. Name a file, such as predictions.parquet.")
     if not file.is_file() or file.info().size == 0:
         return
-    try:
-        with file.open() as source:
-            ours = _MARK in (parquet.read_metadata(source).metadata or {})
-    except (pa.ArrowException, OSError):
-        ours = False
-    if not ours:
+    if _MARK not in _footer(file):
         raise RaygraphError(
             f"{file} exists and holds something other than raygraph's predictions, which "
             "raygraph will not touch. Choose another file."
         )
 
 
-def write_predictions(path: Path, groups: Iterable[pa.RecordBatch]) -> None:
+def is_made_from(file: Location, source: str) -> bool:
+    return _footer(file).get(_SOURCE) == source.encode()
+
+
+def _footer(file: Location) -> dict[bytes, bytes]:
+    try:
+        with file.open() as source:
+            return parquet.read_metadata(source).metadata or {}
+    except (pa.ArrowException, OSError):
+        return {}
+
+
+def write_predictions(path: Path, groups: Iterable[pa.RecordBatch], source: str) -> None:
     first = next(groups := iter(groups))
     with parquet.ParquetWriter(path, first.schema) as writer:
         for group in chain([first], groups):
             writer.write_batch(group)
         mark(writer)
+        writer.add_key_value_metadata({_SOURCE: source})
 
 
 def mark(writer: parquet.ParquetWriter) -> None:

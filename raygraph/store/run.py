@@ -14,20 +14,23 @@ from raygraph.store.publish import publish_folder
 _UNFINISHED = "checkpoint"
 RUN_FORMAT = Format(
     name="raygraph.run",
-    version=1,
+    version=2,
     noun="training run",
     remedy="train again",
     unfinished=_UNFINISHED,
 )
 CHECKPOINT_FORMAT = Format(
-    name="raygraph.checkpoint", version=1, noun="checkpoint", remedy="train with --overwrite"
+    name="raygraph.checkpoint", version=2, noun="checkpoint", remedy="train with --overwrite"
 )
 WEIGHTS = "best.pt"
+_METRICS = "metrics.json"
 CURVES = "curves.png"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class RunRecord:
+    """The manifest of a run or of its checkpoint."""
+
     graph: str
     graph_fingerprint: str
     plans: str | None  # None where they are kept beside the graph
@@ -38,9 +41,9 @@ class Run:
     workers: int
 
 
-def write_run(folder: Path, run: Run, weights: bytes, metrics: dict[str, Any]) -> None:
+def write_run(folder: Path, run: RunRecord, weights: bytes, metrics: dict[str, Any]) -> None:
     (folder / WEIGHTS).write_bytes(weights)
-    (folder / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n")
+    (folder / _METRICS).write_text(json.dumps(metrics, indent=1) + "\n")
     with (folder / "metrics.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, list(metrics["epochs"][0]))
         writer.writeheader()
@@ -48,7 +51,7 @@ def write_run(folder: Path, run: Run, weights: bytes, metrics: dict[str, Any]) -
     RUN_FORMAT.write(folder, asdict(run) | {"weights_digest": hashlib.sha256(weights).hexdigest()})
 
 
-def read_run(folder: Location) -> tuple[Run, bytes]:
+def read_run(folder: Location) -> tuple[RunRecord, bytes]:
     """The manifest, and the best weights as a torch file."""
     manifest = RUN_FORMAT.read(folder)
     with (folder / WEIGHTS).open() as file:
@@ -58,6 +61,14 @@ def read_run(folder: Location) -> tuple[Run, bytes]:
     return _run_of(RUN_FORMAT, folder, manifest), weights
 
 
+def read_metrics(folder: Location) -> dict[str, Any]:
+    try:
+        with (folder / _METRICS).open() as file:
+            return dict(json.loads(file.read()))
+    except (OSError, TypeError, ValueError) as error:
+        raise RUN_FORMAT.damaged(folder, f"cannot read {_METRICS} ({error})") from error
+
+
 class Checkpoint:
     """The folder that a run has until it is finished: what is being trained, and `file`."""
 
@@ -65,10 +76,10 @@ class Checkpoint:
         self.folder = run_folder / _UNFINISHED
         self.file = self.folder / "last.ckpt"
 
-    def run(self) -> Run:
+    def run(self) -> RunRecord:
         return _run_of(CHECKPOINT_FORMAT, self.folder, CHECKPOINT_FORMAT.read(self.folder))
 
-    def start(self, run: Run) -> None:
+    def start(self, run: RunRecord) -> None:
         self.remove()
         with publish_folder(self.folder, CHECKPOINT_FORMAT) as staged:
             CHECKPOINT_FORMAT.write(staged, asdict(run))
@@ -78,8 +89,10 @@ class Checkpoint:
             self.folder.remove()
 
 
-def _run_of(kind: Format, folder: Location, manifest: dict[str, Any]) -> Run:
+def _run_of(kind: Format, folder: Location, manifest: dict[str, Any]) -> RunRecord:
     try:
-        return Run(**{field.name: manifest[field.name] for field in fields(Run)})
-    except KeyError as error:
+        if manifest["version"] == 1:  # It had no early stopping.
+            manifest["fit"] = {**manifest["fit"], "patience": None}
+        return RunRecord(**{field.name: manifest[field.name] for field in fields(RunRecord)})
+    except (KeyError, TypeError) as error:
         raise kind.damaged(folder, f"its manifest lacks {error}") from error

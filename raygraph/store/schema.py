@@ -8,12 +8,13 @@ import numpy as np
 
 from raygraph.store.manifest import Format
 
+SOURCES = "sources.json"  # a stamp of the files that the store was imported from
 GRAPH_FORMAT = Format(
     name="raygraph.graph",
     version=1,
     noun="graph store",
     remedy="import the graph again",
-    derived=("plans",),
+    derived=("plans", SOURCES),
 )
 
 FEATURES = "x"

@@ -1,7 +1,7 @@
 """The batch contract: from a batch's flat arrays to a PyG object. See docs/pipeline.md."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from torch_geometric.data import Data, HeteroData
 
 from raygraph.batching.subgraphs import key
 from raygraph.store.plan import Arrays
-from raygraph.store.schema import FEATURES, Attribute, RowType
+from raygraph.store.schema import FEATURES, Group, RowType
+from raygraph.streaming.assembly import assemble, store_of
 from raygraph.streaming.contents import Contents, column_of
 from raygraph.streaming.filler import emptied
 from raygraph.tensors import for_reading, from_stored
@@ -26,34 +27,31 @@ def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
         nothing: Arrays = defaultdict(lambda: np.empty(0, np.int64))
         nothing |= {key(nodes, "hop_ends"): np.zeros(1, np.int64) for nodes, _ in contents.nodes}
         return emptied(to_batch(contents, nothing))
-    batch, outputs = HeteroData() if contents.typed else Data(), 0
-    for nodes, attributes in contents.nodes:
-        store = batch[nodes.key] if contents.typed else batch
-        store.n_id = _ids(arrays, nodes, "n_id")
-        store.hop_ends = arrays[key(nodes, "hop_ends")].tolist()
-        store.num_nodes, store.batch_size = len(store.n_id), store.hop_ends[0]
+    nodes = {contents.group(rows): _ids(arrays, rows, "n_id") for rows, _ in contents.nodes}
+    edges = {
+        contents.group(rows): (_edge_index(arrays, rows), _ids(arrays, rows, "e_id"))
+        for rows, _ in contents.edges
+    }
+    empty = HeteroData() if contents.typed else Data()
+    batch = assemble(empty, nodes, edges, lambda _: _joined_rows(contents, arrays))
+    outputs = 0
+    for rows, _ in contents.nodes:
+        store = store_of(batch, contents.group(rows))
+        store.hop_ends = arrays[key(rows, "hop_ends")].tolist()
+        store.batch_size = store.hop_ends[0]
         store.output_node_mask = torch.from_numpy(np.arange(store.num_nodes) < store.batch_size)
         if contents.links is None:
-            store.in_degree = _ids(arrays, nodes, "in_degree")
+            store.in_degree = _ids(arrays, rows, "in_degree")
         if contents.timed:
-            store.seed_time = torch.tensor(arrays[key(nodes, "seed_time")])
-        _add(store, arrays, nodes, [*attributes, nodes.target] if nodes.target else attributes)
+            store.seed_time = torch.tensor(arrays[key(rows, "seed_time")])
         outputs += store.batch_size
-    for edges, attributes in contents.edges:
-        store = batch[edges.key] if contents.typed else batch
-        sizes = np.diff(arrays[key(edges, "indptr")])
-        dst = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-        store.edge_index = torch.from_numpy(
-            np.stack([arrays[key(edges, "src")], dst], dtype=np.int64)
-        )
-        store.e_id = _ids(arrays, edges, "e_id")
-        _add(store, arrays, edges, attributes)
-        if edges == contents.links:
-            store.input_id = _ids(arrays, edges, "link_id")
-            ends = [_ids(arrays, edges, end) for end in ("link_src", "link_dst")]
-            outputs = len(store.input_id)
-            store.edge_label_index = torch.stack(ends)
-            store.edge_label = (torch.arange(len(ends[0])) < outputs).float()
+    if (links := contents.links) is not None:
+        store = store_of(batch, contents.group(links))
+        store.input_id = _ids(arrays, links, "link_id")
+        outputs = len(store.input_id)
+        ends = [_ids(arrays, links, end) for end in ("link_src", "link_dst")]
+        store.edge_label_index = torch.stack(ends)
+        store.edge_label = (torch.arange(len(ends[0])) < outputs).float()
     batch.batch_size, batch.loss_weight = outputs, float(outputs > 0)
     if contents.gcn_norm:
         batch.gcn_edge_index, batch.gcn_edge_weight = _gcn_edges(batch.edge_index, batch.in_degree)
@@ -64,14 +62,24 @@ def _ids(arrays: Arrays, rows: RowType, name: str) -> Tensor:
     return torch.from_numpy(arrays[key(rows, name)].astype(np.int64))
 
 
-def _add(store: Any, arrays: Arrays, rows: RowType, attributes: list[Attribute]) -> None:
-    for attribute in attributes:
-        values = arrays[column_of(rows, attribute)].view(attribute.storage)
-        values = values.reshape(-1, *attribute.shape)
-        if attribute.name == FEATURES and attribute.dtype in ("float16", "bfloat16"):
-            store[attribute.name] = _widened(from_stored(for_reading(values), attribute.dtype))
-        else:
-            store[attribute.name] = from_stored(values.copy(), attribute.dtype)
+def _edge_index(arrays: Arrays, edges: RowType) -> Tensor:
+    sizes = np.diff(arrays[key(edges, "indptr")])
+    dst = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    return torch.from_numpy(np.stack([arrays[key(edges, "src")], dst], dtype=np.int64))
+
+
+def _joined_rows(contents: Contents, arrays: Arrays) -> Iterator[tuple[Group, str, Tensor]]:
+    """The rows that the supplier has looked up already."""
+    labels = [(nodes, [nodes.target]) for nodes, _ in contents.nodes if nodes.target]
+    for rows, attributes in [*contents.nodes, *labels, *contents.edges]:
+        for attribute in attributes:
+            values = arrays[column_of(rows, attribute)].view(attribute.storage)
+            values = values.reshape(-1, *attribute.shape)
+            if attribute.name == FEATURES and attribute.dtype in ("float16", "bfloat16"):
+                tensor = _widened(from_stored(for_reading(values), attribute.dtype))
+            else:
+                tensor = from_stored(values.copy(), attribute.dtype)
+            yield contents.group(rows), attribute.name, tensor
 
 
 def _widened(narrow: Tensor) -> Tensor:

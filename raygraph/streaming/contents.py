@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from raygraph.batching.subgraphs import key
 from raygraph.errors import InputError
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import TARGET, Attribute, EdgeType, NodeType, RowType
+from raygraph.store.schema import TARGET, Attribute, EdgeType, Group, NodeType, RowType, group_of
 
 # What every batch has, and what PyG layers would read with another meaning.
 _RESERVED = frozenset(
@@ -24,6 +24,9 @@ class Contents:
     gcn_norm: bool = False
     links: EdgeType | None = None
     timed: bool = False
+
+    def group(self, rows: RowType) -> Group:
+        return group_of(rows, typed=self.typed)
 
     @classmethod
     def select(

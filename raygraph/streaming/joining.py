@@ -1,4 +1,4 @@
-"""What a Ray Data task does for graph batches: get the subgraphs, and join their features."""
+"""The supplier of graph batches: it gets the subgraphs, and joins their features."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raygraph.batching.subgraphs import Subgraphs, key
-from raygraph.runtime.ray.features import Features, Traffic
+from raygraph.runtime.interface import Features, Traffic
 from raygraph.store.graph import GraphStore
 from raygraph.store.plan import Arrays
 from raygraph.store.schema import Attribute, RowType

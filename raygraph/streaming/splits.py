@@ -3,24 +3,21 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-import ray
-
 from raygraph.batching.ordering import Order
-from raygraph.errors import RaygraphError, require_integer
-from raygraph.runtime.ray import resources
-from raygraph.runtime.ray.cache import BatchCache
-from raygraph.runtime.ray.session import connect
+from raygraph.errors import InputError, RaygraphError, require_integer
+from raygraph.runtime.choice import choose_runtime
+from raygraph.runtime.interface import BatchCache, Runtime, Supplier
+from raygraph.store.plan import Arrays
+from raygraph.streaming.stream import Stream
 
 if TYPE_CHECKING:
     from ray.train import ScalingConfig
 
-    from raygraph.store.plan import Arrays
     from raygraph.streaming.loader import Loader
-    from raygraph.streaming.stream import Supplier
 
 
 class Split(NamedTuple):
-    supplier: "Supplier"
+    supplier: Supplier
     order: Order
 
 
@@ -30,6 +27,7 @@ class Splits:
             require_integer("cache_bytes", cache_bytes, minimum=0)
         self._seed = require_integer("seed", seed, minimum=0)
         self._cache_bytes = cache_bytes
+        self._runtime: Runtime | None = None
         self._cache: BatchCache | None = None
         self._splits: dict[str, Split] = {}
         self._loaders: dict[tuple[str, tuple[int, int] | None], Loader] = {}
@@ -44,9 +42,8 @@ class Splits:
         one worker reads the whole split.
         """
         from raygraph.streaming.loader import Loader
-        from raygraph.streaming.stream import Stream
 
-        if split not in self._splits:
+        if self._runtime is None or split not in self._splits:
             raise RaygraphError(
                 f'The split "{split}" is not prepared. Call pipeline.prepare(["{split}"]) on the '
                 "driver first."
@@ -54,7 +51,7 @@ class Splits:
         place = _place(rank, world_size)
         if (split, place) not in self._loaders:
             supplier, order = self._splits[split]
-            stream = Stream(supplier, self._cache)
+            stream = Stream(self._runtime, supplier, self._cache)
             self._loaders[split, place] = Loader(
                 stream, order, self._finisher(split), self._seed, place
             )
@@ -62,9 +59,11 @@ class Splits:
 
     def close(self) -> None:
         """Ends the actors and empties the cache. Stored plans stay."""
-        if self._cache is not None and ray.is_initialized():
+        if self._cache is not None:
             self._cache.close()
-        self._cache, self._splits, self._loaders = None, {}, {}
+        self._runtime = self._cache = None
+        self._splits = {}
+        self._loaders = {}
 
     def __enter__(self) -> Self:
         return self
@@ -76,19 +75,29 @@ class Splits:
         # What the driver has read must not change the epoch at which workers start.
         return self.__dict__ | {"_loaders": {}}
 
-    def _finisher(self, split: str) -> Callable[["Arrays | None"], Any]:
+    def _finisher(self, split: str) -> Callable[[Arrays | None], Any]:
         raise NotImplementedError
 
-    def _connect(self, scaling_config: "ScalingConfig | None") -> None:
-        connect()
+    def _choose(self, runtime: str | Runtime, num_actors: int | None = None) -> Runtime:
+        chosen = choose_runtime(runtime, num_actors=num_actors)
+        if self._runtime is not None and self._runtime.name != chosen.name:
+            raise InputError(
+                f'The pipeline is prepared with runtime="{self._runtime.name}". Pass that again, '
+                "or close the pipeline first."
+            )
+        return chosen
+
+    def _start(self, runtime: Runtime, scaling_config: "ScalingConfig | None") -> None:
+        runtime.start()
+        self._runtime = runtime
         if scaling_config is not None:
             each = {
                 name: amount / scaling_config.max_workers
                 for name, amount in scaling_config.total_resources.items()
             }
-            resources.require(scaling_config.min_workers, each, "training worker")
+            runtime.require(scaling_config.min_workers, each, "training worker")
         if self._cache is None and self._cache_bytes != 0:
-            self._cache = BatchCache.start(self._cache_bytes)
+            self._cache = runtime.batch_cache(self._cache_bytes)
 
 
 def _place(rank: int | None, world_size: int | None) -> tuple[int, int] | None:

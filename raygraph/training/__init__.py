@@ -1,1 +1,1 @@
-"""Lightning under Ray Train: the data module, the trainer, the stock models and prediction."""
+"""The Lightning set-up, tasks, stock models, fitting and prediction."""

@@ -1,6 +1,5 @@
 """What each worker does for `raygraph predict`."""
 
-import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,7 +13,6 @@ from raygraph.training.tasks import Multiclass
 
 def infer(
     model: StockModel,
-    weights: bytes,
     batches: Iterable[Any],
     device: str,
     *,
@@ -22,7 +20,6 @@ def infer(
     embeddings: bool,
 ) -> Iterator[Arrays]:
     """For each batch: `node`, `best` and `score` for classes or else `values`, and the extras."""
-    model.load_state_dict(torch.load(io.BytesIO(weights), weights_only=True))
     model.to(device).eval()
     for batch in batches:
         nodes = model.nodes_of(batch).n_id[: batch.batch_size].numpy()

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pytorch_lightning as pl
+    from lightning_fabric.plugins.environments import LightningEnvironment
 else:
     try:
         import lightning.pytorch as pl
+        from lightning.fabric.plugins.environments import LightningEnvironment
     except ModuleNotFoundError:
         import pytorch_lightning as pl
+        from lightning_fabric.plugins.environments import LightningEnvironment
 
-__all__ = ["pl"]
+__all__ = ["LightningEnvironment", "pl"]

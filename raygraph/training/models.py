@@ -1,11 +1,14 @@
 """The stock models. Each maps a pipeline batch to one row for each of its output nodes."""
 
+import io
 from itertools import pairwise
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
+from raygraph.tensors import seeded
 from raygraph.training.inputs import input_layer
 from raygraph.training.layers import ReluDropout, convolve
 from raygraph.training.problem import Problem
@@ -122,6 +125,14 @@ class TypedModel(StockModel):
 
 def build_model(settings: ModelSettings, problem: Problem) -> StockModel:
     return (PlainModel if problem.edge_types is None else TypedModel)(settings, problem)
+
+
+def trained_model(settings: ModelSettings, problem: Problem, weights: bytes) -> StockModel:
+    """On the CPU, ready to predict. `weights` is a torch file."""
+    with seeded(0):  # Drawing the weights that are replaced must not move the caller's generator.
+        model = build_model(settings, problem)
+    model.load_state_dict(torch.load(io.BytesIO(weights), weights_only=True))
+    return model.eval()
 
 
 def _activation(settings: ModelSettings) -> nn.Module:

@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from raygraph.errors import InputError, require_integer
+from raygraph.batching.settings import ORDERS
+from raygraph.errors import InputError, require_choice, require_integer
 
 ATTENTION_HEADS = 4
 DEFAULT_LR = 0.01
+DEFAULT_MODEL = "sage"
+NODE_FEATURES = ("auto", "embedding", "degree")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,24 +45,29 @@ class FitSettings:
     """Adam, with a learning rate that falls along a cosine to zero at the last step."""
 
     epochs: int
-    lr: float
+    lr: float = DEFAULT_LR
     weight_decay: float
-    seed: int
+    seed: int = 0
+    order: str = "rand"
+    patience: int | None = None  # None never stops early
 
     @classmethod
     def of(cls, num_labels: int, labels_per_step: int, **chosen: Any) -> "FitSettings":
-        """With defaults for whatever is not chosen, or is None."""
+        """With defaults for whatever is not chosen."""
+        steps = -(-num_labels // labels_per_step)
         defaults: dict[str, Any] = {
             # Longer epochs call for more steps in all, but for fewer epochs.
-            "epochs": max(round(200 / math.sqrt(-(-num_labels // labels_per_step))), 20),
-            "lr": DEFAULT_LR,
+            "epochs": max(round(200 / math.sqrt(steps)), 20),
             # A fixed Gaussian prior on the weights: against a mean loss, it fades as labels grow.
             "weight_decay": 0.5 / num_labels,
         }
-        return cls(**defaults | {name: each for name, each in chosen.items() if each is not None})
+        return cls(**defaults | chosen)
 
     def __post_init__(self) -> None:
         require_integer("--epochs", self.epochs, minimum=1)
+        if self.patience is not None:
+            require_integer("--patience", self.patience, minimum=1)
+        require_choice("--order", self.order, ORDERS)
         if not 0 <= self.seed < 1 << 63:
             raise InputError(f"--seed must be at least 0 and below 2^63, not {self.seed}.")
         if not 0 < self.lr < math.inf:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from raygraph.runtime.ranks import in_ray_train_worker
+from raygraph.runtime.ranks import trainer_for_this_rank
 from raygraph.training.lightning import pl
 from raygraph.training.resuming import ExactResume
 
@@ -15,28 +15,17 @@ def lightning_trainer(*, ddp_options: Mapping[str, Any] | None = None, **kwargs:
     goes to `Trainer` and overrides the defaults. In a worker, there is a progress bar or a
     checkpoint only if its callback is passed in. Its checkpoints resume exactly, also mid-epoch.
     """
-    callbacks = kwargs["callbacks"] = [ExactResume(), *_as_list(kwargs.get("callbacks"))]
-    if not in_ray_train_worker():
-        return pl.Trainer(**{"devices": 1, **kwargs})
+    return trainer_with(kwargs, ddp_options or {}, alone={})
 
-    from ray.train.lightning import RayLightningEnvironment, prepare_trainer
-    from ray.train.torch import get_device
 
-    from raygraph.training.strategy import ExactDDPStrategy
-
-    device = get_device()
-    defaults: dict[str, Any] = {
-        "accelerator": device.type,
-        "devices": 1 if device.type == "cpu" else "auto",
-        "strategy": ExactDDPStrategy(**(ddp_options or {})),
-        "enable_progress_bar": any(isinstance(c, pl.callbacks.ProgressBar) for c in callbacks),
-        "enable_checkpointing": any(isinstance(c, pl.callbacks.Checkpoint) for c in callbacks),
-    }
-    plugins = _as_list(kwargs.get("plugins"))
-    if not any(isinstance(plugin, RayLightningEnvironment) for plugin in plugins):
-        plugins.append(RayLightningEnvironment())
-    kwargs["plugins"] = plugins
-    return prepare_trainer(pl.Trainer(**defaults | kwargs))
+def trainer_with(
+    options: dict[str, Any], ddp_options: Mapping[str, Any], *, alone: dict[str, Any]
+) -> pl.Trainer:
+    """`alone` has further defaults for a trainer outside Ray Train."""
+    options = options | {"callbacks": [ExactResume(), *_as_list(options.get("callbacks"))]}
+    if "plugins" in options:
+        options["plugins"] = _as_list(options["plugins"])
+    return trainer_for_this_rank(pl, ddp_options, options, {"devices": 1} | alone)
 
 
 def _as_list(value: Any) -> list[Any]:

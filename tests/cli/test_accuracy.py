@@ -3,7 +3,7 @@
 import pytest
 from pyarrow import parquet
 
-pytestmark = [pytest.mark.usefixtures("two_cpus"), pytest.mark.timeout(900)]
+pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.fixture(scope="module")
@@ -17,10 +17,9 @@ def accuracy(real_data, tmp_path_factory, command, measured, record_property):
 
     def measure(name, *flags):
         nodes, (edges,) = real_data / name / "nodes.parquet", (real_data / name).glob("edges.*")
-        graph, run, out = (tmp_path_factory.mktemp(name) / "out" for _ in range(3))
-        command("import", "--nodes", nodes, "--edges", edges, "--out", graph)
-        command("train", graph, "--out", run, *flags)
-        command("predict", run, "--out", out)
+        job = tmp_path_factory.mktemp(name)
+        command("run", "--nodes", nodes, "--edges", edges, "--out", job, *flags)
+        out = job / "predictions.parquet"
 
         predicted = {row["id"]: row["prediction"] for row in parquet.read_table(out).to_pylist()}
         truth = parquet.read_table(nodes, columns=["id", "label", "split"]).to_pylist()

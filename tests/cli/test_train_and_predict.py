@@ -6,10 +6,10 @@ import pytest
 import torch
 from pyarrow import csv, parquet
 
-from raygraph import Graph
+from raygraph import Graph, NodeWise, Pipeline, Run
 from raygraph.cli import main
 from raygraph.synthetic import generate_graph
-from tests.graphs import plain_problem, snapshot, write_table
+from tests.graphs import snapshot, write_table
 
 pytestmark = pytest.mark.usefixtures("two_cpus")
 
@@ -53,16 +53,11 @@ def test_predictions_have_the_users_ids_and_labels(job):
 
 
 def test_the_checkpoint_is_that_of_the_best_epoch(job):
-    from raygraph import NodeWise, Pipeline
-    from raygraph.training.models import build_model
-    from raygraph.training.settings import STOCK_MODELS
-
-    metrics = json.loads((job / "run/metrics.json").read_text())
+    run = Run.open(job / "run")
+    metrics, model = run.metrics, run.model()
     best = max(metrics["epochs"], key=lambda epoch: (epoch["val_accuracy"], -epoch["val_loss"]))
     assert metrics["best_epoch"] == best["epoch"] < len(metrics["epochs"]) == 12
 
-    model = build_model(STOCK_MODELS["gat"], plain_problem(8, 3)).eval()
-    model.load_state_dict(torch.load(job / "run/best.pt", weights_only=True))
     with Pipeline(job / "graph", NodeWise(eval_batch_size=400)).prepare(
         ["val", "test"]
     ) as pipeline:
@@ -93,7 +88,7 @@ def test_a_run_has_logs_a_plot_and_its_traffic(job):
 def test_a_newer_graph_is_scored_with_probabilities_and_embeddings(
     job, command, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("raygraph.cli.predict._NODES_PER_RANGE", 256)
+    monkeypatch.setattr("raygraph.training.predicting._NODES_PER_RANGE", 256)
     nodes = parquet.read_table(job / "nodes").take(np.arange(700)[::-1].copy())
     Graph.from_tables(
         nodes.select(["id", "features"]), job / "edges", tmp_path / "g", drop_dangling=True
@@ -115,8 +110,8 @@ def test_a_newer_graph_is_scored_with_probabilities_and_embeddings(
 def test_resuming_a_finished_run_checks_its_flags_and_changes_nothing(job, command, refusal):
     before = snapshot(job)
     words = ["train", job / "graph", "--out", job / "run", "--resume", "--model", "gat"]
-    assert "has batch_size 200 and not 1024" in refusal(*words)
-    assert "finished already" in command(*words, "--batch-size", 200, "--eval-batch-size", 400)
+    assert "has batch_size 200 and not 1024" in refusal(*words, "--batch-size", 1024)
+    assert "finished already" in command(*words, "--batch-size", 200)
     assert snapshot(job) == before
 
 
@@ -161,7 +156,7 @@ def test_a_run_that_diverges_fails_and_keeps_the_earlier_one(job, refusal):
 
 @pytest.mark.slow
 def test_a_fault_in_the_code_ends_the_run_without_a_restart(job, capsys, monkeypatch, tmp_path):
-    monkeypatch.setattr("raygraph.cli.launch._loop", lambda *_: lambda: len(0))
+    monkeypatch.setattr("raygraph.runtime.ray.train._train_loop", lambda *_: lambda: len(0))
     assert (
         main(
             ["train", str(job / "graph"), "--out", str(tmp_path / "run"), "--plans", str(job / "p")]

@@ -10,7 +10,7 @@ from raygraph import Graph, NodeWise
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
 from raygraph.batching.subgraphs import StoredSubgraphs
-from raygraph.runtime.ray.features import Features
+from raygraph.runtime.local import MappedFeatures
 from raygraph.store.arrays import flat_arrow
 from raygraph.store.location import Location
 from raygraph.streaming.batch import to_batch
@@ -61,7 +61,7 @@ def test_every_value_comes_back_under_its_id(tmp_path_factory, ids, delimiter, e
     request = PlanRequest.of(store, NodeWise(eval_batch_size=3, eps=1e-6), "all")
     plan = request.build(Threads(store.topology(), 1), Location.of(folder))
     contents = Contents.select(store, None, gcn_norm=False)
-    join = JoinFeatures(store, StoredSubgraphs(store, plan), Features(store, [], local=0), contents)
+    join = JoinFeatures(store, StoredSubgraphs(store, plan), MappedFeatures(store), contents)
     found_nodes, found_edges = [], set()
     for arrays in join(0, range(len(plan))):
         batch = to_batch(

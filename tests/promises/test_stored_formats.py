@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -22,6 +23,7 @@ from raygraph.batching.plans import PlanRequest
 from raygraph.importing.precision import widened
 from raygraph.store.location import Location
 from raygraph.store.plan import find_plan
+from raygraph.training.settings import STOCK_MODELS
 from tests.conftest import ROOT
 from tests.graphs import stored_edges, whole, write_table
 
@@ -57,7 +59,6 @@ def test_plan_version_1_is_found_and_is_what_the_planner_still_makes(sample):
     assert request.build(Threads(store.topology(), 1), Location.of(sample)).digest == plan.digest
 
 
-@pytest.mark.usefixtures("two_cpus")
 def test_run_version_1_predicts_what_it_did(sample, command, refusal):
     out = sample / "predictions.parquet"
     expected = parquet.read_table(out).to_pydict()
@@ -68,9 +69,10 @@ def test_run_version_1_predicts_what_it_did(sample, command, refusal):
     assert json.loads((sample / "run/metrics.json").read_text())["val_nodes"] == 2
 
 
-@pytest.mark.usefixtures("two_cpus")
 def test_loader_state_version_1_resumes_where_it_was(sample):
-    with Pipeline(sample / "graph", NodeWise(eval_batch_size=3)).prepare("all") as pipeline:
+    with Pipeline(sample / "graph", NodeWise(eval_batch_size=3)).prepare(
+        "all", runtime="local"
+    ) as pipeline:
         loader = pipeline.loader("all")
         loader.load_state_dict(json.loads((sample / "loader.json").read_text()))
         assert [batch.n_id.tolist() for batch in loader] == [[3, 4, 5]]
@@ -94,10 +96,8 @@ def test_a_heterogeneous_graph_of_version_1(sample):
     )
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("two_cpus")
 def test_checkpoint_version_1_resumes(sample, command):
-    flags = ["--hidden", 2, "--layers", 1, "--batch-size", 1, "--group-size", 32, "--epochs", 2]
+    flags = ["--hidden", 2, "--layers", 1, "--batch-size", 1, "--epochs", 2]  # but no --group-size
     command("train", sample / "graph", "--out", sample / "unfinished", "--resume", *flags)
     epochs = json.loads((sample / "unfinished/metrics.json").read_text())["epochs"]
     assert [epoch["train_nodes"] for epoch in epochs] == [3, 3]
@@ -117,24 +117,22 @@ LOADERS = {
 }
 
 
-@pytest.mark.usefixtures("two_cpus")
 @pytest.mark.parametrize("name", LOADERS)
 def test_each_kind_of_loader_resumes_a_released_state(sample, name):
     saved = json.loads((sample / "hubs/loaders.json").read_text())[name]
     batching, order = LOADERS[name]
     with Pipeline(sample / "hubs/graph", batching, order=order, seed=3) as pipeline:
-        loader = pipeline.prepare(["train"]).loader("train")
+        loader = pipeline.prepare(["train"], runtime="local").loader("train")
         loader.load_state_dict(saved["state"])
         assert [batch.n_id.tolist() for batch in loader] == saved["left"]
 
 
-@pytest.mark.usefixtures("two_cpus")
 def test_windows_resume_a_released_state(sample):
     saved = json.loads((sample / "hubs/loaders.json").read_text())["windows"]
     series = {"s": write_table(sample / "series", {"time": [0.0, 9], "v": [1.0, 2]})}
     options = {"window_length": 2, "batch_size": 2, "seed": 3}
     with WindowPipeline(series, {"train": {"a": [(0, 9)]}}, **options) as pipeline:
-        loader = pipeline.prepare().loader("train")
+        loader = pipeline.prepare(runtime="local").loader("train")
         loader.load_state_dict(saved["state"])
         assert [[window.start for window in batch.windows] for batch in loader] == saved["left"]
 
@@ -145,7 +143,6 @@ def test_a_concat_loader_resumes_a_released_state(sample):
     assert list(loader) == [(4, "b"), (5, "b")]
 
 
-@pytest.mark.usefixtures("two_cpus")
 def test_a_released_gcn_predicts_what_it_did(sample, command):
     hubs = sample / "hubs"
     flags = "--graph", hubs / "graph", "--probabilities"
@@ -157,10 +154,15 @@ def test_a_released_gcn_predicts_what_it_did(sample, command):
     )
 
 
-@pytest.mark.usefixtures("two_cpus")
-def test_a_released_interrupted_run_ends_as_the_undisturbed_one_did(sample, command):
+@pytest.mark.parametrize(
+    "flags",
+    [[], ["--model=gcn", "--hidden=4", "--batch-size=8", "--eps=0.1", "--epochs=6", "--lr=0.1"]],
+)
+def test_a_released_interrupted_run_ends_as_the_undisturbed_one_did(
+    sample, command, monkeypatch, flags
+):
     hubs = sample / "hubs"
-    flags = ["--model=gcn", "--hidden=4", "--batch-size=8", "--eps=0.1", "--epochs=6", "--lr=0.1"]
+    monkeypatch.setitem(STOCK_MODELS, "gcn", replace(STOCK_MODELS["gcn"], dropout=0.1, layers=3))
     assert torch.load(hubs / "interrupted/checkpoint/last.ckpt")["global_step"] == 10
     command("train", hubs / "graph", "--out", hubs / "interrupted", "--resume", *flags)
     found, expected = (torch.load(hubs / run / "best.pt") for run in ("interrupted", "run"))

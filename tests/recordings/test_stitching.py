@@ -31,11 +31,11 @@ def alone(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def pipeline(two_cpus):
+def pipeline(runtime):
     splits = dict.fromkeys(["train", "val", "test"], INTERVALS)
-    with WindowPipeline(
-        Signal(), splits, window_length=1, step=0.25, batch_size=9
-    ).prepare() as each:
+    with WindowPipeline(Signal(), splits, window_length=1, step=0.25, batch_size=9).prepare(
+        runtime=runtime
+    ) as each:
         yield each
 
 
@@ -126,7 +126,7 @@ def test_a_sequence_is_scored_and_freed_with_its_last_window_and_a_short_pass_is
         stitcher.compute()
 
 
-def test_parquet_series_are_read_by_time_range(two_cpus, tmp_path, monkeypatch):
+def test_parquet_series_are_read_by_time_range(runtime, tmp_path, monkeypatch):
     ticks = np.arange(3000)
     table = pa.table(
         {"recording": np.repeat(["a", "b"], 1500), "time": 1.7e9 + ticks % 1500 / 100, "v": ticks}
@@ -138,7 +138,7 @@ def test_parquet_series_are_read_by_time_range(two_cpus, tmp_path, monkeypatch):
     parquet.write_to_dataset(events, tmp_path / "events", ["recording"])
     source = {name: tmp_path / name for name in ("regular", "events")}
     splits = {"val": {"a": [(1.7e9 + 14.1, 1.7e9 + 15)], "b": [(1.7e9 + 0.1, 1.7e9 + 0.7)]}}
-    with WindowPipeline(source, splits, window_length=0.3).prepare() as windows:
+    with WindowPipeline(source, splits, window_length=0.3).prepare(runtime=runtime) as windows:
         (batch,) = windows.loader("val")
     starts = [1410, 1440, 1470, 1510, 1540]
     assert batch.regular["v"].tolist() == [list(range(start, start + 30)) for start in starts]
@@ -159,7 +159,7 @@ def test_parquet_series_are_read_by_time_range(two_cpus, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["columns", "list"])
-def test_on_a_graph_each_node_and_time_is_predicted_once(two_cpus, numbered, tmp_path, form):
+def test_on_a_graph_each_node_and_time_is_predicted_once(runtime, numbered, tmp_path, form):
     values = np.arange(12)[:, None] * 1000.0 + np.arange(200)
     columns = (
         {str(node): values[:, node] for node in range(200)}
@@ -173,7 +173,7 @@ def test_on_a_graph_each_node_and_time_is_predicted_once(two_cpus, numbered, tmp
         {"signal": tmp_path / "signal"}, splits, window_length=4, step=3, batch_size=2, graph=graph
     )
     stitcher = Stitcher(out=tmp_path / "rows")
-    with windows.prepare():
+    with windows.prepare(runtime=runtime):
         trained = [
             (w.start, n)
             for b in windows.loader("train")

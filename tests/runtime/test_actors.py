@@ -1,4 +1,5 @@
 import os
+import time
 from contextlib import closing
 from functools import partial
 
@@ -18,8 +19,9 @@ from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
 from raygraph.runtime.planning import obtain_plans
 from raygraph.runtime.ray import resources
-from raygraph.runtime.ray.compute import Actors
+from raygraph.runtime.ray.actors import Actors
 from raygraph.runtime.ray.features import Features
+from raygraph.runtime.ray.runtime import RayRuntime
 from raygraph.store.location import Location
 from raygraph.synthetic import generate_graph
 from tests.graphs import NUM_NODES, SPLITS, communities, numbered_data, whole
@@ -60,9 +62,31 @@ def test_plans_from_threads_and_from_one_and_two_actors_are_equal(tmp_path):
     root = Location.of(tmp_path)
     expected = [each.build(Threads(store.topology(), 2), root / "0").digest for each in requests]
     for count in (1, 2):
-        plans = obtain_plans(store, requests, root / str(count), count)
+        plans = obtain_plans(RayRuntime(), store, requests, root / str(count), count)
         assert [plan.digest for plan in plans.values()] == expected
         assert resources.free()["CPU"] == 2
+
+
+def test_only_a_plan_that_takes_a_while_gets_actors(numbered):
+    for seconds, kind in ((1, Threads), (3, Actors)):
+        with RayRuntime().executor(numbered._store, None, gpu=False, seconds=seconds) as executor:
+            assert isinstance(executor, kind)
+    quick, slow = (
+        PlanRequest.of(numbered._store, NodeWise(eps=eps), "all").recipe.seconds(20_000, 10**5)
+        for eps in (2e-4, 1e-5)
+    )
+    assert quick < 1 < 3 < slow
+
+
+def test_a_map_keeps_its_order_and_its_number_of_workers():
+    def timed(piece):
+        start = time.time()
+        time.sleep(0.1)
+        return piece, start, time.time()
+
+    pieces, starts, ends = zip(*RayRuntime().map(timed, range(4), workers=1), strict=True)
+    assert pieces == (0, 1, 2, 3)
+    assert all(end <= start for end, start in zip(ends, starts[1:], strict=False))
 
 
 def test_the_drop_ins_give_equal_batches_on_actors():

@@ -13,7 +13,7 @@ import ray
 from ray.autoscaler._private.fake_multi_node import node_provider
 from ray.autoscaler._private.util import prepare_config
 
-from raygraph.runtime.ray import resources
+from raygraph.runtime.ray import private
 from tests.clusters import ended_at_exit, wait_until
 
 pytestmark = pytest.mark.slow
@@ -73,8 +73,8 @@ def head_without_cpus(request, tmp_path, monkeypatch):
 def test_planning_waits_for_a_new_node_and_says_so(numbered, tmp_path, capsys):
     from raygraph import Pipeline
 
-    wait_until(resources.can_grow)  # Version 1 shows itself with its first report.
-    with Pipeline(numbered, plans=tmp_path / "plans").prepare(["train"]):
+    wait_until(private.has_autoscaler)  # Version 1 shows itself with its first report.
+    with Pipeline(numbered, plans=tmp_path / "plans").prepare(["train"], num_actors=1):
         printed = capsys.readouterr().err
     assert "Waiting for the autoscaler to make room for 1 planning actor with 1 CPU" in printed
     assert "Plan for train: 62 nodes" in printed

@@ -16,7 +16,7 @@ import torch
 from raygraph import Graph, NodeWise
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
-from raygraph.runtime.ray.compute import Actors
+from raygraph.runtime.ray.actors import Actors
 from raygraph.store.location import Location
 from tests.clusters import ended_at_exit, private_mounts, processes_of, three_nodes, wait_until
 from tests.conftest import ROOT

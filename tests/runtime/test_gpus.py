@@ -11,7 +11,7 @@ from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
 from raygraph.kernels.on_device import default_device
 from raygraph.runtime.ray import resources
-from raygraph.runtime.ray.compute import start_actors
+from raygraph.runtime.ray.actors import start_actors
 from raygraph.store.location import Location
 from tests.conftest import local_ray
 from tests.graphs import numbered_data

@@ -1,4 +1,4 @@
-"""The stream of one process on real Ray. tests/training has it under Ray Train."""
+"""The stream of one process, on each runtime. tests/training has it under Ray Train."""
 
 import copy
 import json
@@ -16,17 +16,18 @@ from torch_geometric.utils import to_dense_adj
 
 from raygraph import BatchWise, Graph, NodeWise, Pipeline, RaygraphError
 from raygraph.batching.schedule import permutation
-from raygraph.streaming import stream
+from raygraph.runtime import interface
+from raygraph.runtime.ray import data as ray_data
 from tests.graphs import NUM_NODES, SPLITS, numbered_data, snapshot, stored_edges
-
-pytestmark = pytest.mark.usefixtures("two_cpus")
 
 BATCHING = NodeWise(num_auxiliary_nodes=4, batch_size=13, group_size=4, eval_batch_size=12)
 
 
 @pytest.fixture(scope="module")
-def shared(two_cpus, numbered):
-    with Pipeline(numbered, BATCHING, seed=7).prepare(["train", "val", "test", "all"]) as pipeline:
+def shared(runtime, numbered):
+    with Pipeline(numbered, BATCHING, seed=7).prepare(
+        ["train", "val", "test", "all"], runtime=runtime
+    ) as pipeline:
         yield pipeline
 
 
@@ -41,8 +42,8 @@ def outputs(loader):
     return [batch.n_id[batch.output_node_mask].tolist() for batch in loader]
 
 
-def rows_served(pipeline):
-    return sum(pipeline._features.rows_served())
+def rows_looked_up(loader):
+    return loader.traffic["local_rows"] + loader.traffic["remote_rows"]
 
 
 def rows_in(plan):
@@ -66,19 +67,6 @@ def test_batches_keep_the_contract(pipeline, numbered, split):
     assert sorted(seen) == list(SPLITS.get(split, range(NUM_NODES)))
 
 
-def test_batches_pass_through_ray_data_and_rows_through_actors(pipeline, monkeypatch):
-    datasets, make = [], stream.Stream.dataset
-    monkeypatch.setattr(stream, "_MOST_BATCHES_PER_TASK", 2)
-    monkeypatch.setattr(
-        stream.Stream, "dataset", lambda *given: datasets.append(make(*given)) or datasets[-1]
-    )
-    before = rows_served(pipeline)
-    assert len(list(pipeline.loader("train"))) == 5
-    assert rows_served(pipeline) - before == rows_in(pipeline._plans["train"])
-    (dataset,) = datasets
-    assert "MapBatches(make_batches): 3 tasks executed" in dataset.stats()
-
-
 def test_the_order_depends_on_the_seed_and_the_epoch_alone(pipeline):
     plan = pipeline._plans["train"]
     planned = [each["n_id"][: each["hop_ends"][0]].tolist() for each in plan.file.read(range(5))]
@@ -95,8 +83,10 @@ def test_the_order_depends_on_the_seed_and_the_epoch_alone(pipeline):
 
 
 @pytest.mark.parametrize("order", ["order", "sample"])
-def test_ranks_agree_on_orders_by_label(numbered, order):
-    with Pipeline(numbered, BatchWise(batch_size=13), order=order).prepare("train") as driver:
+def test_ranks_agree_on_orders_by_label(runtime, numbered, order):
+    with Pipeline(numbered, BatchWise(batch_size=13), order=order).prepare(
+        "train", runtime=runtime
+    ) as driver:
         alone, *ranks = (pickle.loads(ray.cloudpickle.dumps(driver)) for _ in range(4))
         epochs = [outputs(alone.loader("train")) for _ in range(3)]
         loaders = [each.loader("train", rank=i, world_size=3) for i, each in enumerate(ranks)]
@@ -108,10 +98,10 @@ def test_ranks_agree_on_orders_by_label(numbered, order):
     assert (epochs[0] == epochs[1] == epochs[2]) == (order == "order")
 
 
-def test_gcn_weights_are_those_of_the_whole_graph(numbered):
+def test_gcn_weights_are_those_of_the_whole_graph(runtime, numbered):
     edges, weights = gcn_norm(numbered_data().edge_index, num_nodes=NUM_NODES)
     whole_graph = to_dense_adj(edges, edge_attr=weights)[0]
-    with Pipeline(numbered, BATCHING, gcn_norm=True).prepare("all") as pipeline:
+    with Pipeline(numbered, BATCHING, gcn_norm=True).prepare("all", runtime=runtime) as pipeline:
         for batch in pipeline.loader("all"):
             found = to_dense_adj(batch.gcn_edge_index, edge_attr=batch.gcn_edge_weight)[0]
             torch.testing.assert_close(found, whole_graph[batch.n_id][:, batch.n_id])
@@ -119,8 +109,8 @@ def test_gcn_weights_are_those_of_the_whole_graph(numbered):
     assert (filler.gcn_edge_index.shape, filler.gcn_edge_weight.shape) == ((2, 0), (0,))
 
 
-def test_a_pass_that_is_abandoned_stops_ray_data(pipeline, monkeypatch):
-    monkeypatch.setattr(stream, "_MOST_BATCHES_PER_TASK", 1)
+def test_a_pass_that_is_abandoned_leaves_no_thread(pipeline, monkeypatch):
+    monkeypatch.setattr(interface, "_MOST_BATCHES_PER_CHUNK", 1)
     for _ in range(3):  # as Lightning's sanity check does
         next(iter(pipeline.loader("all")))
     assert sum(map(len, outputs(pipeline.loader("all")))) == NUM_NODES
@@ -128,7 +118,7 @@ def test_a_pass_that_is_abandoned_stops_ray_data(pipeline, monkeypatch):
         if isinstance(thread, StreamingExecutor):
             thread.join(20)
             assert not thread.is_alive()
-        assert not thread.name.startswith("raygraph-loader")
+        assert not thread.name.startswith("raygraph")
 
 
 def test_the_next_batch_is_made_during_a_step_and_counts_only_once_it_is_taken(pipeline):
@@ -139,7 +129,7 @@ def test_the_next_batch_is_made_during_a_step_and_counts_only_once_it_is_taken(p
     first = next(batches)
     assert all(made.acquire(timeout=60) for _ in range(2))
     assert loader.state_dict()["position"] == 1
-    assert loader.traffic["remote_rows"] == first.num_nodes + first.num_edges
+    assert rows_looked_up(loader) == first.num_nodes + first.num_edges
     loader._finish = lambda arrays: 1 / 0
     next(batches)
     with pytest.raises(ZeroDivisionError):
@@ -148,33 +138,21 @@ def test_the_next_batch_is_made_during_a_step_and_counts_only_once_it_is_taken(p
 
 def test_ranks_on_a_node_share_the_cache(pipeline):
     outputs(pipeline.loader("train"))
-    before = rows_served(pipeline)
-    shares = [outputs(pipeline.loader("train", rank=rank, world_size=2)) for rank in range(2)]
+    loaders = [pipeline.loader("train", rank=rank, world_size=2) for rank in range(2)]
+    shares = list(map(outputs, loaders))
     assert sum(len(nodes) for share in shares for nodes in share) == len(SPLITS["train"])
-    assert rows_served(pipeline) == before
+    assert list(map(rows_looked_up, loaders)) == [0, 0]
 
 
 @pytest.mark.parametrize("cache_bytes", [0, 6000])
-def test_a_small_cache_costs_lookups_only(numbered, pipeline, cache_bytes):
-    with Pipeline(numbered, BATCHING, seed=7, cache_bytes=cache_bytes).prepare("train") as small:
+def test_a_small_cache_costs_lookups_only(runtime, numbered, pipeline, cache_bytes):
+    with Pipeline(numbered, BATCHING, seed=7, cache_bytes=cache_bytes).prepare(
+        "train", runtime=runtime
+    ) as small:
         for _ in range(2):
             assert outputs(small.loader("train")) == outputs(pipeline.loader("train"))
-        epochs_of_rows = rows_served(small) / rows_in(small._plans["train"])
+        epochs_of_rows = rows_looked_up(small.loader("train")) / rows_in(small._plans["train"])
     assert epochs_of_rows == 2 if cache_bytes == 0 else 1 < epochs_of_rows < 2
-
-
-def test_batches_cached_by_a_process_that_has_ended_are_fetched_again(pipeline):
-    @ray.remote(num_cpus=0)
-    class EarlierWorker:
-        def read(self):
-            return outputs(pipeline.loader("val"))
-
-    worker = EarlierWorker.remote()
-    expected = ray.get(worker.read.remote())
-    ray.kill(worker)
-    with pytest.raises(ray.exceptions.RayActorError):
-        ray.get([worker.read.remote() for _ in range(20)])
-    assert outputs(pipeline.loader("val")) == expected
 
 
 def test_a_change_in_place_does_not_reach_later_epochs(pipeline):
@@ -190,7 +168,7 @@ def test_a_change_in_place_does_not_reach_later_epochs(pipeline):
         torch.testing.assert_close(epoch(), first)
 
 
-def test_global_random_state_is_left_alone(numbered, tmp_path):
+def test_global_random_state_is_left_alone(runtime, numbered, tmp_path):
     def state():
         return (
             random.getstate(),
@@ -199,30 +177,30 @@ def test_global_random_state_is_left_alone(numbered, tmp_path):
         )
 
     before = state()
-    with Pipeline(numbered, BATCHING, plans=tmp_path).prepare("train") as pipeline:
+    with Pipeline(numbered, BATCHING, plans=tmp_path).prepare("train", runtime=runtime) as pipeline:
         outputs(pipeline.loader("train"))
     assert state() == before
 
 
-def test_stored_plans_are_reused(shared, numbered, capsys):
+def test_stored_plans_are_reused(runtime, shared, numbered, capsys):
     before = snapshot(numbered._store.location.local)
-    with Pipeline(numbered.path, BATCHING).prepare():
+    with Pipeline(numbered.path, BATCHING).prepare(runtime=runtime):
         assert capsys.readouterr().err.count(", reused.") == 3
     assert snapshot(numbered._store.location.local) == before
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_features_are_sent_in_half_precision_and_arrive_as_float32(tmp_path, dtype):
+def test_features_are_sent_in_half_precision_and_arrive_as_float32(runtime, tmp_path, dtype):
     graph = Graph.from_pyg(numbered_data(), tmp_path, dtype=dtype)
-    with Pipeline(graph, attributes=["x"]).prepare("val") as pipeline:
+    with Pipeline(graph, attributes=["x"]).prepare("val", runtime=runtime) as pipeline:
         (batch,) = loader = pipeline.loader("val")
-    assert loader.traffic["remote_bytes"] == batch.num_nodes * 2 * 2
+    assert loader.traffic["remote_bytes"] == (batch.num_nodes * 2 * 2 if runtime == "ray" else 0)
     assert (batch.x.dtype, batch.x[:, 0].tolist()) == (torch.float32, batch.n_id.tolist())
     assert ("odd" in batch, batch.edge_attr) == (False, None)
 
 
-def test_a_plan_that_vanishes_is_a_clear_error(numbered, tmp_path):
-    with Pipeline(numbered, plans=tmp_path).prepare("val") as pipeline:
+def test_a_plan_that_vanishes_is_a_clear_error(runtime, numbered, tmp_path):
+    with Pipeline(numbered, plans=tmp_path).prepare("val", runtime=runtime) as pipeline:
         next(tmp_path.glob("*/batches.arrow")).unlink()
         with pytest.raises(RaygraphError, match=r"^The plan at .* is damaged"):
             outputs(pipeline.loader("val"))
@@ -263,18 +241,7 @@ def test_a_state_of_other_batches_or_of_a_newer_format_is_refused(pipeline):
         pipeline.loader("val").load_state_dict(state | {"version": 2})
 
 
-def test_the_row_cache_holds_exactly_the_most_used_rows(numbered):
-    options = {"attributes": "x", "cache_bytes": 0, "row_cache_bytes": 20 * (8 + 8)}
-    with Pipeline(numbered, BATCHING, **options).prepare("train") as pipeline:
-        batches = list(loader := pipeline.loader("train"))
-    assert all(torch.equal(batch.x[:, 0], batch.n_id.float()) for batch in batches)
-    uses = torch.cat([batch.n_id for batch in batches]).bincount().sort().values
-    cached, remote = int(uses[-20:].sum()), int(uses[:-20].sum())
-    expected = {"cached_rows": cached, "remote_rows": remote, "remote_bytes": 8 * remote}
-    assert loader.traffic == expected | {"local_rows": 0}
-
-
-def test_misuse_is_named(numbered, pipeline, tmp_path):
+def test_misuse_is_named(runtime, numbered, pipeline, tmp_path):
     from ray.train import ScalingConfig
 
     with pytest.raises(RaygraphError, match=r'"train" is not prepared'):
@@ -285,9 +252,59 @@ def test_misuse_is_named(numbered, pipeline, tmp_path):
         Pipeline(numbered, attributes=["z"])
     with pytest.raises(RaygraphError, match="world_size must be an integer of at least 3, not 2"):
         pipeline.loader("train", rank=2, world_size=2)
-    with pytest.raises(RaygraphError, match="can never run 3 training workers"):
-        Pipeline(numbered).prepare(scaling_config=ScalingConfig(num_workers=3))
+    with pytest.raises(RaygraphError, match="run 3 training workers"):
+        Pipeline(numbered).prepare(scaling_config=ScalingConfig(num_workers=3), runtime=runtime)
+    with pytest.raises(RaygraphError, match=f'prepared with runtime="{runtime}"'):
+        pipeline.prepare(runtime={"local": "ray", "ray": "local"}[runtime])
     data = numbered_data()
     data.n_id = torch.arange(NUM_NODES)
     with pytest.raises(RaygraphError, match=r'"n_id" has the name of another field'):
         Pipeline(Graph.from_pyg(data, tmp_path))
+
+
+def rows_served(pipeline):
+    return sum(pipeline._features.rows_served())
+
+
+on_ray = pytest.mark.parametrize("runtime", ["ray"], indirect=True)
+
+
+@on_ray
+def test_batches_pass_through_ray_data_and_rows_through_actors(pipeline, monkeypatch):
+    datasets, make = [], ray_data.dataset_of
+    monkeypatch.setattr(interface, "_MOST_BATCHES_PER_CHUNK", 2)
+    monkeypatch.setattr(
+        ray_data, "dataset_of", lambda *given: datasets.append(make(*given)) or datasets[-1]
+    )
+    before = rows_served(pipeline)
+    assert len(list(pipeline.loader("train"))) == 5
+    assert rows_served(pipeline) - before == rows_in(pipeline._plans["train"])
+    (dataset,) = datasets
+    assert "MapBatches(make_batches): 3 tasks executed" in dataset.stats()
+
+
+@on_ray
+def test_batches_cached_by_a_process_that_has_ended_are_fetched_again(pipeline):
+    @ray.remote(num_cpus=0)
+    class EarlierWorker:
+        def read(self):
+            return outputs(pipeline.loader("val"))
+
+    worker = EarlierWorker.remote()
+    expected = ray.get(worker.read.remote())
+    ray.kill(worker)
+    with pytest.raises(ray.exceptions.RayActorError):
+        ray.get([worker.read.remote() for _ in range(20)])
+    assert outputs(pipeline.loader("val")) == expected
+
+
+@on_ray
+def test_the_row_cache_holds_exactly_the_most_used_rows(runtime, numbered):
+    options = {"attributes": "x", "cache_bytes": 0, "row_cache_bytes": 20 * (8 + 8)}
+    with Pipeline(numbered, BATCHING, **options).prepare("train") as pipeline:
+        batches = list(loader := pipeline.loader("train"))
+    assert all(torch.equal(batch.x[:, 0], batch.n_id.float()) for batch in batches)
+    uses = torch.cat([batch.n_id for batch in batches]).bincount().sort().values
+    cached, remote = int(uses[-20:].sum()), int(uses[:-20].sum())
+    expected = {"cached_rows": cached, "remote_rows": remote, "remote_bytes": 8 * remote}
+    assert loader.traffic == expected | {"local_rows": 0}

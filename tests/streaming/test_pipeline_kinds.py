@@ -15,8 +15,6 @@ from raygraph import BatchWise, Graph, Links, Neighbors, NodeWise, Pipeline, Ray
 from raygraph.runtime.ray.session import stay_warm
 from tests.graphs import CITES, REV_WROTE, SPLITS, WROTE, stored_edges, typed_data
 
-pytestmark = pytest.mark.usefixtures("two_cpus")
-
 
 @pytest.fixture(scope="module")
 def typed(tmp_path_factory):
@@ -33,9 +31,9 @@ def on_ranks(pipeline, split, world_size):
     return [batch for step in zip(*loaders, strict=True) for batch in step]
 
 
-def test_sampled_batches_keep_the_contract_and_differ_by_epoch_but_not_by_ranks(numbered):
+def test_sampled_batches_keep_the_contract_and_differ_by_epoch_but_not_by_ranks(runtime, numbered):
     edges, settings = stored_edges(numbered._store), Neighbors(num_neighbors=[2, 1], batch_size=13)
-    with Pipeline(numbered, settings).prepare() as pipeline:
+    with Pipeline(numbered, settings).prepare(runtime=runtime) as pipeline:
         epochs = [list(pipeline.loader("train")) for _ in range(2)]
         shared = on_ranks(pipeline, "train", 2)
         first, second = ([b.e_id.tolist() for b in pipeline.loader("val")] for _ in range(2))
@@ -55,9 +53,9 @@ def test_sampled_batches_keep_the_contract_and_differ_by_epoch_but_not_by_ranks(
 
 
 @pytest.mark.parametrize("kind", [NodeWise, BatchWise, Neighbors])
-def test_heterogeneous_batches(typed, kind):
+def test_heterogeneous_batches(runtime, typed, kind):
     data, seen = typed_data(), []
-    with Pipeline(typed, kind(batch_size=11)).prepare("train") as pipeline:
+    with Pipeline(typed, kind(batch_size=11)).prepare("train", runtime=runtime) as pipeline:
         batches = on_ranks(pipeline, "train", 2)
     assert sum(batch["author"].num_nodes for batch in batches)
     for batch in batches:
@@ -79,10 +77,10 @@ def test_heterogeneous_batches(typed, kind):
     assert sorted(seen) == list(range(31))
 
 
-def test_held_out_links_and_their_reverses_pass_no_message(typed):
+def test_held_out_links_and_their_reverses_pass_no_message(runtime, typed):
     settings = Links(edge_type=WROTE, num_neighbors=[-1, -1], batch_size=20, negatives=2)
     links, messages = {}, {}
-    with Pipeline(typed, settings).prepare() as pipeline:
+    with Pipeline(typed, settings).prepare(runtime=runtime) as pipeline:
         for split in SPLITS:
             links[split], messages[split] = [], set()
             for batch in on_ranks(pipeline, split, 2):
@@ -102,13 +100,13 @@ def test_held_out_links_and_their_reverses_pass_no_message(typed):
     assert messages["test"] & set(links["val"])
 
 
-def test_a_timed_link_sees_only_earlier_edges_that_are_not_held_out(tmp_path):
+def test_a_timed_link_sees_only_earlier_edges_that_are_not_held_out(runtime, tmp_path):
     edges = torch.tensor(np.random.default_rng(0).integers(12, size=(2, 100)))
     data = Data(edge_index=edges, time=torch.arange(100) // 2 + (1 << 60), num_nodes=12)
     settings = Links(time_attr="time", num_neighbors=[-1, 3], batch_size=9, split=(0.2, 0.1))
     graph = Graph.from_pyg(data, tmp_path)
     when = torch.tensor(graph._store.whole(graph._store.edges, "time")) - (1 << 60)
-    with Pipeline(graph, settings).prepare() as pipeline:
+    with Pipeline(graph, settings).prepare(runtime=runtime) as pipeline:
         for split, times, horizon in (
             ("train", (0, 35), 35),
             ("val", (35, 45), 35),
@@ -128,7 +126,7 @@ def test_a_timed_link_sees_only_earlier_edges_that_are_not_held_out(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_processes_that_make_batches_outlast_a_pause():
+def test_the_processes_that_make_batches_outlast_a_pause(two_cpus):
     @ray.remote(num_cpus=0)
     def process():
         stay_warm()

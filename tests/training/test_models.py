@@ -1,4 +1,3 @@
-import io
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 from raygraph import Graph, Neighbors, RaygraphError
 from raygraph.batching.subgraphs import SampledSubgraphs
 from raygraph.kernels.subgraph import induce
-from raygraph.runtime.ray.features import Features as Served
+from raygraph.runtime.local import MappedFeatures
 from raygraph.streaming.batch import to_batch
 from raygraph.streaming.contents import Contents
 from raygraph.streaming.joining import JoinFeatures
@@ -56,13 +55,12 @@ def test_skipping_rows_changes_neither_logits_nor_gradients(kind, layers, num_ed
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_a_prediction_that_is_not_finite_is_refused(value):
-    model, weights = build_model(STOCK_MODELS["sage"], plain_problem(5, 3)), io.BytesIO()
-    torch.save(model.state_dict(), weights)
+    model = build_model(STOCK_MODELS["sage"], plain_problem(5, 3))
     batch = random_batch(0)
     batch.x[1] = value
     extras = {"probabilities": False, "embeddings": False}
     with pytest.raises(RaygraphError, match=f"row {batch.n_id[1] + 1} is not finite"):
-        next(infer(model, weights.getvalue(), [batch], "cpu", **extras))
+        next(infer(model, [batch], "cpu", **extras))
 
 
 def test_only_large_features_are_standardised():
@@ -84,7 +82,7 @@ def test_a_typed_model_uses_every_weight_and_skips_only_rows_that_do_not_matter(
     store = Graph.from_pyg(typed_data(), tmp_path / "graph", partitions=1)._store
     contents = Contents.select(store, "x", gcn_norm=False)
     subgraphs = SampledSubgraphs(store, Neighbors(num_neighbors=[2] * 3, batch_size=3), "train", 0)
-    (arrays,) = JoinFeatures(store, subgraphs, Served(store, [], local=0), contents)(0, [0])
+    (arrays,) = JoinFeatures(store, subgraphs, MappedFeatures(store), contents)(0, [0])
     model = build_model(replace(STOCK_MODELS[kind], layers=2), Problem.of(store)).eval()
     for batch in (to_batch(contents, None), to_batch(contents, arrays)):
         found = model(batch)

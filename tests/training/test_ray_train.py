@@ -199,9 +199,9 @@ def test_an_error_on_one_rank_ends_the_run_with_that_error(pipelines, tmp_path):
     assert {rank: type(e) for rank, e in caught.value.worker_failures.items()} == {1: KeyError}
 
 
-def test_lightning_runs_outside_ray_train_and_without_validation(numbered, two_cpus):
+def test_lightning_runs_outside_ray_train_and_without_validation(numbered, runtime):
     module = Recorder()
-    with raygraph.Pipeline(numbered, BATCHINGS[5]).prepare("train") as pipeline:
+    with raygraph.Pipeline(numbered, BATCHINGS[5]).prepare("train", runtime=runtime) as pipeline:
         trainer = raygraph.lightning_trainer(
             max_epochs=1, logger=False, enable_checkpointing=False, accelerator="cpu"
         )

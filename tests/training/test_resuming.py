@@ -32,7 +32,7 @@ class WithDropout(pl.LightningModule):
 
 
 @pytest.mark.parametrize("when", ["every_n_train_steps", "every_n_epochs"])
-def test_lightning_resumes_exactly_from_every_step(two_cpus, numbered, tmp_path, when):
+def test_lightning_resumes_exactly_from_every_step(runtime, numbered, tmp_path, when):
     def fit(checkpoint=None, **options):
         model = WithDropout()
         trainer = lightning_trainer(
@@ -41,7 +41,7 @@ def test_lightning_resumes_exactly_from_every_step(two_cpus, numbered, tmp_path,
         trainer.fit(model, datamodule=copy.copy(pipeline).datamodule(), ckpt_path=checkpoint)
         return model
 
-    with Pipeline(numbered, NodeWise(batch_size=16)).prepare() as pipeline:
+    with Pipeline(numbered, NodeWise(batch_size=16)).prepare(runtime=runtime) as pipeline:
         before = torch.get_rng_state()
         whole = fit(callbacks=pl.callbacks.ModelCheckpoint(tmp_path, save_top_k=-1, **{when: 1}))
         assert torch.equal(torch.get_rng_state(), before)

@@ -76,7 +76,7 @@ def test_a_missing_split_is_drawn_from_the_seed(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("task", ["binary", "multilabel", "regression"])
-def test_a_task_from_tables_to_predictions(two_cpus, tmp_path, command, task):
+def test_a_task_from_tables_to_predictions(tmp_path, command, task):
     tables = generate_graph(
         num_nodes=1200, num_edges=9000, num_features=16, num_classes=4, community_size=100
     )
@@ -119,7 +119,7 @@ def test_a_task_from_tables_to_predictions(two_cpus, tmp_path, command, task):
     ("batching", "model", "workers"), [("ibmb-node", "sage", 2), ("neighbor", "gat", 1)]
 )
 def test_acm_from_tables_to_predictions(
-    two_cpus, real_data, tmp_path, command, batching, model, workers, record_property
+    real_data, tmp_path, command, batching, model, workers, record_property
 ):
     command("import", "--schema", acm_schema(real_data, tmp_path), "--out", tmp_path / "graph")
     flags = "--batching", batching, "--model", model, "--workers", workers, "--epochs", 50

@@ -5,7 +5,7 @@ torch's `DistributedSampler` evens out the ranks by repeating samples, which cou
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ import torch
 from torch.utils.data import DataLoader
 from torch_geometric.data.data import BaseData
 
-from raygraph.batching.schedule import deal, random_bits, steps_per_rank
+from raygraph.batching.schedule import Step, random_bits
 from raygraph.runtime.ranks import Place
+from raygraph.streaming.dealer import Dealer
 from raygraph.streaming.filler import emptied
-from raygraph.streaming.own_sampler import OwnSampler
 from raygraph.tensors import seeded
 
 
@@ -33,7 +33,7 @@ class _OwnBatches:
         return len(self.batches)
 
 
-class DealtLoader(OwnSampler):
+class DealtLoader(Dealer):
     """Batches have a `loss_weight`, and a rank without one in a step gets an empty filler.
 
     Args:
@@ -47,36 +47,39 @@ class DealtLoader(OwnSampler):
         place: Place,
         sizes: Sequence[int] | None = None,
     ) -> None:
-        self._order: Any = whole.batch_sampler
-        self._own, self._place, self._sizes, self._epoch = _OwnBatches(), place, sizes, 0
+        order: Any = whole.batch_sampler
+        super().__init__(len(order), place)
+        self._order = order
+        self._sizes = sizes
+        self._samples: list[list[int]] = []  # of each batch of the present pass
+        self._own = _OwnBatches()
         # A subclass's arguments cannot be known, and building it again may be slow.
         self._loader = copy.copy(whole)
         vars(self._loader)["batch_sampler"] = self._own
         self.dataset, self.batch_size = whole.dataset, whole.batch_size
 
-    def set_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
+    def _epoch_of(self, epoch: int) -> tuple[Sequence[int], Sequence[int]]:
+        self._samples = self._common_order(epoch)
+        if self._sizes is None:
+            return range(len(self._samples)), [len(batch) for batch in self._samples]
+        sizes = self._sizes
+        return range(len(self._samples)), [sum(sizes[i] for i in batch) for batch in self._samples]
 
-    def __len__(self) -> int:
-        return steps_per_rank(len(self._order), self._place[1])
-
-    def __iter__(self) -> Iterator[Any]:
-        epoch, batches = self._epoch, self._common_order()
-        sizes = [len(b) if self._sizes is None else sum(self._sizes[i] for i in b) for b in batches]
-        steps = deal(range(len(batches)), sizes, *self._place)
+    def _batches(
+        self, epoch: int, steps: list[Step], first: int, stride: int
+    ) -> Generator[Any, None, None]:
+        samples = self._samples
         # A filler is one real sample with its rows taken out.
-        self._own.batches = [batches[0][:1] if s.batch is None else batches[s.batch] for s in steps]
-        for count, (batch, step) in enumerate(zip(self._loader, steps, strict=True), start=1):
-            if count == len(steps):
-                self._epoch = epoch + 1
+        self._own.batches = [samples[0][:1] if s.batch is None else samples[s.batch] for s in steps]
+        for batch, step in zip(self._loader, steps, strict=True):
             yield weighted(emptied(batch) if step.batch is None else batch, step.loss_weight)
 
-    def _common_order(self) -> list[list[int]]:
+    def _common_order(self, epoch: int) -> list[list[int]]:
         """Ranks agree without talking, since the order is drawn from a seed that they share."""
-        seed = int(random_bits(1, int(os.environ.get("PL_GLOBAL_SEED", 0)), self._epoch)[0]) >> 1
+        seed = int(random_bits(1, int(os.environ.get("PL_GLOBAL_SEED", 0)), epoch)[0]) >> 1
         sampler = getattr(self._order, "sampler", self._order)
         if hasattr(sampler, "set_epoch"):
-            sampler.set_epoch(self._epoch)
+            sampler.set_epoch(epoch)
         # A user's generator is in another state on each rank, and may have another seed.
         own = getattr(sampler, "generator", None)
         if own is not None:

@@ -12,12 +12,13 @@ from torch_geometric.sampler import BaseSampler
 from torch_geometric.transforms import Compose
 
 from raygraph.dropins.datamodules.sampled import OneGraph
-from raygraph.dropins.gathering import attach
 from raygraph.dropins.ibmb import IBMBBatchLoader, IBMBNodeLoader
 from raygraph.dropins.neighbor_loaders import SampledNodeLoader, checked_nodes
+from raygraph.dropins.rows import StoreRows
 from raygraph.dropins.sampling_graph import count_nodes, is_stores, stored_edges, stored_rows
 from raygraph.dropins.stores.mapped_graph import MappedGraphStore
 from raygraph.errors import InputError
+from raygraph.streaming.assembly import attach
 from raygraph.tensors import SPLIT_KEYS
 
 _KEYS = SPLIT_KEYS | {"pred": ["pred_mask", "pred_idx", "pred_index"]}
@@ -109,7 +110,7 @@ class LightningNodeData(OneGraph):
             if options.get("num_workers"):
                 raise InputError("IBMB batches from stores need num_workers=0.")
             first = [options["transform"]] if options.get("transform") else []
-            options["transform"] = Compose([partial(attach, data[0]), *first])
+            options["transform"] = Compose([partial(attach, StoreRows(data[0])), *first])
             data = _edges_and_labels(data, labels=batch_order != "rand")
         kind = IBMBNodeLoader if self.loader == "ibmb-node" else IBMBBatchLoader
         in_order = not shuffle and not kwargs.keys() & {"sampler", "batch_sampler"}

@@ -13,7 +13,7 @@ from torch_geometric.data import Data, HeteroData
 from raygraph.batching.partition import partition
 from raygraph.errors import InputError, require_integer
 from raygraph.kernels.edges import bucket, unite
-from raygraph.runtime.executors import executor_for
+from raygraph.runtime.choice import executor_for
 from raygraph.store.location import PathLike
 from raygraph.store.pyg_folder import META, WITHOUT_ROWS, map_file
 from raygraph.tensors import check_range, edge_pairs, unwrapped

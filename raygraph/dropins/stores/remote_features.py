@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any, Self
 
 import numpy as np
-import ray
 import torch
 from torch import Tensor
 from torch.futures import Future
@@ -18,8 +17,9 @@ from torch_geometric.data import FeatureStore, TensorAttr
 from raygraph.dropins.stores.attrs import WholeByDefault, looked_up
 from raygraph.dropins.stores.mapped_graph import MappedGraphStore
 from raygraph.errors import InputError, RaygraphError, require_integer
+from raygraph.runtime.interface import Traffic
 from raygraph.runtime.ray import keeper as keepers
-from raygraph.runtime.ray.features import Features, Lookup, Traffic
+from raygraph.runtime.ray.features import Features, Lookup
 from raygraph.store.graph import GraphStore
 from raygraph.store.schema import TARGET, Attribute, Group, NodeType, RowType, group_of
 from raygraph.store.source import check_rows
@@ -115,10 +115,9 @@ class RemoteFeatureStore(FeatureStore):
 
     def close(self) -> None:
         """Ends the actors, for every holder of a handle."""
-        if ray.is_initialized():
-            self._features.close()
-            if self._keeper is not None:
-                keepers.end(self._keeper)
+        self._features.close()
+        if self._keeper is not None:
+            keepers.end(self._keeper)
 
     def __enter__(self) -> Self:
         return self

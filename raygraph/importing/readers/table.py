@@ -48,7 +48,7 @@ class Table:
         parts: list[Part]
         if self.in_files:
             self.name = Location.of(source).name
-            parts = [_open(file, expected, options or TextOptions()) for file in _files(source)]
+            parts = [_open(file, expected, options or TextOptions()) for file in files_of(source)]
         else:
             self.name, parts = noun, [MemoryPart(source, noun)]
         self._parts = [part for part in parts if part.num_rows] or [
@@ -173,7 +173,7 @@ class Table:
             raise InputError(f"{part.name} does not fit the table's other rows: {error}") from error
 
 
-def _files(source: Any) -> list[Location]:
+def files_of(source: Any) -> list[Location]:
     """In natural order, without hidden files and those that writers leave beside the data."""
     text = os.fspath(source)
     if (given := Location.of(text)).is_file():

@@ -1,7 +1,6 @@
 """Assembled batches, kept in each node's object store within a byte budget.
 
-A batch changes rank between epochs, so the ranks on a node share one cache. Every epoch reads
-every batch once, and under that pattern eviction gains nothing: the first batches to fit stay.
+A batch changes rank between epochs, so the ranks on a node share one cache.
 """
 
 from collections import Counter, defaultdict
@@ -9,10 +8,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import ray
+from ray.exceptions import ObjectLostError
 
 from raygraph.runtime.ray.sharing import on_node
+from raygraph.store.plan import Arrays
 
 _DEFAULT_SHARE_OF_OBJECT_STORE = 0.3
 
@@ -50,8 +50,8 @@ class CacheIndex:
 
 
 @dataclass(frozen=True)
-class BatchCache:
-    """A picklable handle. Each method acts on the cache of the caller's node."""
+class ObjectStoreCache:
+    """A picklable `BatchCache`. Each method acts on the cache of the caller's node."""
 
     index: Any
     # What this process has heard of, so that a warm pass starts without a call.
@@ -61,26 +61,26 @@ class BatchCache:
         return type(self), (self.index,)
 
     @classmethod
-    def start(cls, budget: int | None) -> "BatchCache":
+    def start(cls, budget: int | None) -> "ObjectStoreCache":
         actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(CacheIndex)
         return cls(actor.options(scheduling_strategy=on_node()).remote(budget))
 
     def find(self, keys: Sequence[Hashable]) -> tuple[dict[Hashable, ray.ObjectRef], int]:
-        """References to those of the keys that are cached, and the bytes free for the others."""
         if all(key in self._known for key in keys):
             return {key: self._known[key] for key in keys}, 0
         found, room = ray.get(self.index.find.remote(_this_node(), list(keys)))
         self._known.update(found)
         return found, room
 
-    def offer(self, key: Hashable, arrays: dict[str, np.ndarray], room: int) -> int:
-        """Caches a copy if it fits in `room`, and returns the room that is left."""
-        size = sum(array.nbytes for array in arrays.values())
-        if size > room:
-            return room
+    def read(self, entry: ray.ObjectRef) -> Arrays | None:
+        try:
+            return ray.get(entry)
+        except ObjectLostError:
+            return None
+
+    def add(self, key: Hashable, arrays: Arrays, size: int) -> None:
         # In a list, the reference travels and the batch stays here.
         self.index.add.remote(_this_node(), key, [ray.put(arrays)], size)
-        return room - size
 
     def forget(self) -> None:
         self._known.clear()
@@ -88,7 +88,8 @@ class BatchCache:
 
     def close(self) -> None:
         self._known.clear()
-        ray.kill(self.index)
+        if ray.is_initialized():
+            ray.kill(self.index)
 
 
 def _this_node() -> str:

@@ -10,6 +10,8 @@ import ray
 from ray.exceptions import GetTimeoutError, ObjectLostError, RayActorError
 
 from raygraph.errors import RaygraphError
+from raygraph.kernels.rows import put_rows
+from raygraph.runtime.interface import RowUses, Traffic
 from raygraph.runtime.ray.partitions import start_partitions
 from raygraph.runtime.ray.session import own_errors
 from raygraph.store.schema import Attribute, RowType
@@ -19,16 +21,6 @@ DEFAULT_TIMEOUT = 120.0
 _CACHED = -1  # in place of an owner
 
 Values = dict[str, np.ndarray]
-
-
-class Traffic(NamedTuple):
-    local_rows: int = 0
-    remote_rows: int = 0
-    cached_rows: int = 0
-    remote_bytes: int = 0
-
-    def plus(self, other: Sequence[int]) -> "Traffic":
-        return Traffic(*(int(a + b) for a, b in zip(self, other, strict=True)))
 
 
 class HotRows(NamedTuple):
@@ -67,9 +59,7 @@ class Features:
         """Sends one call to each other partition that owns any of `ids`, and returns at once."""
         return Lookup(self, rows, attributes, ids)
 
-    def with_cache(
-        self, uses: Sequence[tuple[RowType, Sequence[Attribute], np.ndarray]], budget: int
-    ) -> "Features":
+    def with_cache(self, uses: RowUses, budget: int) -> "Features":
         """Caches the remote rows that are used most, by one count for each row of some types."""
         uses = [use for use in uses if use[1]]
         if not uses:
@@ -113,8 +103,9 @@ class Features:
             ) from error
 
     def close(self) -> None:
-        for actor in self.actors:
-            ray.kill(actor)
+        if ray.is_initialized():
+            for actor in self.actors:
+                ray.kill(actor)
 
 
 class Lookup:
@@ -158,16 +149,16 @@ class Lookup:
         if self._cached:
             values, places, slots = self._cached
             for name, array in arrays.items():
-                _put_rows(array, places, values[name].take(slots, axis=0))
+                put_rows(array, places, values[name].take(slots, axis=0))
         if self._local:
             owner, places, ids = self._local
             for name, array in arrays.items():
-                _put_rows(array, places, features.source.read(owner, self._rows, name, ids))
+                put_rows(array, places, features.source.read(owner, self._rows, name, ids))
         for owner, places, call in self.calls:
             for array, rows in zip(
                 arrays.values(), features.answer(owner, call, deadline), strict=True
             ):
-                _put_rows(array, places, rows)
+                put_rows(array, places, rows)
         return arrays
 
     def _take_from_cache(self, ids: np.ndarray, owners: np.ndarray) -> None:
@@ -182,14 +173,6 @@ class Lookup:
         slots = hot_ids.searchsorted(ids).clip(max=len(hot_ids) - 1)
         places = np.flatnonzero(hot_ids[slots] == ids)
         self._cached, owners[places] = (values, places, slots[places]), _CACHED
-
-
-def _put_rows(array: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
-    """`array[places] = rows`, which is much faster where a row counts as one item."""
-    if array.size:
-        item = np.dtype((np.void, array[:1].nbytes))
-        whole, given = (np.ascontiguousarray(a).reshape(-1).view(item) for a in (array, rows))
-        whole.put(places, given, mode="clip")
 
 
 @ray.remote(num_cpus=0)

@@ -17,6 +17,9 @@ from raygraph.errors import InputError, RaygraphError
 from raygraph.store.schema import Attribute, Group, RowType, row_type_of
 from raygraph.store.source import IdIndex
 
+# For each type: its ids, and each attribute's stored values and dtype.
+Rows = dict[Group, tuple[np.ndarray, dict[str, tuple[np.ndarray, str]]]]
+
 
 @dataclass(frozen=True)
 class Member:
@@ -27,10 +30,7 @@ class Member:
     attributes: dict[Group, list[Attribute]]
 
     @staticmethod
-    def write(
-        folder: Path, rows: dict[Group, tuple[np.ndarray, dict[str, tuple[np.ndarray, str]]]]
-    ) -> "Member":
-        """From each type's ids, and its attributes' stored values and dtypes."""
+    def write(folder: Path, rows: Rows) -> "Member":
         folder.mkdir(parents=True)
         attributes = {}
         for number, (group, (ids, columns)) in enumerate(rows.items()):

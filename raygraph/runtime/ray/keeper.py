@@ -2,6 +2,7 @@
 
 import threading
 import time
+import uuid
 from contextlib import suppress
 from typing import Any
 
@@ -10,9 +11,10 @@ import ray
 from ray.exceptions import RayError
 
 from raygraph.errors import InputError, RaygraphError
+from raygraph.runtime.ray import private
 from raygraph.runtime.ray.features import Features
-from raygraph.runtime.ray.joined import JoinedStores, Member
-from raygraph.runtime.ray.session import own_errors
+from raygraph.runtime.ray.joined import JoinedStores, Member, Rows
+from raygraph.runtime.ray.session import own_errors, scratch_folder
 from raygraph.runtime.ray.sharing import on_node
 from raygraph.store.schema import Group
 from raygraph.store.source import Source
@@ -22,6 +24,9 @@ _SECONDS_BETWEEN_ROLL_CALLS = 2.0
 
 # A worker's share, its ids, and an object that vanishes when the worker does.
 Arrival = tuple[Member, dict[Group, np.ndarray], ray.ObjectRef]
+
+# Objects that vanish with this process, by which keepers know that it is still there.
+_SIGNS_OF_LIFE: list[ray.ObjectRef] = []
 
 
 class Keeper:
@@ -89,7 +94,7 @@ class Keeper:
 
 def keeper_named(name: str) -> Any:
     """Starts it if need be, on the head node, without which no cluster lives."""
-    actor: Any = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(Keeper)
+    actor: Any = ray.remote(num_cpus=0, resources={private.HEAD_NODE: 0.001})(Keeper)
     options = actor.options(
         name=name, namespace=_NAMESPACE, lifetime="detached", get_if_exists=True
     )
@@ -116,7 +121,34 @@ def await_features(keeper: Any, timeout: float) -> Features:
     return found
 
 
+def serve_named(name: str, source: Source) -> tuple[Features, Any]:
+    """The features, and their keeper."""
+    keeper = keeper_named(name)
+    with own_errors():
+        return ray.get(keeper.serve.remote(source)), keeper
+
+
+def join_named(
+    name: str, partition: int, count: int, rows: Rows, *, stay: bool, timeout: float
+) -> tuple[Features, Any]:
+    """Brings this worker's rows, and waits until all `count` workers have."""
+    member = Member.write(scratch_folder("features") / uuid.uuid4().hex, rows)
+    _SIGNS_OF_LIFE.append(ray.put(None))
+    arrival = member, {group: ids for group, (ids, _) in rows.items()}, _SIGNS_OF_LIFE[-1]
+    keeper = keeper_named(name)
+    try:
+        with own_errors():
+            ray.get(keeper.join.remote(partition, count, arrival, stay, keeper))
+        return await_features(keeper, timeout), keeper
+    except BaseException:
+        keeper.leave.remote(partition, member, keeper)
+        member.discard()
+        raise
+
+
 def end(keeper: Any) -> None:
+    if not ray.is_initialized():
+        return
     with suppress(RayError):  # Another process was first.
         ray.get(keeper.discard.remote())
     ray.kill(keeper)

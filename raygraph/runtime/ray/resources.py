@@ -1,20 +1,15 @@
 """Whether the cluster can host a set of workers. Ray itself would wait for ever without a word."""
 
-import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import ray
-from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
-from ray._private.state import available_resources_per_node
-from ray.autoscaler.v2.sdk import get_cluster_resource_state
-from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 from raygraph import progress
 from raygraph.errors import RaygraphError
 from raygraph.progress import counted
-
-Resources = Mapping[str, float]
+from raygraph.runtime.interface import Resources
+from raygraph.runtime.ray import private
 
 # Leaves the rest of a large node to Ray Data, the feature actors and other jobs.
 _MOST_CPUS_PER_WORKER = 8
@@ -29,11 +24,11 @@ def require(count: int, each: Resources, noun: str) -> None:
     wanted = f"{counted(count, noun)} with {_amounts(each)}" + (" each" if count > 1 else "")
     room = _room(_node_totals(), each)
     if room >= count:
-        if _room(available_resources_per_node().values(), each) < count:
+        if _room(private.free_resources_by_node(), each) < count:
             progress.say(f"Waiting for other work to leave room for {wanted}.")
         return
     present = _amounts({name: ray.cluster_resources().get(name, 0) for name in each})
-    if not can_grow():
+    if not private.has_autoscaler():
         raise RaygraphError(
             f"The cluster can never run {wanted}: it has {present}, which is room for {room}, and "
             "it does not autoscale. Ask for less, or use a larger cluster."
@@ -66,23 +61,11 @@ def await_free(amounts: Resources) -> None:
 def share_for_each(count: int, *, gpu: bool) -> dict[str, float]:
     """What each of `count` workers should claim: an even share of the CPUs, and maybe a GPU."""
     extra = {"GPU": 1.0} if gpu else {}
-    free = list(available_resources_per_node().values())
+    free = private.free_resources_by_node()
     for cpus in range(_MOST_CPUS_PER_WORKER, 1, -1):
         if _room(free, {"CPU": cpus, **extra}) >= count:
             return {"CPU": cpus, **extra}
     return {"CPU": 1, **extra}
-
-
-def can_grow() -> bool:
-    """Whether an autoscaler manages the nodes. Ray has no public way to ask."""
-    client = internal_kv_get_gcs_client()
-    # Autoscaler v2 knows each node by its cloud instance.
-    if any(node.instance_id for node in get_cluster_resource_state(client).node_states):
-        return True
-    # Autoscaler v1 also watches fixed clusters, whose node types it calls "node_<id>".
-    status = json.loads(client.internal_kv_get(DEBUG_AUTOSCALING_STATUS.encode()) or "{}")
-    node_types = status.get("autoscaler_report", {}).get("active_nodes", {})
-    return any(not name.startswith("node_") for name in node_types)
 
 
 def _node_totals() -> list[Resources]:

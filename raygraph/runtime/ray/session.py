@@ -7,18 +7,31 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import ray
-from ray._private import ray_constants
 from ray.exceptions import RayTaskError
 
 from raygraph import progress
 from raygraph.errors import RaygraphError
+from raygraph.runtime.ray import private
 from raygraph.runtime.tuning import tune_process
 
 _WARM_SECONDS = 120.0
 _owned: list[tuple[threading.Timer, ray.ObjectRef]] = []
+
+
+Value = TypeVar("Value")
+
+
+class InObjectStore(Generic[Value]):
+    """A value from this process's memory, whose arrays others map from the object store."""
+
+    def __init__(self, value: Value) -> None:
+        self._reference = ray.put(value)
+
+    def get(self) -> Value:
+        return ray.get(self._reference)
 
 
 def connect(*, quiet: bool = False, tuned: bool = False) -> None:
@@ -51,9 +64,7 @@ def connect(*, quiet: bool = False, tuned: bool = False) -> None:
 
 def _start_local(options: dict[str, Any], quiet: bool) -> None:
     progress.say("Starting a local Ray.")
-    # Ray has no argument for this. It reads the variable once, when it is imported.
-    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
-    ray_constants.ENABLE_RAY_CLUSTER = False
+    private.keep_to_loopback()
     for library in ("GLOO", "NCCL"):
         os.environ.setdefault(
             f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo"
@@ -94,8 +105,7 @@ def stay_warm() -> None:
 
 def scratch_folder(name: str) -> Path:
     """A folder on this node's disk, beside the cluster's logs and spilled objects."""
-    node: Any = ray._private.worker._global_node
-    return Path(node.get_session_dir_path(), "raygraph", name)
+    return Path(private.session_folder(), "raygraph", name)
 
 
 @contextmanager
@@ -107,6 +117,11 @@ def own_errors() -> Iterator[None]:
         if (own := find_own_error(error)) is not None:
             raise own from error
         raise
+
+
+def result_of(call: ray.ObjectRef) -> Any:
+    with own_errors():
+        return ray.get(call)
 
 
 def find_own_error(error: BaseException | None) -> RaygraphError | None:

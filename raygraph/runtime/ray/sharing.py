@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raygraph import progress
 from raygraph.errors import RaygraphError
-from raygraph.runtime.ray import resources
+from raygraph.runtime.ray import private
 from raygraph.store.location import Location
 from raygraph.store.manifest import MANIFEST
 from raygraph.store.publish import SCRATCH_PREFIX
@@ -24,7 +24,7 @@ def require_shared(location: Location, noun: str) -> None:
     here = ray.get_runtime_context().get_node_id()
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
     if not others:
-        if resources.can_grow():
+        if private.has_autoscaler():
             progress.warn(f"{location} is local, so nodes that join later must mount it too.")
         return
     folder = next(path for path in (location.local, *location.local.parents) if path.is_dir())

@@ -1,15 +1,16 @@
 """Which partition has each node's attributes."""
 
-import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
 
+from raygraph.batching.executor import Executor
 from raygraph.batching.partition import partition
 from raygraph.errors import InputError, require_choice, require_integer
 from raygraph.kernels.csr import Topology
 from raygraph.progress import counted
-from raygraph.runtime.executors import executor_for
 
 _BYTES_PER_PARTITION = 2 << 30
 
@@ -19,6 +20,7 @@ class Layout:
     partitions: int | None
     kind: str
     num_actors: int | None
+    executor_for: Callable[[Topology], AbstractContextManager[Executor]]
 
     def __post_init__(self) -> None:
         require_choice("layout", self.kind, ("ranges", "metis"))
@@ -42,5 +44,5 @@ class Layout:
             )
         if self.kind == "ranges":
             return count, np.concatenate([np.arange(each) * count // each for each in counts])
-        with executor_for(topology, self.num_actors, threads=os.cpu_count() or 1) as executor:
+        with self.executor_for(topology) as executor:
             return count, partition(executor, np.ones(num_nodes, np.int64), count)

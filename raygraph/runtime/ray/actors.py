@@ -1,34 +1,25 @@
 """Planning on Ray actors. Each maps the topology, so a node holds one copy for all of them."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Any, Generic
+from typing import Any
 
 import ray
 
 from raygraph import progress
 from raygraph.batching.executor import Piece, Result, Shared
+from raygraph.bounded import bounded_map
 from raygraph.errors import require_integer
 from raygraph.kernels.csr import Topology
 from raygraph.kernels.devices import Site, claimed_gpu
 from raygraph.runtime.ray import resources
-from raygraph.runtime.ray.session import own_errors
+from raygraph.runtime.ray.session import InObjectStore, own_errors, result_of
 from raygraph.store.graph import GraphStore
 
 # An actor has its next piece waiting while it works on one.
 _SLOTS_PER_ACTOR = 2
 _RESULTS_AHEAD_PER_ACTOR = 8
-
-
-class InObjectStore(Generic[Piece]):
-    """A value from this process's memory, whose arrays actors map from the object store."""
-
-    def __init__(self, value: Piece) -> None:
-        self._reference = ray.put(value)
-
-    def get(self) -> Piece:
-        return ray.get(self._reference)
 
 
 Source = GraphStore | InObjectStore[Topology]
@@ -73,17 +64,17 @@ class Actors:
         self, work: Callable[[Site, Any, Piece], Result], shared: Any, pieces: Iterable[Piece]
     ) -> Iterator[Result]:
         shared_ref = ray.put(shared)
-        in_order: deque[ray.ObjectRef] = deque()
         running = dict(self._starting)
+
+        def submit(piece: Piece) -> ray.ObjectRef:
+            actor = self._least_busy(running)
+            call = actor.run.remote(work, shared_ref, piece)
+            running[call] = actor
+            return call
+
+        ahead = _RESULTS_AHEAD_PER_ACTOR * self.width
         with own_errors():
-            for piece in pieces:
-                actor = self._least_busy(running)
-                in_order.append(actor.run.remote(work, shared_ref, piece))
-                running[in_order[-1]] = actor
-                if len(in_order) > _RESULTS_AHEAD_PER_ACTOR * self.width:
-                    yield ray.get(in_order.popleft())
-            while in_order:
-                yield ray.get(in_order.popleft())
+            yield from bounded_map(pieces, ahead, submit=submit, result=result_of)
 
     def _least_busy(self, running: dict[ray.ObjectRef, Any]) -> Any:
         """Waits for a started actor with a free slot, and takes finished calls out of `running`."""

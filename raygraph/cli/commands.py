@@ -1,0 +1,139 @@
+"""Each command: its flags go to `raygraph`'s public names, and the result is printed."""
+
+import json
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+
+import raygraph
+from raygraph.cli.info import as_text
+from raygraph.errors import InputError, RaygraphError
+from raygraph.progress import counted
+from raygraph.runtime.choice import choose_runtime
+from raygraph.runtime.interface import Runtime
+from raygraph.store.location import Location
+from raygraph.training.flags import SETTINGS, among, batching_of, check_flags
+from raygraph.training.settings import described
+
+Flags = dict[str, Any]  # only those that were given
+
+_INPUTS = ("edges", "schema", "ogb", "pyg", "pyg_partitions")
+_WHERE = ("workers", "device", "plans")
+_TRAINING = (*SETTINGS, "checkpoint_steps", "row_cache_bytes")
+_COLUMNS = ("probabilities", "embeddings")
+
+
+def run(flags: Flags) -> None:
+    job = Location.of(flags.pop("out"))
+    overwrite = flags.pop("overwrite", False)
+    resume = flags.pop("resume", not overwrite)
+    if not resume or not (job / "run").is_folder():  # A run that goes on has its own settings.
+        check_flags(among(flags, SETTINGS))
+    with _runtime(flags) as runtime:
+        where = _take(flags, _WHERE) | {"runtime": runtime}
+        training = _take(flags, _TRAINING) | {"resume": resume, "overwrite": overwrite}
+        columns = _take(flags, _COLUMNS)
+        if "pyg_partitions" in flags:
+            flags |= among(training, ("node_type",))
+        flags |= {"resume": True, "overwrite": overwrite, "runtime": runtime}
+        graph = _import((job / "graph").address, flags)
+        trained = _train(graph, (job / "run").address, training | where)
+        out = (job / "predictions.parquet").address
+        _predict(trained, out, columns | where | {"graph": graph, "resume": True})
+
+
+def import_(flags: Flags) -> None:
+    with _runtime(flags) as runtime:
+        _import(flags.pop("out"), flags | {"runtime": runtime})
+
+
+def info(flags: Flags) -> None:
+    facts = raygraph.Graph.open(flags["graph"]).describe(flags.get("plans"))
+    print(json.dumps(facts, indent=1, default=str) if "json" in flags else as_text(facts))
+
+
+def plan(flags: Flags) -> None:
+    batching = batching_of(flags)
+    pipeline = raygraph.Pipeline(
+        flags["graph"], batching, attributes=[], **among(flags, ("node_type", "plans"))
+    )
+    if isinstance(batching, raygraph.Neighbors):
+        print("Neighbour sampling needs no plan.")
+        return
+    with _runtime(flags) as runtime:
+        pipeline.plan(**among(flags, ("splits", "num_actors", "device")), runtime=runtime)
+
+
+def train(flags: Flags) -> None:
+    with _runtime(flags) as runtime:
+        _train(flags.pop("graph"), flags.pop("out"), flags | {"runtime": runtime})
+
+
+def predict(flags: Flags) -> None:
+    trained = raygraph.Run.open(flags.pop("run"))
+    with _runtime(flags) as runtime:
+        _predict(trained, flags.pop("out"), flags | {"runtime": runtime})
+
+
+def _runtime(flags: Flags) -> closing[Runtime]:
+    """One for the whole command. It starts when a stage first needs it."""
+    return closing(
+        choose_runtime(
+            flags.pop("runtime", "auto"),
+            **among(flags, ("workers", "num_actors")),
+            quiet=not flags.pop("verbose", False),
+            owns_process=True,
+        )
+    )
+
+
+def _import(out: str, flags: Flags) -> "raygraph.Graph":
+    kinds = [name for name in _INPUTS if name in flags]
+    if len(kinds) != 1:
+        raise InputError(
+            "Give exactly one of --edges, --schema, --ogb, --pyg and --pyg-partitions."
+        )
+    source = flags.pop(kinds[0])
+    if "header" in flags:
+        flags["header"] = flags["header"] == "yes"
+    if kinds == ["edges"]:
+        return raygraph.Graph.from_tables(flags.pop("nodes", None), source, out, **flags)
+    methods: dict[str, Callable[..., raygraph.Graph]] = {
+        "schema": raygraph.Graph.from_schema,
+        "ogb": raygraph.Graph.from_ogb,
+        "pyg": raygraph.Graph.from_pyg,
+        "pyg_partitions": raygraph.Graph.from_partitions,
+    }
+    return methods[kinds[0]](source, out, **flags)
+
+
+def _train(graph: "raygraph.Graph | str", out: str, flags: Flags) -> "raygraph.Run":
+    before = None
+    with suppress(RaygraphError):
+        before = raygraph.Run.open(out).metrics
+    trained = raygraph.train(graph, out, **flags)
+    metrics = trained.metrics
+    if metrics == before:
+        print(f"The run in {trained.path} is finished already.")
+    scores = described(metrics, "val") + described(metrics, "test")
+    print(f"Kept epoch {metrics['best_epoch']}{scores}. The run is in {trained.path}")
+    return trained
+
+
+def _predict(trained: "raygraph.Run", out: str, flags: Flags) -> None:
+    count = trained.predict(out, **flags)
+    print(f"Wrote predictions for {counted(count, 'node')} to {Location.of(out)}")
+
+
+def _take(flags: Flags, names: tuple[str, ...]) -> Flags:
+    return {name: flags.pop(name) for name in names if name in flags}
+
+
+COMMANDS: dict[str, Callable[[Flags], None]] = {
+    "run": run,
+    "import": import_,
+    "info": info,
+    "plan": plan,
+    "train": train,
+    "predict": predict,
+}

@@ -1,0 +1,177 @@
+"""What a runtime does. Nothing above this package asks which one it has."""
+
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from raygraph.batching.executor import Executor, Piece, Result, Shared
+from raygraph.kernels.csr import Topology
+from raygraph.store.graph import GraphStore
+from raygraph.store.location import Location
+from raygraph.store.plan import Arrays
+from raygraph.store.schema import Attribute, RowType
+
+Resources = Mapping[str, float]  # such as {"CPU": 1, "GPU": 1}
+Report = Callable[[dict[str, float]], None]
+RowUses = Sequence[tuple[RowType, Sequence[Attribute], np.ndarray]]  # with a count for each row
+
+# A call's overhead is many times that of a batch, so a supplier makes several at once.
+_BYTES_PER_CHUNK = 64 << 20
+_MOST_BATCHES_PER_CHUNK = 16
+
+
+class Traffic(NamedTuple):
+    """How feature rows came: from mapped files, from actors, or from a cache."""
+
+    local_rows: int = 0
+    remote_rows: int = 0
+    cached_rows: int = 0
+    remote_bytes: int = 0
+
+    def plus(self, other: Sequence[int]) -> "Traffic":
+        return Traffic(*(int(a + b) for a, b in zip(self, other, strict=True)))
+
+
+class Lookup(Protocol):
+    """Rows that have been asked for."""
+
+    def result(self) -> Arrays:
+        """A writable array for each attribute, with rows in the order of the request."""
+
+    def traffic(self, part: slice = ...) -> Traffic:
+        """Of that part of the request."""
+
+
+class Features(Protocol):
+    """A picklable handle on a graph's partitioned attributes."""
+
+    def lookup(self, rows: RowType, attributes: Sequence[Attribute], ids: np.ndarray) -> Lookup:
+        """Returns at once, so that several lookups can be under way."""
+
+    def with_cache(self, uses: RowUses, budget: int) -> "Features":
+        """Keeps `budget` bytes of the most-used remote rows on each node."""
+
+    def await_ready(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Supplier(Protocol):
+    """Makes numbered batches, in any process. Equal digests mean equal batches."""
+
+    @property
+    def digest(self) -> str: ...
+
+    @property
+    def num_outputs(self) -> Sequence[int]: ...
+
+    @property
+    def varies(self) -> bool:
+        """Whether a batch depends on the epoch."""
+
+    @property
+    def batch_bytes(self) -> int:
+        """About the size of the largest."""
+
+    def __call__(self, epoch: int, numbers: Sequence[int]) -> Iterator[Arrays]: ...
+
+
+def chunks_for(supplier: Supplier, numbers: Sequence[int]) -> list[list[int]]:
+    """The batch numbers, cut into runs that are each one call of the supplier."""
+    size = min(max(_BYTES_PER_CHUNK // supplier.batch_bytes, 1), _MOST_BATCHES_PER_CHUNK)
+    return [list(numbers[start : start + size]) for start in range(0, len(numbers), size)]
+
+
+class BatchCache(Protocol):
+    """Batches with their features, within a byte budget. The first ones to fit stay.
+
+    Every epoch reads every batch once, and under that pattern eviction gains nothing.
+    """
+
+    def find(self, keys: Sequence[Hashable]) -> tuple[Mapping[Hashable, Any], int]:
+        """An entry for each of the keys that is cached, and the bytes free for the others."""
+
+    def read(self, entry: Any) -> Arrays | None:
+        """None if the batch was lost with the process that stored it."""
+
+    def add(self, key: Hashable, arrays: Arrays, size: int) -> None: ...
+
+    def forget(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Runtime(Protocol):
+    """Small when pickled. Call `start` before anything else."""
+
+    @property
+    def name(self) -> str: ...
+
+    def start(self) -> None:
+        """Does nothing the second time."""
+
+    def close(self) -> None:
+        """Ends what `start` began."""
+
+    def uses_gpus(self, device: str) -> bool:
+        """Whether "auto", "cpu" or "gpu" gives each worker a GPU here."""
+
+    def require(self, count: int, each: Resources, noun: str) -> None:
+        """Refuses `count` workers that can never start."""
+
+    def require_shared(self, location: Location, noun: str) -> None:
+        """Refuses a folder that some worker could not see."""
+
+    def share(self, value: Piece) -> Shared[Piece]:
+        """A handle by which any worker gets the value."""
+
+    def dumps(self, value: object) -> bytes:
+        """A pickle that any worker can load."""
+
+    def map(
+        self,
+        work: Callable[[Piece], Result],
+        pieces: Iterable[Piece],
+        *,
+        workers: int | None,
+        gpu: bool = False,
+    ) -> Iterator[Result]:
+        """Yields `work(piece)` in order. None for `workers` is as many as there is room for."""
+
+    def executor(
+        self, graph: GraphStore | Topology, count: int | None, *, gpu: bool, seconds: float
+    ) -> AbstractContextManager[Executor]:
+        """Maps work that needs the topology, and that one core would do in about `seconds`."""
+
+    def serve_features(self, store: GraphStore) -> Features: ...
+
+    def batch_cache(self, budget: int | None) -> BatchCache: ...
+
+    def stream(
+        self, supplier: Supplier, epoch: int, numbers: Sequence[int]
+    ) -> Generator[Arrays, None, None]:
+        """The batches in that order, made ahead of their turn. Arrays may come flattened."""
+
+    def launch(
+        self,
+        work: Callable[[Report, bool], Result],
+        *,
+        workers: int,
+        device: str,
+        report: Report,
+        checkpoint: Location,
+    ) -> Result:
+        """Runs `work(report, has_gpu)` on every rank of a DDP group, and returns rank 0's result.
+
+        A rank's reports reach `report` in this process. If a worker is lost, all start again, for
+        as long as they keep writing a newer `checkpoint`.
+        """
+
+
+def require_workers(runtime: Runtime, count: int, device: str, noun: str) -> bool:
+    """Refuses workers that can never start. Returns whether each of them takes a GPU."""
+    gpu = runtime.uses_gpus(device)
+    runtime.require(count, {"CPU": 1, "GPU": int(gpu)}, noun)
+    return gpu

@@ -1,0 +1,188 @@
+"""The runtime in the calling process: threads and mapped files. It never imports Ray."""
+
+import pickle
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import psutil
+import pyarrow as pa
+
+from raygraph.batching.executor import Executor, InThisProcess, Piece, Result, Shared, Threads
+from raygraph.bounded import thread_map
+from raygraph.errors import InputError, RaygraphError
+from raygraph.kernels.csr import Topology
+from raygraph.kernels.rows import put_rows
+from raygraph.progress import counted
+from raygraph.runtime.interface import Report, Resources, RowUses, Supplier, Traffic, chunks_for
+from raygraph.store.graph import GraphStore
+from raygraph.store.location import Location
+from raygraph.store.plan import Arrays
+from raygraph.store.schema import Attribute, RowType
+
+_CACHE_SHARE_OF_MEMORY = 0.1
+# In a container, the memory that the system reports may be many times what this process can have.
+_LARGEST_DEFAULT_CACHE = 2 << 30
+
+
+class LocalRuntime:
+    name = "local"
+
+    def start(self) -> None:
+        """The calling process is all that it needs."""
+
+    def close(self) -> None:
+        """Its threads end with each map and each pass."""
+
+    def uses_gpus(self, device: str) -> bool:
+        return device == "gpu" or (device == "auto" and _has_gpu())
+
+    def require(self, count: int, each: Resources, noun: str) -> None:
+        if count > 1:
+            raise InputError(
+                f"The local runtime is one process, so it cannot run {counted(count, noun)}. "
+                'Pass --runtime ray (runtime="ray" in Python), or ask for one.'
+            )
+        if each.get("GPU") and not _has_gpu():
+            raise RaygraphError(
+                f"A {noun} needs a GPU, but torch sees 0 GPUs here. Install torch with CUDA, or "
+                'pass --device cpu (device="cpu" in Python).'
+            )
+
+    def require_shared(self, location: Location, noun: str) -> None:
+        """One process sees all of its own files."""
+
+    def share(self, value: Piece) -> Shared[Piece]:
+        return InThisProcess(value)
+
+    def dumps(self, value: object) -> bytes:
+        return pickle.dumps(value)
+
+    def map(
+        self,
+        work: Callable[[Piece], Result],
+        pieces: Iterable[Piece],
+        *,
+        workers: int | None,
+        gpu: bool = False,
+    ) -> Iterator[Result]:
+        return map(work, pieces)
+
+    def executor(
+        self, graph: GraphStore | Topology, count: int | None, *, gpu: bool, seconds: float
+    ) -> AbstractContextManager[Executor]:
+        self.require(count or 1, {"GPU": int(gpu)}, "planning actor")
+        topology = graph.topology() if isinstance(graph, GraphStore) else graph
+        if gpu:
+            return nullcontext(Threads(topology, 1, "cuda"))
+        # Arrow counts the cores that this process may use, and heeds OMP_NUM_THREADS.
+        return nullcontext(Threads(topology, count or pa.cpu_count()))
+
+    def serve_features(self, store: GraphStore) -> "MappedFeatures":
+        return MappedFeatures(store)
+
+    def batch_cache(self, budget: int | None) -> "MemoryCache":
+        if budget is None:
+            share = int(psutil.virtual_memory().total * _CACHE_SHARE_OF_MEMORY)
+            budget = min(share, _LARGEST_DEFAULT_CACHE)
+        return MemoryCache(budget)
+
+    def stream(
+        self, supplier: Supplier, epoch: int, numbers: Sequence[int]
+    ) -> Generator[Arrays, None, None]:
+        chunks = chunks_for(supplier, numbers)
+        made = thread_map(lambda chunk: list(supplier(epoch, chunk)), chunks, threads=1, ahead=1)
+        with closing(made):
+            for batches in made:
+                yield from batches
+
+    def launch(
+        self,
+        work: Callable[[Report, bool], Result],
+        *,
+        workers: int,
+        device: str,
+        report: Report,
+        checkpoint: Location,
+    ) -> Result:
+        return work(report, self.uses_gpus(device))
+
+
+@dataclass(frozen=True)
+class MappedFeatures:
+    """Every partition, read from its files."""
+
+    store: GraphStore
+
+    def lookup(
+        self, rows: RowType, attributes: Sequence[Attribute], ids: np.ndarray
+    ) -> "MappedLookup":
+        return MappedLookup(self.store, rows, attributes, ids)
+
+    def with_cache(self, uses: RowUses, budget: int) -> "MappedFeatures":
+        """No row is remote."""
+        return self
+
+    def await_ready(self) -> None:
+        """Files are mapped on first use."""
+
+    def close(self) -> None:
+        """The mappings belong to the store."""
+
+
+@dataclass(frozen=True)
+class MappedLookup:
+    store: GraphStore
+    rows: RowType
+    attributes: Sequence[Attribute]
+    ids: np.ndarray
+
+    def result(self) -> Arrays:
+        arrays = {a.name: np.empty((len(self.ids), *a.shape), a.storage) for a in self.attributes}
+        if not arrays:  # Edges without attributes have no partitions.
+            return arrays
+        owners = self.store.owners(self.rows, self.ids)
+        for owner in np.flatnonzero(np.bincount(owners)).tolist():
+            places = np.flatnonzero(owners == owner)
+            for name, array in arrays.items():
+                put_rows(array, places, self.store.read(owner, self.rows, name, self.ids[places]))
+        return arrays
+
+    def traffic(self, part: slice = slice(None)) -> Traffic:
+        return Traffic(local_rows=len(self.ids[part]) if self.attributes else 0)
+
+
+class MemoryCache:
+    """A `BatchCache` of this process. A pickled one is empty."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = self._room = budget
+        self._batches: dict[Hashable, Arrays] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._budget,)
+
+    def find(self, keys: Sequence[Hashable]) -> tuple[dict[Hashable, Arrays], int]:
+        return {key: self._batches[key] for key in keys if key in self._batches}, self._room
+
+    def read(self, entry: Arrays) -> Arrays:
+        return entry
+
+    def add(self, key: Hashable, arrays: Arrays, size: int) -> None:
+        if key not in self._batches and size <= self._room:
+            self._batches[key] = arrays
+            self._room -= size
+
+    def forget(self) -> None:
+        self._batches = {}
+        self._room = self._budget
+
+    close = forget
+
+
+def _has_gpu() -> bool:
+    import torch
+
+    return torch.cuda.is_available()

@@ -1,0 +1,61 @@
+"""One rank's batches, made by Ray Data tasks ahead of their turn.
+
+Each rank builds its own Dataset from its own schedule. Ray's ways of splitting one Dataset
+among workers drop rows to even out the shares, and cannot pin a row to a rank.
+"""
+
+import logging
+from collections.abc import Generator, Iterator, Sequence
+
+import pyarrow as pa
+import ray.data
+
+from raygraph.errors import RaygraphError
+from raygraph.runtime.interface import Supplier, chunks_for
+from raygraph.runtime.ray.session import own_errors, stay_warm
+from raygraph.store.arrays import flat_arrow
+from raygraph.store.plan import Arrays, from_row, to_row
+
+_TASKS_PER_RANK = 2
+
+
+def stream(supplier: Supplier, epoch: int, numbers: Sequence[int]) -> Generator[Arrays, None, None]:
+    """Arrays are flat, read-only views of shared memory."""
+    # Ray Data would announce each epoch of each rank in several lines.
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    rows = iter(
+        dataset_of(supplier, epoch, numbers).iter_batches(
+            batch_size=1, batch_format="pyarrow", prefetch_batches=2
+        )
+    )
+    for number in numbers:
+        with own_errors():
+            row = next(rows, None)
+        arrays = {} if row is None else from_row(row)
+        if list(arrays.pop("number", [])) != [number]:
+            raise RaygraphError(f"Ray Data did not deliver batch {number} in its turn.")
+        yield arrays
+
+
+def dataset_of(supplier: Supplier, epoch: int, numbers: Sequence[int]) -> ray.data.Dataset:
+    tasks = [{"batches": chunk} for chunk in chunks_for(supplier, numbers)]
+
+    def make_batches(task: pa.Table) -> Iterator[pa.Table]:
+        stay_warm()
+        chunk = task["batches"].combine_chunks().flatten().to_pylist()
+        for number, arrays in zip(chunk, supplier(epoch, chunk), strict=True):
+            row = {name: flat_arrow(array) for name, array in arrays.items()}
+            yield pa.Table.from_batches([to_row(row | {"number": pa.array([number])})])
+
+    dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
+        make_batches,
+        batch_size=None,
+        batch_format="pyarrow",
+        compute=ray.data.TaskPoolStrategy(size=min(_TASKS_PER_RANK, len(tasks))),
+        # Trainers may hold every CPU, and then a task that claimed one would never run.
+        num_cpus=0,
+    )
+    dataset.context.execution_options.preserve_order = True
+    dataset.context.enable_progress_bars = False
+    dataset.context.print_on_execution_start = False
+    return dataset

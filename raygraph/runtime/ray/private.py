@@ -1,0 +1,51 @@
+"""Every name of Ray's that is not part of its public interface.
+
+Each is looked up when it is used, so a release of Ray that moves one breaks only that use.
+"""
+
+import json
+import os
+from typing import Any
+
+import ray
+
+HEAD_NODE = "node:__internal_head__"  # a resource that only the head has
+
+
+def free_resources_by_node() -> list[dict[str, float]]:
+    from ray._private.state import available_resources_per_node
+
+    return list(available_resources_per_node().values())
+
+
+def has_autoscaler() -> bool:
+    from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
+    from ray.autoscaler.v2.sdk import get_cluster_resource_state
+    from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+    client = internal_kv_get_gcs_client()
+    # Autoscaler v2 knows each node by its cloud instance.
+    if any(node.instance_id for node in get_cluster_resource_state(client).node_states):
+        return True
+    # Autoscaler v1 also watches fixed clusters, whose node types it calls "node_<id>".
+    status = json.loads(client.internal_kv_get(DEBUG_AUTOSCALING_STATUS.encode()) or "{}")
+    node_types = status.get("autoscaler_report", {}).get("active_nodes", {})
+    return any(not name.startswith("node_") for name in node_types)
+
+
+def keep_to_loopback() -> None:
+    """For a Ray that is about to start. Ray has no argument for this."""
+    from ray._private import ray_constants
+
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+    ray_constants.ENABLE_RAY_CLUSTER = False  # It read the variable when it was imported.
+
+
+def silence_raylet() -> None:
+    """`log_to_driver` does not cover the raylet's advice, such as on the number of processes."""
+    ray._private.worker._worker_logs_enabled = False
+
+
+def session_folder() -> str:
+    node: Any = ray._private.worker._global_node
+    return str(node.get_session_dir_path())

@@ -1,0 +1,131 @@
+"""The runtime on Ray: actors plan and serve, Ray Data streams, and Ray Train launches."""
+
+import logging
+import math
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import ray
+from ray import cloudpickle
+
+from raygraph.batching.executor import Executor, Piece, Result, Shared
+from raygraph.bounded import bounded_map
+from raygraph.kernels.csr import Topology
+from raygraph.runtime.interface import Report, Resources, Supplier
+from raygraph.runtime.local import LocalRuntime
+from raygraph.runtime.ray import private, resources, sharing
+from raygraph.runtime.ray.cache import ObjectStoreCache
+from raygraph.runtime.ray.features import Features
+from raygraph.runtime.ray.session import InObjectStore, connect, result_of
+from raygraph.store.graph import GraphStore
+from raygraph.store.location import Location
+from raygraph.store.plan import Arrays
+
+# An actor takes longer than this to start and to load its kernels.
+_SECONDS_WORTH_AN_ACTOR = 2.0
+_MOST_TASKS_AT_ONCE = 1024
+
+
+@dataclass
+class RayRuntime:
+    """The attributes are `choose_runtime`'s."""
+
+    name = "ray"
+    quiet: bool = False
+    owns_process: bool = False
+    _connected: bool = False
+
+    def start(self) -> None:
+        if ray.is_initialized():
+            return
+        if self.owns_process and self.quiet:
+            warnings.filterwarnings("ignore", module=r"ray\b")
+            logging.getLogger("ray.train").setLevel(logging.ERROR)
+            private.silence_raylet()
+        connect(quiet=self.quiet, tuned=self.owns_process)
+        self._connected = True
+
+    def close(self) -> None:
+        if self._connected:
+            self._connected = False
+            ray.shutdown()
+
+    def uses_gpus(self, device: str) -> bool:
+        return resources.uses_gpus(device)
+
+    def require(self, count: int, each: Resources, noun: str) -> None:
+        resources.require(count, each, noun)
+
+    def require_shared(self, location: Location, noun: str) -> None:
+        sharing.require_shared(location, noun)
+
+    def share(self, value: Piece) -> Shared[Piece]:
+        return InObjectStore(value)
+
+    def dumps(self, value: object) -> bytes:
+        """By value for the classes of a user's script, which a worker cannot import."""
+        return bytes(cloudpickle.dumps(value))
+
+    def map(
+        self,
+        work: Callable[[Piece], Result],
+        pieces: Iterable[Piece],
+        *,
+        workers: int | None,
+        gpu: bool = False,
+    ) -> Iterator[Result]:
+        cpus = 1 if workers is None else resources.share_for_each(workers, gpu=gpu)["CPU"]
+        task = _apply.options(num_cpus=cpus, num_gpus=int(gpu))
+        return bounded_map(
+            pieces,
+            (workers or _MOST_TASKS_AT_ONCE) - 1,
+            submit=partial(task.remote, ray.put(work)),
+            result=result_of,
+            cancel=partial(ray.cancel, force=True),
+        )
+
+    def executor(
+        self, graph: GraphStore | Topology, count: int | None, *, gpu: bool, seconds: float
+    ) -> AbstractContextManager[Executor]:
+        from raygraph.runtime.ray.actors import start_actors
+
+        if count is None and not gpu and seconds < _SECONDS_WORTH_AN_ACTOR:
+            return LocalRuntime().executor(graph, None, gpu=False, seconds=seconds)
+        source = graph if isinstance(graph, GraphStore) else InObjectStore(graph)
+        worthwhile = math.ceil(seconds)
+        return closing(start_actors(source, count, gpu=gpu, worthwhile=worthwhile))
+
+    def serve_features(self, store: GraphStore) -> Features:
+        return Features.serve(store)
+
+    def batch_cache(self, budget: int | None) -> ObjectStoreCache:
+        return ObjectStoreCache.start(budget)
+
+    def stream(
+        self, supplier: Supplier, epoch: int, numbers: Sequence[int]
+    ) -> Generator[Arrays, None, None]:
+        from raygraph.runtime.ray.data import stream  # Loads Ray Data, which is slow.
+
+        return stream(supplier, epoch, numbers)
+
+    def launch(
+        self,
+        work: Callable[[Report, bool], Result],
+        *,
+        workers: int,
+        device: str,
+        report: Report,
+        checkpoint: Location,
+    ) -> Result:
+        from raygraph.runtime.ray.train import launch
+
+        return launch(work, workers, device, report, checkpoint)
+
+
+@ray.remote
+def _apply(work: Callable[[Any], Any], piece: Any) -> Any:
+    return work(piece)

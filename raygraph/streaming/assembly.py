@@ -1,0 +1,54 @@
+"""The one way in which a subgraph and its rows become a PyG object.
+
+Loaders differ only in where the rows are: among a batch's arrays, in a `Data`, or in a store.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+
+from raygraph.store.schema import Group
+
+Batch = TypeVar("Batch", Data, HeteroData)
+# From each type's ids in the whole graph to its attributes, as (type, name, rows).
+Rows = Callable[[Mapping[Group, Tensor]], Iterable[tuple[Group, str, Any]]]
+
+PLAIN_NODES, PLAIN_EDGES = None, (None, None)  # the groups of a homogeneous graph
+
+
+def assemble(
+    batch: Batch,
+    nodes: Mapping[Group, Tensor],
+    edges: Mapping[Group, tuple[Tensor, Tensor]],
+    rows: Rows,
+) -> Batch:
+    """Fills `batch` from each node type's `n_id`, and each edge type's `edge_index` and `e_id`."""
+    for group, n_id in nodes.items():
+        store = store_of(batch, group)
+        store.n_id = n_id
+        store.num_nodes = len(n_id)
+    for group, (edge_index, e_id) in edges.items():
+        store = store_of(batch, group)
+        store.edge_index = edge_index
+        store.e_id = e_id
+    return attach(rows, batch)
+
+
+def attach(rows: Rows, batch: Batch, ids: Mapping[Group, Tensor] | None = None) -> Batch:
+    """Adds the attributes of `ids`, which are the batch's `n_id` and `e_id` by default."""
+    for group, name, values in rows(_ids_in(batch) if ids is None else ids):
+        store_of(batch, group)[name] = values
+    return batch
+
+
+def store_of(batch: Data | HeteroData, group: Group) -> Any:
+    return batch[group] if isinstance(batch, HeteroData) else batch
+
+
+def _ids_in(batch: Data | HeteroData) -> dict[Group, Tensor]:
+    if isinstance(batch, HeteroData):
+        return batch.collect("n_id", allow_empty=True) | batch.collect("e_id", allow_empty=True)
+    names: dict[Group, str] = {PLAIN_NODES: "n_id", PLAIN_EDGES: "e_id"}
+    return {group: batch[name] for group, name in names.items() if name in batch}

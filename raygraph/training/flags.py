@@ -1,0 +1,76 @@
+"""From the flags of `raygraph train` to its settings. It needs neither torch nor the graph."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, fields, replace
+from typing import Any
+
+from raygraph.batching.settings import BATCHINGS, DEFAULT_BATCHING, Batching
+from raygraph.errors import InputError, require_choice
+from raygraph.training.settings import (
+    DEFAULT_MODEL,
+    NODE_FEATURES,
+    STOCK_MODELS,
+    FitSettings,
+    ModelSettings,
+)
+
+Flags = Mapping[str, Any]  # only those that were given, by their names in Python
+
+MODEL_FLAGS = ("layers", "hidden", "dropout")
+FIT_FLAGS = ("epochs", "lr", "weight_decay", "seed", "order", "patience")
+BATCHING_FLAGS = tuple({field.name: None for kind in BATCHINGS.values() for field in fields(kind)})
+SETTINGS = (
+    "model",
+    *MODEL_FLAGS,
+    *FIT_FLAGS,
+    "batching",
+    *BATCHING_FLAGS,
+    "node_type",
+    "node_features",
+)
+
+
+def given_flags(flags: Flags) -> dict[str, Any]:
+    """Without those that are None, and with a `Batching` spelled out as its flags."""
+    if unknown := [name for name in flags if name not in SETTINGS]:
+        raise InputError(f'There is no setting "{unknown[0]}". There are {", ".join(SETTINGS)}.')
+    given = {name: value for name, value in flags.items() if value is not None}
+    if isinstance(batching := given.get("batching"), Batching):
+        require_choice("For a stock model, batching", batching.kind, list(BATCHINGS))
+        given = asdict(batching) | given | {"batching": batching.kind}
+    require_choice("--node-features", given.get("node_features", "auto"), NODE_FEATURES)
+    return given
+
+
+def check_flags(flags: Flags) -> None:
+    """Refuses what would be wrong for any graph, before one is imported."""
+    model_of(flags)
+    batching_of(flags)
+    fit_of(flags, 1, 1)
+
+
+def model_of(flags: Flags) -> ModelSettings:
+    kind = flags.get("model", DEFAULT_MODEL)
+    require_choice("--model", kind, list(STOCK_MODELS))
+    return replace(STOCK_MODELS[kind], **among(flags, MODEL_FLAGS))
+
+
+def batching_of(flags: Flags) -> Batching:
+    kind = flags.get("batching", DEFAULT_BATCHING)
+    require_choice("--batching", kind, list(BATCHINGS))
+    chosen = among(flags, BATCHING_FLAGS)
+    if foreign := sorted(chosen.keys() - {field.name for field in fields(BATCHINGS[kind])}):
+        raise InputError(f"{as_flag(foreign[0])} does not apply to --batching {kind}.")
+    return BATCHINGS[kind](**chosen)
+
+
+def fit_of(flags: Flags, num_labels: int, labels_per_step: int) -> FitSettings:
+    return FitSettings.of(num_labels, labels_per_step, **among(flags, FIT_FLAGS))
+
+
+def among(flags: Flags, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: flags[name] for name in names if name in flags}
+
+
+def as_flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

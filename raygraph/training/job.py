@@ -1,0 +1,86 @@
+"""The driver's side of training: launching the workers, and showing their progress."""
+
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from raygraph import progress
+from raygraph.progress import counted
+from raygraph.runtime.interface import Features, Report, Runtime
+from raygraph.store.graph import GraphStore
+from raygraph.store.location import Location
+from raygraph.streaming.splits import Splits
+from raygraph.training.settings import described
+from raygraph.training.setup import Setup
+
+_EPOCH_LINES = 20
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is sent to each worker. `splits` and `features` are a prepared pipeline's."""
+
+    setup: Setup
+    store: GraphStore
+    splits: Splits
+    features: Features
+    checkpoint: Location
+    checkpoint_steps: int
+
+    def __call__(self, report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
+        from raygraph.training.fit import fit  # Loads PyG and Lightning, which a driver can spare.
+
+        return fit(self, report, gpu)
+
+    def launch(self, runtime: Runtime, workers: int, device: str) -> tuple[bytes, dict[str, Any]]:
+        """Returns the best weights as a torch file, and the metrics."""
+        if "val" not in self.splits._splits:
+            progress.say("There is no labelled validation node, so the last epoch will be kept.")
+        verb = "resume" if self.checkpoint.is_file() else "train"
+        progress.say(f"Starting {counted(workers, 'worker')} to {verb} {self.setup.model.kind}.")
+        start = time.perf_counter()
+        with _epoch_reports(self.setup.fit.epochs) as report, _ctrl_c_interrupts():
+            weights, metrics = runtime.launch(
+                self, workers=workers, device=device, report=report, checkpoint=self.checkpoint
+            )
+        return weights, {"seconds": time.perf_counter() - start, **metrics}
+
+
+@contextmanager
+def _ctrl_c_interrupts() -> Iterator[None]:
+    """Ray Train and Lightning each take over Ctrl-C for good, and answer it by exiting."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as exit:
+        raise KeyboardInterrupt from exit
+    finally:
+        if signal.getsignal(signal.SIGINT) is not handler:
+            signal.signal(signal.SIGINT, handler)
+
+
+@contextmanager
+def _epoch_reports(epochs: int) -> Iterator[Report]:
+    advance: Callable[[int], None] | None = None
+    shown = 0
+
+    def show(metrics: dict[str, float]) -> None:
+        nonlocal advance, shown
+        if advance is None:  # A bar that counted the start-up would estimate badly.
+            advance = bars.enter_context(
+                progress.stage("Training", epochs, "epochs", in_logs=False)
+            )
+        epoch = int(metrics["epoch"])
+        if epoch in (1, epochs) or epoch % max(epochs // _EPOCH_LINES, 1) == 0:
+            progress.say(
+                f"Epoch {epoch}/{epochs}: loss {metrics['train_loss']:.3f}"
+                f"{described(metrics, 'val')} ({metrics['seconds']:.1f} s)"
+            )
+        advance(epoch - shown)
+        shown = epoch
+
+    with ExitStack() as bars:
+        yield show

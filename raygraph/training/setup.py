@@ -1,0 +1,134 @@
+"""All that decides a run's weights: chosen anew, or taken from the run that is resumed."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from raygraph import progress
+from raygraph.batching.plans import output_nodes
+from raygraph.batching.settings import BATCHINGS, Batching
+from raygraph.errors import InputError, RaygraphError
+from raygraph.store.graph import GraphStore
+from raygraph.store.location import Location
+from raygraph.store.run import CHECKPOINT_FORMAT, RUN_FORMAT, Checkpoint, RunRecord, read_run
+from raygraph.training.flags import (
+    MODEL_FLAGS,
+    Flags,
+    among,
+    as_flag,
+    batching_of,
+    fit_of,
+    model_of,
+)
+from raygraph.training.problem import Problem
+from raygraph.training.settings import FitSettings, ModelSettings
+
+
+@dataclass(frozen=True)
+class Setup:
+    problem: Problem
+    model: ModelSettings
+    batching: Batching
+    fit: FitSettings
+
+    @classmethod
+    def of(cls, store: GraphStore, flags: Flags, workers: int) -> "Setup":
+        model = model_of(flags)
+        batching = batching_of(flags)
+        store = store.focused(flags.get("node_type"))
+        num_labels = len(output_nodes(store, "train"))
+        problem = Problem.of(store, flags.get("node_features", "auto"))
+        return cls(
+            problem, model, batching, fit_of(flags, num_labels, batching.batch_size * workers)
+        )
+
+    @classmethod
+    def stored(cls, record: RunRecord, folder: Location) -> "Setup":
+        try:
+            settings = dict(record.batching)
+            batching = BATCHINGS[settings.pop("kind")](**settings)
+            model = ModelSettings(**record.model)
+            return cls(Problem.parse(record.problem), model, batching, FitSettings(**record.fit))
+        except (KeyError, TypeError, ValueError) as error:
+            raise RUN_FORMAT.damaged(folder, f"its manifest is not valid ({error})") from error
+
+    @classmethod
+    def resumed(
+        cls, record: RunRecord, folder: Location, store: GraphStore, flags: Flags
+    ) -> "Setup":
+        """The run's own. A flag that is given must agree, and today's defaults play no part."""
+        if record.graph_fingerprint != store.fingerprint:
+            raise InputError(
+                f"The run in {folder} was started on another graph, at {record.graph}. Pass "
+                "--overwrite to start again."
+            )
+        setup = cls.stored(record, folder)
+        stored = setup.flags()
+        for name, value in _as_stored(flags).items():
+            if name == "node_features" and (value == "auto" or name not in stored):
+                continue
+            if stored.get(name) != value:
+                raise InputError(
+                    f"The run in {folder} has {name} {stored.get(name)} and not {value}. Resume "
+                    "without that flag, or pass --overwrite to start again."
+                )
+        kinds = among(stored, ("model", "batching", "node_type"))
+        defaults = cls.of(store, {**kinds, **flags}, record.workers).flags()
+        defaults |= {
+            "model": model_of(flags).kind,
+            "batching": batching_of(among(flags, ("batching",))).kind,
+        }
+        kept = [
+            f"{as_flag(name)} {value}"
+            for name, value in stored.items()
+            if defaults.get(name) != value
+        ]
+        if kept:
+            progress.say(f"The run keeps the settings that it began with: {', '.join(kept)}.")
+        return setup
+
+    def record(self, store: GraphStore, plans: Location | None, workers: int) -> RunRecord:
+        return RunRecord(
+            graph=store.location.address,
+            graph_fingerprint=store.fingerprint,
+            plans=None if plans is None else plans.address,
+            problem=asdict(self.problem),
+            model=asdict(self.model),
+            batching={"kind": self.batching.kind, **asdict(self.batching)},
+            fit=_as_stored(asdict(self.fit)),
+            workers=workers,
+        )
+
+    def flags(self) -> dict[str, Any]:
+        """Those that would give this set-up, whatever the defaults."""
+        flags = {"model": self.model.kind, **among(asdict(self.model), MODEL_FLAGS)}
+        flags |= {"batching": self.batching.kind, **asdict(self.batching), **asdict(self.fit)}
+        flags["node_type"] = self.problem.node_type
+        for given in self.problem.inputs:
+            if given.kind != "features":
+                flags["node_features"] = given.kind
+        return _as_stored(flags)
+
+
+def earlier_run(folder: Location, *, resume: bool, overwrite: bool) -> RunRecord | None:
+    """What is to be resumed: an unfinished run, or else a finished one."""
+    checkpoint = Checkpoint(folder)
+    if checkpoint.folder.listing() and CHECKPOINT_FORMAT.peek(checkpoint.folder) is None:
+        raise RaygraphError(
+            f"{checkpoint.folder} holds something else. Choose a new or empty folder."
+        )
+    if checkpoint.file.is_file() and not (resume or overwrite):
+        raise RaygraphError(
+            f"{folder} holds an unfinished run. Pass --resume to go on with it, or --overwrite to "
+            "start again."
+        )
+    if resume and checkpoint.file.is_file():
+        return checkpoint.run()
+    if resume and not overwrite and RUN_FORMAT.peek(folder) is not None:
+        return read_run(folder)[0]
+    return None
+
+
+def _as_stored(flags: Flags) -> dict[str, Any]:
+    """As after a manifest's JSON: lists for tuples, and plain numbers for numpy's."""
+    return dict(json.loads(json.dumps(flags, default=lambda value: value.tolist())))

@@ -1,0 +1,56 @@
+"""The means and spreads by which a stock model scales its inputs and its targets."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raygraph.runtime.interface import Features
+from raygraph.runtime.ranks import from_all_ranks, rank_and_world_size
+from raygraph.store.graph import GraphStore
+from raygraph.store.schema import FEATURES, NodeType
+from raygraph.tensors import from_stored
+from raygraph.training import inputs
+from raygraph.training.models import StockModel
+from raygraph.training.tasks import Regression
+
+_VALUES_PER_CHUNK = 1 << 20
+# A type that is not predicted has no training nodes, and may be far larger than what batches use.
+_MOST_ROWS_OF_OTHER_TYPES = 1 << 20
+
+
+def standardize(model: StockModel, store: GraphStore, features: Features) -> None:
+    """By the training nodes' own rows, which are a small part of what an epoch reads."""
+    training = store.labelled(store.nodes, "train")
+    for layer, given in zip(model.inputs, model.problem.inputs, strict=True):
+        if isinstance(layer, inputs.Features):
+            nodes = store.node_type(given.name)
+            stride = -(-nodes.count // _MOST_ROWS_OF_OTHER_TYPES)
+            ids = training if nodes == store.nodes else np.arange(0, nodes.count, max(stride, 1))
+            layer.standardize(*_moments(partial(_features_of, features, nodes), ids, given.size))
+    if isinstance(model.task, Regression):
+        target = np.asarray(store.target(store.nodes))
+        width = model.problem.num_outputs
+        model.task.standardize(*_moments(lambda ids: torch.tensor(target[ids]), training, width))
+
+
+def _features_of(features: Features, nodes: NodeType, ids: np.ndarray) -> Tensor:
+    (attribute,) = (each for each in nodes.attributes if each.name == FEATURES)
+    return from_stored(features.lookup(nodes, [attribute], ids).result()[FEATURES], attribute.dtype)
+
+
+def _moments(
+    rows_of: Callable[[np.ndarray], Tensor], ids: np.ndarray, width: int
+) -> tuple[Tensor, Tensor]:
+    """Each column's mean and standard deviation, without NaN. The ranks share the reading."""
+    rank, world_size = rank_and_world_size()
+    size = max(_VALUES_PER_CHUNK // width, 1)
+    sums = torch.zeros(3, width, dtype=torch.float64)
+    for start in range(rank * size, len(ids), world_size * size):
+        values = inputs.as_matrix(rows_of(ids[start : start + size])).double()
+        sums += torch.stack([(~values.isnan()).sum(0), values.nansum(0), values.square().nansum(0)])
+    count, total, squares = torch.stack(from_all_ranks(sums)).sum(0)
+    mean = total / count.clamp(min=1)
+    return mean, (squares / count.clamp(min=1) - mean.square()).clamp(min=0).sqrt()

@@ -1,0 +1,76 @@
+"""With one worker and the same threads, the two runtimes give the very same run."""
+
+import shutil
+
+import pytest
+import torch
+from pyarrow import parquet
+
+import raygraph
+import raygraph.run
+from tests.graphs import generated_tables
+
+pytestmark = pytest.mark.usefixtures("two_cpus")
+# Of 20 steps, the only checkpoint is after step 11, in the middle of an epoch.
+FLAGS = {"batch_size": 100, "epochs": 5, "dropout": 0.5, "checkpoint_steps": 11}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def as_many_threads_as_rays_worker():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="module")
+def graph(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("graph")
+    return raygraph.Graph.from_tables(*generated_tables(folder, 600), folder / "graph")
+
+
+def whole_and_interrupted(graph, folder, runtime):
+    """A finished run, and a copy of its folder from before it was finished."""
+    publish = raygraph.run.publish_folder
+
+    def copy_first(*args, **options):
+        shutil.copytree(folder / "whole", folder / "interrupted")
+        return publish(*args, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(raygraph.run, "publish_folder", copy_first)
+        run = raygraph.train(graph, folder / "whole", runtime=runtime, **FLAGS)
+    assert torch.load(folder / "interrupted/checkpoint/last.ckpt")["global_step"] == 11
+    return run, folder / "interrupted"
+
+
+@pytest.fixture(scope="module")
+def runs(graph, tmp_path_factory):
+    return {
+        runtime: whole_and_interrupted(graph, tmp_path_factory.mktemp(runtime), runtime)
+        for runtime in ("local", "ray")
+    }
+
+
+def assert_equal(run, other):
+    torch.testing.assert_close(run.model().state_dict(), other.model().state_dict(), rtol=0, atol=0)
+    losses = [[(e["train_loss"], e["val_loss"]) for e in r.metrics["epochs"]] for r in (run, other)]
+    assert losses[0] == losses[1]
+
+
+def test_weights_are_equal_though_rows_come_another_way(runs):
+    (local, _), (on_ray, _) = runs.values()
+    assert_equal(local, on_ray)
+    assert local.metrics["features"]["local_rows"] == on_ray.metrics["features"]["remote_rows"] > 0
+
+
+def test_predictions_are_equal(runs, tmp_path):
+    for runtime, (run, _) in runs.items():
+        run.predict(tmp_path / runtime, runtime=runtime, probabilities=True, embeddings=True)
+    assert parquet.read_table(tmp_path / "local").equals(parquet.read_table(tmp_path / "ray"))
+
+
+@pytest.mark.parametrize(("begun", "resumed"), [("ray", "local"), ("local", "ray")])
+def test_a_run_begun_on_one_resumes_on_the_other(runs, graph, begun, resumed):
+    whole, interrupted = runs[begun]
+    assert_equal(raygraph.train(graph, interrupted, resume=True, runtime=resumed), whole)
