@@ -95,7 +95,7 @@ class Setup:
             problem=asdict(self.problem),
             model=asdict(self.model),
             batching={"kind": self.batching.kind, **asdict(self.batching)},
-            fit=_as_stored(asdict(self.fit)),
+            fit=asdict(self.fit),
             workers=workers,
         )
 
@@ -130,5 +130,5 @@ def earlier_run(folder: Location, *, resume: bool, overwrite: bool) -> RunRecord
 
 
 def _as_stored(flags: Flags) -> dict[str, Any]:
-    """As after a manifest's JSON: lists for tuples, and plain numbers for numpy's."""
-    return dict(json.loads(json.dumps(flags, default=lambda value: value.tolist())))
+    """As after a manifest's JSON, with lists for tuples."""
+    return dict(json.loads(json.dumps(flags)))

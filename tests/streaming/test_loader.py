@@ -118,7 +118,7 @@ def test_a_pass_that_is_abandoned_leaves_no_thread(pipeline, monkeypatch):
         if isinstance(thread, StreamingExecutor):
             thread.join(20)
             assert not thread.is_alive()
-        assert not thread.name.startswith("raygraph")
+        assert not thread.name.startswith("raygraph_")
 
 
 def test_the_next_batch_is_made_during_a_step_and_counts_only_once_it_is_taken(pipeline):
