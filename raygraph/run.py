@@ -1,7 +1,9 @@
 """Training a stock model, and the run that comes of it."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -88,7 +90,9 @@ def train(
     runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
     existed = folder.is_folder()
     try:
-        runtime.start()
+        with ThreadPoolExecutor(1) as meanwhile:  # Each of the two takes seconds.
+            meanwhile.submit(import_module, "torch")
+            runtime.start()
         require_workers(runtime, workers, device, "training worker")
         runtime.require_shared(folder, "the run")
         if earlier is None:

@@ -1,5 +1,6 @@
 """The command line: arguments and printing. Help loads no heavy library, so it is instant."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -26,4 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("raygraph: interrupted", file=sys.stderr)
         return 130
+    finally:
+        if argv is None:  # The process is about to end, which takes seconds if all is collected.
+            gc.freeze()
     return 0

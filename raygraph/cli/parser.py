@@ -174,7 +174,7 @@ def _training_flags(parser: ArgumentParser) -> None:
         add(f"--{name}", type=kind, metavar=metavar, help=f"(default: {defaults})")
     help = "for nodes without features (default: embedding if no type has any, else degree)"
     add("--node-features", choices=NODE_FEATURES, help=help)
-    add("--epochs", type=int, metavar="N", help="(default: at most 20 to 200, fewer if long)")
+    add("--epochs", type=int, metavar="N", help="(default: at most 20 to 160, fewer if long)")
     help = "epochs without a better validation before training ends (default: on without --epochs)"
     add("--patience", type=int, metavar="N", help=help)
     add("--lr", type=float, metavar="X", help=f"(default: {DEFAULT_LR})")

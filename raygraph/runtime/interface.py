@@ -33,6 +33,10 @@ class Traffic(NamedTuple):
     def plus(self, other: Sequence[int]) -> "Traffic":
         return Traffic(*(int(a + b) for a, b in zip(self, other, strict=True)))
 
+    def from_cache(self) -> "Traffic":
+        """The same rows, when their batch is read again."""
+        return Traffic(cached_rows=self.local_rows + self.remote_rows + self.cached_rows)
+
 
 class Lookup(Protocol):
     """Rows that have been asked for."""

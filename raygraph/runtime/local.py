@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import psutil
 import pyarrow as pa
 
 from raygraph.batching.executor import Executor, InThisProcess, Piece, Result, Shared, Threads
@@ -17,14 +16,11 @@ from raygraph.kernels.csr import Topology
 from raygraph.kernels.rows import put_rows
 from raygraph.progress import counted
 from raygraph.runtime.interface import Report, Resources, RowUses, Supplier, Traffic, chunks_for
+from raygraph.runtime.tuning import default_cache_bytes
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.plan import Arrays
 from raygraph.store.schema import Attribute, RowType
-
-_CACHE_SHARE_OF_MEMORY = 0.1
-# In a container, the memory that the system reports may be many times what this process can have.
-_LARGEST_DEFAULT_CACHE = 2 << 30
 
 
 class LocalRuntime:
@@ -84,10 +80,7 @@ class LocalRuntime:
         return MappedFeatures(store)
 
     def batch_cache(self, budget: int | None) -> "MemoryCache":
-        if budget is None:
-            share = int(psutil.virtual_memory().total * _CACHE_SHARE_OF_MEMORY)
-            budget = min(share, _LARGEST_DEFAULT_CACHE)
-        return MemoryCache(budget)
+        return MemoryCache(default_cache_bytes() if budget is None else budget)
 
     def stream(
         self, supplier: Supplier, epoch: int, numbers: Sequence[int]

@@ -1,5 +1,6 @@
 """The batch contract: from a batch's flat arrays to a PyG object. See docs/pipeline.md."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -16,7 +17,7 @@ from raygraph.streaming.contents import Contents, column_of
 from raygraph.streaming.filler import emptied
 from raygraph.tensors import for_reading, from_stored
 
-# Batches are made beside a training step. A larger copy would start a second team of torch's
+# On a thread beside a training step, a larger copy would start a second team of torch's
 # threads, which competes with the step's.
 _LARGEST_SERIAL_COPY = 32_767
 
@@ -85,6 +86,8 @@ def _joined_rows(contents: Contents, arrays: Arrays) -> Iterator[tuple[Group, st
 def _widened(narrow: Tensor) -> Tensor:
     # numpy asks for huge pages, which are much quicker to fill than torch's.
     wide = torch.from_numpy(np.empty(narrow.shape, np.float32))
+    if threading.current_thread() is threading.main_thread():
+        return wide.copy_(narrow)
     pieces = (each.view(-1).split(_LARGEST_SERIAL_COPY) for each in (wide, narrow))
     torch._foreach_copy_(*pieces)
     return wide

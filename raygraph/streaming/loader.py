@@ -1,5 +1,6 @@
 """The iterable that a training loop sees."""
 
+import copy
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
@@ -15,6 +16,7 @@ from raygraph.runtime.ranks import Place
 from raygraph.store.manifest import digest_of
 from raygraph.store.plan import Arrays
 from raygraph.streaming.dealer import Dealer
+from raygraph.streaming.kept import KeptBatches
 from raygraph.streaming.stream import TRAFFIC, Stream
 
 STATE_FORMAT, _STATE_VERSION = "raygraph.loader", 1
@@ -45,6 +47,8 @@ class Loader(Dealer):
         self._seed = seed
         self._traffic = Traffic()
         self.seconds_waited = 0.0
+        self._overlaps = True  # whether a batch is made during the step before it
+        self._kept = KeptBatches(copy.copy, 0, self._num_batches)
 
     @property
     def traffic(self) -> dict[str, int]:
@@ -72,28 +76,40 @@ class Loader(Dealer):
         epoch, position = self._cursor = state["epoch"], state["position"]
         self._next = (epoch + 1, 0) if position == self._num_batches else (epoch, position)
 
+    def _tune_for_cpu(self, prepare: Callable[[Any], Any], budget: int, *, overlaps: bool) -> None:
+        """For a stock model, which never writes to a batch. See `KeptBatches`."""
+        self._overlaps = overlaps
+        if not self._stream.supplier.varies:
+            self._kept = KeptBatches(prepare, budget, self._num_batches)
+
     def _epoch_of(self, epoch: int) -> tuple[Sequence[int], Sequence[int]]:
         return self._order(epoch), self._stream.supplier.num_outputs
 
     def _batches(
         self, epoch: int, steps: list[Step], first: int, stride: int
     ) -> Generator[Any, None, None]:
-        """Makes each batch on another thread while the one before it is in use."""
         asked = time.perf_counter()
-        numbers = [step.batch for step in steps if step.batch is not None]
+        kept = self._kept
+        numbers = [s.batch for s in steps if s.batch is not None and s.batch not in kept]
+        fresh = set(numbers)
         stream = self._stream.read(epoch, numbers)
 
-        def make(_: int) -> tuple[Any, Sequence[int]]:
+        def make(number: int) -> tuple[Any, Traffic]:
             arrays = next(stream)
-            return self._finish(arrays), list(arrays.get(TRAFFIC, Traffic()))
+            traffic = Traffic(*map(int, arrays.get(TRAFFIC, ())))
+            return kept.offer(number, self._finish(arrays), traffic), traffic
 
-        with closing(stream), closing(thread_map(make, numbers, threads=1, ahead=1)) as made:
+        if self._overlaps:
+            made = thread_map(make, numbers, threads=1, ahead=1)
+        else:
+            made = (make(number) for number in numbers)
+        with closing(stream), closing(made):
             for position, step in zip(count(first, stride), steps):
                 if step.batch is None:
                     # On this thread, since it may run a user's code, which may draw at random.
                     batch = self._finish(None)
                 else:
-                    batch, traffic = next(made)
+                    batch, traffic = next(made) if step.batch in fresh else kept[step.batch]
                     self._traffic = self._traffic.plus(traffic)
                 batch.loss_weight = step.loss_weight
                 batch.step_seed = int(random_bits(1, self._seed, epoch, position, 3)[0]) >> 1

@@ -50,5 +50,4 @@ class Stream:
 def _as_if_from_cache(arrays: Arrays) -> Arrays:
     if TRAFFIC not in arrays:
         return arrays
-    local, remote, cached, _ = arrays[TRAFFIC]
-    return arrays | {TRAFFIC: np.array(Traffic(cached_rows=local + remote + cached))}
+    return arrays | {TRAFFIC: np.array(Traffic(*arrays[TRAFFIC]).from_cache())}

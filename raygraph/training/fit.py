@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import uuid
 import warnings
 from collections.abc import Iterator
@@ -11,19 +12,22 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from raygraph.runtime.interface import Report
-from raygraph.runtime.ranks import from_all_ranks
+from raygraph.runtime.ranks import from_all_ranks, rank_and_world_size
+from raygraph.runtime.tuning import default_cache_bytes
 from raygraph.streaming.loader import Loader
 from raygraph.tensors import seeded
 from raygraph.training.checkpoints import EverySoManySteps
 from raygraph.training.datamodule import DataModule
 from raygraph.training.lightning import LightningEnvironment, pl
-from raygraph.training.models import build_model
+from raygraph.training.models import StockModel, build_model
 from raygraph.training.module import StockModule
 from raygraph.training.statistics import standardize
 from raygraph.training.trainer import trainer_with
 
 if TYPE_CHECKING:
     from raygraph.training.job import Job
+
+_SHARES_OF_KEPT_BATCHES = {"train": 0.75, "val": 0.25, "test": 0}
 
 
 def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
@@ -34,6 +38,8 @@ def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
         model = build_model(job.setup.model, job.setup.problem)
     if not resume:
         standardize(model, job.store, job.features)
+    if not gpu:
+        _tune_for_cpu(loaders, model)
     data = DataModule(loaders.__getitem__, has_validation="val" in loaders)
     with _without_lightnings_advice():
         trainer = _trainer(job, gpu)
@@ -47,6 +53,16 @@ def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
     weights = io.BytesIO()
     torch.save(module.best_weights, weights)
     return weights.getvalue(), _summary(module, list(loaders.values()))
+
+
+def _tune_for_cpu(loaders: dict[str, Loader], model: StockModel) -> None:
+    _, world_size = rank_and_world_size()
+    # Beside a step that keeps every core busy, another thread costs more than it saves.
+    has_idle_core = torch.get_num_threads() * world_size < (os.cpu_count() or 1)
+    for split, share in _SHARES_OF_KEPT_BATCHES.items():
+        if split in loaders:
+            budget = int(default_cache_bytes() * share / world_size)
+            loaders[split]._tune_for_cpu(model.precompute, budget, overlaps=has_idle_core)
 
 
 def _trainer(job: "Job", gpu: bool) -> pl.Trainer:

@@ -46,6 +46,8 @@ class Job:
             weights, metrics = runtime.launch(
                 self, workers=workers, device=device, report=report, checkpoint=self.checkpoint
             )
+        if (epochs := len(metrics["epochs"])) < self.setup.fit.epochs:
+            progress.say(f"Ended after epoch {epochs}, as validation had stopped improving.")
         return weights, {"seconds": time.perf_counter() - start, **metrics}
 
 

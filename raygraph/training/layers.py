@@ -4,12 +4,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding_bag
-from torch_geometric.index import index2ptr
+from torch.nn.functional import conv2d, dropout, embedding_bag
 from torch_geometric.nn import SAGEConv
 
+from raygraph.kernels.aggregation import Weighted, mean_matrix, transposed
 from raygraph.kernels.dropout import relu_dropout
-from raygraph.kernels.edges import bucket
+
+_ROWS_PER_BLOCK = 256
 
 
 class ReluDropout(nn.Module):
@@ -30,11 +31,32 @@ def convolve(conv: nn.Module, senders: Tensor, receivers: Tensor, edge_index: Te
 
     The edges are sorted by destination. A `SAGEConv` with a root weight joins nodes of one type.
     """
-    edges = edge_index[:, : int(torch.searchsorted(edge_index[1], len(receivers)))]
-    if not (isinstance(conv, SAGEConv) and _is_plain(senders) and edges.numel()):
-        return conv((senders, receivers), edges)
-    root = conv.lin_r.weight if conv.root_weight else None
-    return _Sage.apply(senders, conv.lin_l.weight, conv.lin_l.bias, root, edges, len(receivers))
+    if (gathered := gather(conv, senders, len(receivers), edge_index)) is not None:
+        return combine(conv, gathered, len(receivers))
+    return conv((senders, receivers), _edges_into(edge_index, len(receivers)))
+
+
+def gather(conv: nn.Module, senders: Tensor, rows: int, edge_index: Tensor) -> Tensor | None:
+    """The half of a `SAGEConv` that has no weights, or None where there is no quick form.
+
+    For each of the first `rows` nodes: its senders' mean, and with a root weight its own value.
+    Rows of zeros follow, up to a whole block.
+    """
+    if not (isinstance(conv, SAGEConv) and _is_plain(senders) and rows):
+        return None
+    return _Gather.apply(senders, _edges_into(edge_index, rows), rows, conv.root_weight)
+
+
+def combine(conv: Any, gathered: Tensor, rows: int) -> Tensor:
+    """The other half."""
+    weight = conv.lin_l.weight
+    if conv.root_weight:
+        weight = torch.cat([weight, conv.lin_r.weight], 1)
+    return _Linear.apply(gathered, weight, conv.lin_l.bias, rows)
+
+
+def _edges_into(edge_index: Tensor, rows: int) -> Tensor:
+    return edge_index[:, : int(torch.searchsorted(edge_index[1], rows))]
 
 
 def _is_plain(x: Tensor) -> bool:
@@ -55,46 +77,57 @@ class _ReluDropout(torch.autograd.Function):
         return torch.ops.aten.threshold_backward(grad, *ctx.saved_tensors, 0).mul_(ctx.scale), None
 
 
-class _Sage(torch.autograd.Function):
-    """A sparse product in each direction, and dense products that add up in place.
-
-    Autograd would sort the edges to transpose them, and pad the receivers' gradient with zeros.
-    """
+class _Gather(torch.autograd.Function):
+    """A sparse product in each direction. Autograd would sort the edges to transpose them."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        root: Tensor | None,
-        edges: Tensor,
-        rows: int,
-    ) -> Tensor:
-        indptr = index2ptr(edges[1], rows)
-        shares = indptr.diff().reciprocal()  # Where it is infinite, no edge reads it.
-        mean = _product(indptr, edges[0], shares.take(edges[1]), x)
-        ctx.save_for_backward(x, weight, root, edges, shares, mean)
-        out = mean @ weight.T if bias is None else torch.addmm(bias, mean, weight.T)
-        return out if root is None else out.addmm_(x[:rows], root.T)
+    def forward(ctx: Any, x: Tensor, edges: Tensor, rows: int, root: bool) -> Tensor:
+        padded = rows + -rows % _ROWS_PER_BLOCK
+        src, dst = edges.numpy()
+        ctx.matrix = mean_matrix(src, dst, rows, padded, root=root)
+        ctx.shape = x.shape
+        return _sparse_product(ctx.matrix, x).view(padded, -1)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, root, edges, shares, mean = ctx.saved_tensors
-        for_x, rows = None, len(mean)
+        count, width = ctx.shape
+        return (
+            _sparse_product(transposed(ctx.matrix, count), grad.view(-1, width)),
+            None,
+            None,
+            None,
+        )
+
+
+class _Linear(torch.autograd.Function):
+    """`linear` on the first `rows`, as a convolution of size one, which torch gives to oneDNN.
+
+    That is a third quicker than MKL on AMD's processors. oneDNN compiles for each shape, so `x`
+    comes in whole blocks of rows.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, rows: int) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        blocks = x.view(-1, 1, _ROWS_PER_BLOCK, x.shape[1]).permute(0, 3, 1, 2)
+        out = conv2d(blocks, weight[:, :, None, None], bias)
+        return out.permute(0, 2, 3, 1).reshape(len(x), -1)[:rows].detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        rows, for_x = len(grad), None
         if ctx.needs_input_grad[0]:
-            out_edges = bucket(edges[0].numpy(), edges[1].numpy(), len(x))
-            indptr, ends = torch.from_numpy(out_edges.indptr), torch.from_numpy(out_edges.indices)
-            for_x = _product(indptr, ends, shares.take(ends), grad @ weight)
-            if root is not None:
-                for_x[:rows].addmm_(grad, root)
+            for_x = torch.empty_like(x)
+            torch.mm(grad, weight, out=for_x[:rows])
+            for_x[rows:] = 0
         for_bias = grad.sum(0) if ctx.needs_input_grad[2] else None
-        for_root = None if root is None else grad.T @ x[:rows]
-        return for_x, grad.T @ mean, for_bias, for_root, None, None
+        return for_x, grad.T @ x[:rows], for_bias, None
 
 
-def _product(indptr: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Tensor:
-    """A CSR matrix times `x`. On the CPU, this is up to twice as fast as `torch.sparse.mm`."""
+def _sparse_product(matrix: Weighted, x: Tensor) -> Tensor:
+    """On the CPU, this is up to twice as fast as `torch.sparse.mm`."""
+    indptr, columns, values = map(torch.from_numpy, matrix)
     return embedding_bag(
         columns, x.detach(), indptr, mode="sum", per_sample_weights=values, include_last_offset=True
     )

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from raygraph.tensors import seeded
-from raygraph.training.inputs import input_layer
-from raygraph.training.layers import ReluDropout, convolve
+from raygraph.training.inputs import Features, input_layer
+from raygraph.training.layers import ReluDropout, combine, convolve, gather
 from raygraph.training.problem import Problem
 from raygraph.training.settings import ATTENTION_HEADS, ModelSettings
 from raygraph.training.tasks import task_for
@@ -32,6 +32,10 @@ class StockModel(nn.Module):
         """The outputs, and what the last layer was given for the output nodes."""
         raise NotImplementedError
 
+    def precompute(self, batch: Any) -> Any:
+        """The batch, with whatever part of the forward pass is the same in every epoch done."""
+        return batch
+
     def nodes_of(self, batch: Any, name: str | None = None) -> Any:
         typed = self.problem.edge_types is not None
         return batch[name or self.problem.node_type] if typed else batch
@@ -48,20 +52,40 @@ class PlainModel(StockModel):
         )
         self.activations = nn.ModuleList(_activation(settings) for _ in widths[1:-1])
 
+    def precompute(self, batch: Any) -> Any:
+        """GraphSAGE's first aggregation of the features takes their place."""
+        layers = len(self.convs)
+        if isinstance(self.inputs[0], Features) and layers > 1:
+            x = self._inputs_of(batch)
+            gathered = gather(self.convs[0], x, _within(batch, layers - 1), batch.edge_index)
+            if gathered is not None:
+                batch.gathered = gathered
+                del batch.x
+        return batch
+
     def embed(self, batch: Any) -> tuple[Tensor, Tensor]:
-        # GCN's normalisation needs every node's degree, so it cannot skip rows.
-        whole, layers = self._kind == "gcn", len(self.convs)
-        x = hidden = self.inputs[0](batch, batch.num_nodes if whole else _within(batch, layers))
-        for depth, conv in enumerate(self.convs):
-            rows, hidden = _within(batch, layers - 1 - depth), x
-            x = (
-                conv(x, batch.edge_index)
-                if whole
-                else convolve(conv, x, x[:rows], batch.edge_index)
-            )
-            if depth < len(self.activations):
-                x = self.activations[depth](x)
-        return x[: batch.batch_size], hidden[: batch.batch_size]
+        x = self._first_layer(batch) if len(self.convs) > 1 else self._inputs_of(batch)
+        for depth in range(1, len(self.convs) - 1):
+            x = self.activations[depth](self._convolve(depth, x, batch))
+        out = self._convolve(len(self.convs) - 1, x, batch)
+        return out[: batch.batch_size], x[: batch.batch_size]
+
+    def _inputs_of(self, batch: Any) -> Tensor:
+        rows = batch.num_nodes if self._kind == "gcn" else _within(batch, len(self.convs))
+        return self.inputs[0](batch, rows)
+
+    def _first_layer(self, batch: Any) -> Tensor:
+        if "gathered" in batch:
+            x = combine(self.convs[0], batch.gathered, _within(batch, len(self.convs) - 1))
+        else:
+            x = self._convolve(0, self._inputs_of(batch), batch)
+        return self.activations[0](x)
+
+    def _convolve(self, depth: int, x: Tensor, batch: Any) -> Tensor:
+        if self._kind == "gcn":  # Its normalisation needs every node's degree, so it skips no row.
+            return self.convs[depth](x, batch.edge_index)
+        rows = _within(batch, len(self.convs) - 1 - depth)
+        return convolve(self.convs[depth], x, x[:rows], batch.edge_index)
 
     def _conv(self, width_in: int, width_out: int, *, last: bool) -> nn.Module:
         if self._kind == "gat":

@@ -12,7 +12,8 @@ from raygraph.errors import RaygraphError
 from raygraph.streaming.loader import Loader
 from raygraph.training.lightning import pl
 from raygraph.training.models import StockModel
-from raygraph.training.settings import FitSettings, headline
+from raygraph.training.patience import cool_down, learning_rate
+from raygraph.training.settings import FitSettings, merit
 from raygraph.training.tasks import Metrics
 
 
@@ -38,6 +39,7 @@ class StockModule(pl.LightningModule):
         self._settings, self._loaders, self._on_epoch = settings, loaders, on_epoch
         self._sums: dict[str, Tensor] = {}
         self._mark = 0.0, 0.0
+        self._cooling: tuple[int, int] | None = None
 
     def configure_optimizers(self) -> Any:
         return torch.optim.Adam(
@@ -49,8 +51,8 @@ class StockModule(pl.LightningModule):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         # From the place in the run and not from a count of steps, which depends on the workers.
         epochs_done = self.current_epoch + batch_idx / self.trainer.num_training_batches
-        share = (1 + math.cos(math.pi * epochs_done / self._settings.epochs)) / 2
-        self.trainer.optimizers[0].param_groups[0]["lr"] = self._settings.lr * share
+        rate = learning_rate(self._settings, epochs_done, self._cooling)
+        self.trainer.optimizers[0].param_groups[0]["lr"] = rate
         return self._score("train", batch) * batch.loss_weight
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
@@ -60,6 +62,7 @@ class StockModule(pl.LightningModule):
         self._score("test", batch)
 
     def on_train_start(self) -> None:
+        self._check_patience()  # of a run that is resumed
         self._lap()
 
     def on_train_epoch_end(self) -> None:
@@ -78,11 +81,12 @@ class StockModule(pl.LightningModule):
         )
         metrics |= {"seconds": seconds, "data_wait_share": float(longest) / seconds}
         self.history.append(metrics)
-        if not self.best or _merit(metrics) > _merit(self.best):
+        if not self.best or merit(metrics) > merit(self.best):
             self.best = metrics
             weights = self.model.state_dict()
             self.best_weights = {name: weights[name].to("cpu", copy=True) for name in weights}
         self._on_epoch(metrics)
+        self._check_patience()
 
     def on_test_epoch_end(self) -> None:
         self.test_metrics = self._metrics("test")
@@ -94,6 +98,11 @@ class StockModule(pl.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.history, self.best, self.best_weights, sums = checkpoint["progress"]
         self._sums = {split: total * self.trainer.is_global_zero for split, total in sums.items()}
+
+    def _check_patience(self) -> None:
+        self._cooling = self._cooling or cool_down(self.history, self._settings.patience)
+        if self._cooling is not None and len(self.history) >= self._cooling[1]:
+            self.trainer.should_stop = True
 
     def _score(self, split: str, batch: Any) -> Tensor:
         out, y = self.model(batch), self.model.nodes_of(batch).y[: batch.batch_size]
@@ -117,9 +126,3 @@ class StockModule(pl.LightningModule):
         before = self._mark
         self._mark = time.perf_counter(), sum(loader.seconds_waited for loader in self._loaders)
         return self._mark[0] - before[0], self._mark[1] - before[1]
-
-
-def _merit(metrics: Metrics) -> tuple[float, ...]:
-    if (name := headline(metrics, "val")) is None:
-        return (metrics["epoch"],)
-    return metrics[f"val_{name}"] * (-1 if name == "rmse" else 1), -metrics["val_loss"]

@@ -13,6 +13,10 @@ DEFAULT_LR = 0.01
 DEFAULT_MODEL = "sage"
 NODE_FEATURES = ("auto", "embedding", "degree")
 
+# Validation is noisy over a few steps, and also over a few epochs, however long they are.
+_PATIENCE_IN_STEPS = 100
+_LEAST_PATIENCE = 6
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
@@ -57,10 +61,12 @@ class FitSettings:
         steps = -(-num_labels // labels_per_step)
         defaults: dict[str, Any] = {
             # Longer epochs call for more steps in all, but for fewer epochs.
-            "epochs": max(round(200 / math.sqrt(steps)), 20),
+            "epochs": max(round(160 / math.sqrt(steps)), 20),
             # A fixed Gaussian prior on the weights: against a mean loss, it fades as labels grow.
             "weight_decay": 0.5 / num_labels,
         }
+        if "epochs" not in chosen:
+            defaults["patience"] = max(-(-_PATIENCE_IN_STEPS // steps), _LEAST_PATIENCE)
         return cls(**defaults | chosen)
 
     def __post_init__(self) -> None:
@@ -82,6 +88,13 @@ _HEADLINES = {"roc_auc": "ROC AUC", "accuracy": "accuracy", "micro_f1": "micro F
 
 def headline(metrics: Mapping[str, Any], split: str) -> str | None:
     return next((name for name in _HEADLINES if f"{split}_{name}" in metrics), None)
+
+
+def merit(metrics: Mapping[str, float]) -> tuple[float, ...]:
+    """Greater for a better epoch. The lower loss breaks a tie; without validation, later wins."""
+    if (name := headline(metrics, "val")) is None:
+        return (metrics["epoch"],)
+    return metrics[f"val_{name}"] * (-1 if name == "rmse" else 1), -metrics["val_loss"]
 
 
 def described(metrics: Mapping[str, Any], split: str) -> str:

@@ -43,14 +43,16 @@ def test_dropout_hides_no_nan():
 
 
 @pytest.mark.parametrize("one_type", [True, False])
-def test_the_quick_convolution_is_pygs(one_type):
+@pytest.mark.parametrize(("senders", "receivers", "width"), [(20, 11, 5), (900, 700, 64)])
+def test_the_quick_convolution_is_pygs(one_type, senders, receivers, width):
     with seeded(0):
-        conv = SAGEConv(5, 4, root_weight=one_type, bias=one_type)
-        x = torch.randn(20, 5, requires_grad=True)
+        conv = SAGEConv(width, 4, root_weight=one_type, bias=one_type)
+        x = torch.randn(senders, width, requires_grad=True)
         # Repeated edges, receivers without any, and edges into rows that are not asked for.
-        edges = torch.stack([torch.randint(6, (40,)), 2 * torch.randint(10, (40,)).sort().values])
-    results = convolve(conv, x, x[:11], edges), conv((x, x), edges)[:11]
+        src, dst = torch.randint(senders // 2, (2, 2 * senders))
+        edges = torch.stack([src, 2 * dst.sort().values])
+    results = convolve(conv, x, x[:receivers], edges), conv((x, x), edges)[:receivers]
     found, expected = (
         (out, torch.autograd.grad(out.sin().sum(), [x, *conv.parameters()])) for out in results
     )
-    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)

@@ -51,6 +51,8 @@ def test_skipping_rows_changes_neither_logits_nor_gradients(kind, layers, num_ed
         for logits in (model(batch), on_every_node(model, batch))
     )
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+    assert torch.equal(model(model.precompute(batch)), found[0])
+    assert ("x" not in batch) == (kind == "sage" and layers > 1)
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
