@@ -16,16 +16,22 @@ from benchmarks import (
     scale,
     startup,
     training,
+    whole_job,
     windows,
 )
 from raygraph import Graph
 
 PARTS = [
+    *["job", "ray"],
     *["accuracy", "final", "predict", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
 ]
-NEED_PEER = {"accuracy", "final", "predict", "loaders", "sampling"}
-NEED_DATA = {"accuracy", "final", "cache"}
+NEEDS = {
+    "peer": {"accuracy", "final", "predict", "loaders", "sampling"},
+    "data": {"job", "ray", "accuracy", "final", "cache"},
+    "script": {"job"},
+    "baseline": {"ray"},
+}
 
 
 def main() -> None:
@@ -38,12 +44,14 @@ def main() -> None:
         help="the folder of real graphs (default: RAYGRAPH_TEST_DATA)",
     )
     parser.add_argument("--peer", type=Path, help="a Python with PyG's compiled extras")
+    parser.add_argument("--script", type=Path, help="a PyG script from tables to predictions")
+    parser.add_argument("--baseline", type=Path, help="a checkout of an earlier raygraph")
     parser.add_argument("--plot", type=Path, help="where to draw the time to accuracy")
     args = parser.parse_args()
     logging.getLogger("raygraph").setLevel(logging.WARNING)
-    left_out = (set() if args.peer else NEED_PEER) | (set() if args.data else NEED_DATA)
+    left_out = {part for flag in NEEDS if not getattr(args, flag) for part in NEEDS[flag]}
     if skipped := [part for part in args.only if part in left_out]:
-        print(f"Without --peer or --data, these are left out: {', '.join(skipped)}.")
+        print(f"For want of their flags, these are left out: {', '.join(skipped)}.")
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
@@ -61,6 +69,8 @@ def main() -> None:
             return {"arxiv-shaped": graph("arxiv-shaped")} | real()
 
         parts = {
+            "job": lambda: whole_job.beside_a_script(args.data, args.script.resolve(), scratch),
+            "ray": lambda: whole_job.on_ray(args.data, args.baseline.resolve(), scratch),
             "accuracy": lambda: training.to_accuracy(real(), args.peer, scratch, args.plot),
             "final": lambda: training.to_last_epoch(real(), args.peer, scratch),
             "predict": lambda: training.to_predictions(large(), args.peer, scratch),

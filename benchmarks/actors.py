@@ -7,13 +7,12 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.measure import Table, timings
+from benchmarks.measure import Table, ray_session, timings
 from raygraph import Graph, NodeWise
 from raygraph.batching.executor import Threads
 from raygraph.batching.journal import Journal
 from raygraph.batching.nodewise import score_outputs
 from raygraph.batching.plans import PlanRequest
-from raygraph.cli.workers import ray_session
 from raygraph.runtime.ray.actors import Actors
 
 TARGET = 1.7
@@ -23,7 +22,7 @@ def one_and_two(graphs: dict[str, Graph]) -> Table:
     columns = "Graph", "One actor, s", "Two actors, s", "Ratio", "Ratio for threads"
     table = Table(f"Actors (target: two are {TARGET} times as fast as one)", *columns)
     # Three logical CPUs let both pools stay warm, so that they can take turns.
-    with patch.dict(os.environ, RAY_OVERRIDE_RESOURCES='{"CPU": 3}'), ray_session(verbose=False):
+    with patch.dict(os.environ, RAY_OVERRIDE_RESOURCES='{"CPU": 3}'), ray_session():
         for name, graph in graphs.items():
             one, two, one_thread, two_threads = np.array(warm_seconds(graph))
             seconds = f"{np.median(one):.2f}", f"{np.median(two):.2f}"

@@ -13,9 +13,8 @@ import pyarrow as pa
 import torch
 from torch_geometric.data import Data
 
-from benchmarks.measure import PeakMemory, Table
+from benchmarks.measure import PeakMemory, Table, ray_session
 from raygraph import Graph, Partitioner, Pipeline, serve_features
-from raygraph.cli.workers import ray_session
 from raygraph.importing.edges import arrange
 from raygraph.importing.write import EdgeInput, GraphInput
 from raygraph.store.columns import Column
@@ -43,7 +42,7 @@ def lookups(scratch: Path) -> Table:
     with (
         subprocess.Popen([*probe, "1", str(port), scratch / "parts"], **options),
         subprocess.Popen([*probe, "0", str(port), scratch / "parts"], **options) as peer,
-        ray_session(verbose=False),
+        ray_session(),
         serve_features(scratch / "parts") as served,
     ):
         features = served.for_worker(0)
@@ -71,7 +70,7 @@ def row_cache(graph: Graph) -> Table:
         "A training epoch on wordnet", "Row cache", "Remote rows", "Cached rows", "Remote MB"
     )
     total = graph.num_nodes * graph._store.nodes.attribute("x").row_bytes
-    with ray_session(verbose=False):
+    with ray_session():
         for name, budget in (("None", 0), ("10% of the features", total // 10)):
             with Pipeline(graph, attributes="x", cache_bytes=0, row_cache_bytes=budget) as pipeline:
                 loader = pipeline.prepare("train").loader("train")
@@ -98,8 +97,10 @@ def large_store(scratch: Path) -> Table:
     )
     loop = np.zeros(1, np.int64)
     edges = EdgeInput(PLAIN_EDGES, arrange(loop, loop, (count, count), loop, add_reverses=False))
-    graph = Graph._write(lambda _: GraphInput([nodes], [edges]), scratch / "large", {})
-    with PeakMemory() as memory, ray_session(verbose=False), serve_features(graph) as features:
+    graph = Graph._write(
+        lambda _: GraphInput([nodes], [edges]), lambda _: None, scratch / "large", {}
+    )
+    with PeakMemory() as memory, ray_session(), serve_features(graph) as features:
         for ids in torch.randperm(count).split(20_000):
             if not torch.equal(features.lookup_features(ids).wait()[:, -1].long(), ids):
                 raise SystemExit("The lookup returned wrong rows.")

@@ -5,12 +5,22 @@ import statistics
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
+
+from raygraph.runtime.choice import choose_runtime
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    """A Ray as the commands start it."""
+    with closing(choose_runtime("ray", quiet=True, owns_process=True)) as runtime:
+        runtime.start()
+        yield
 
 
 def medians(contenders: Sequence[Callable[[], object]], repeats: int) -> list[float]:

@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.graphs import arxiv_shaped
-from benchmarks.measure import Table, medians
+from benchmarks.measure import Table, medians, ray_session
 from raygraph import Graph
 from raygraph.batching.executor import Threads
 from raygraph.batching.multilevel import partition_multilevel
 from raygraph.batching.partition import metis_alone
-from raygraph.cli.workers import ray_session
 from raygraph.kernels.csr import Topology
 from raygraph.runtime.ray.actors import Actors
 
@@ -41,7 +40,7 @@ def speed(scratch: Path) -> Table:
     def run(function, where):
         found[function] = function(where, weights, 32)
 
-    with ray_session(verbose=False), closing(Actors(store, 2)) as actors:
+    with ray_session(), closing(Actors(store, 2)) as actors:
         actors.await_all()
         run(partition_multilevel, actors)
         ours, theirs = medians(

@@ -1,4 +1,4 @@
-"""The four commands on ever larger generated graphs: time and peak memory for each."""
+"""The four commands on Ray, on ever larger generated graphs: each one's time and peak memory."""
 
 import shutil
 import subprocess
@@ -65,7 +65,10 @@ def write_tables(folder: Path, nodes: int, edges: int, features: int, training: 
 
 
 def measured(folder: Path, command: str) -> tuple[float, float]:
-    start, words = time.perf_counter(), [sys.executable, "-m", "raygraph", *command.split()]
+    start, words = (
+        time.perf_counter(),
+        [sys.executable, "-m", "raygraph", *command.split(), "--runtime=ray"],
+    )
     with (
         subprocess.Popen(words, cwd=folder, stdout=sys.stderr) as process,
         PeakMemory(process.pid) as memory,

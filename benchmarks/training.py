@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -17,15 +17,16 @@ from benchmarks.graphs import as_npz
 from benchmarks.measure import Table, probe
 from benchmarks.warm_runs import Curve
 from raygraph import Graph, NodeWise
-from raygraph.cli.workers import ray_session
 from raygraph.training.settings import FitSettings
 
 GOALS = {"facebook": 0.94, "wordnet": 0.90}
 SEEDS = 2, 1, 0
 PLAIN = {"trim": False, "csr": False, "eval_batch_size": 1024}
 TUNED = [{"trim": True, "csr": csr, "eval_batch_size": 8192} for csr in (False, True)]
-SOONER = {"PyG, plain": 5, "PyG, tuned": 3}
+SOONER = {"PyG, plain": 5, "PyG, tuned": 3.5}
 OURS = "raygraph"
+# For the final accuracy, the peer has no early end and more epochs than raygraph takes.
+PEER_EPOCHS = {"facebook": 53, "wordnet": 25}
 
 
 def to_accuracy(graphs: dict[str, Graph], peer: Path, scratch: Path, plot: Path | None) -> Table:
@@ -38,8 +39,7 @@ def to_accuracy(graphs: dict[str, Graph], peer: Path, scratch: Path, plot: Path 
         tuned = quickest(peer, path, fits[0])
         runs, start_up = defaultdict(list), {}
         for fit in fits:  # The set-ups take turns, against drift.
-            with ray_session(verbose=False):
-                runs[OURS].append(warm_runs.curve(graph, fit, goal, folder / str(fit.seed)))
+            runs[OURS].append(warm_runs.curve(graph, fit.seed, goal, folder / str(fit.seed)))
             for label, options in zip(SOONER, (PLAIN, tuned), strict=True):
                 found = run_peer(peer, path, options, fit, goal)
                 runs[label].append(found["curve"])
@@ -75,7 +75,9 @@ def to_last_epoch(graphs: dict[str, Graph], peer: Path, scratch: Path) -> Table:
         tuned, runs = quickest(peer, path, fits[0]), []
         for fit in fits:
             _, own = whole_command(graph, scratch / f"{name}-{fit.seed}", f"--seed={fit.seed}")
-            sampled = run_peer(peer, path, tuned, fit, math.inf)["test"]
+            sampled = run_peer(peer, path, tuned, replace(fit, epochs=PEER_EPOCHS[name]), math.inf)[
+                "test"
+            ]
             runs.append((sampled, own["test_accuracy"], own["data_wait_share"]))
         columns = list(zip(*runs, strict=True))
         theirs, ours, waiting = map(statistics.mean, columns)
@@ -95,8 +97,7 @@ def to_predictions(graphs: dict[str, Graph], peer: Path, scratch: Path) -> Table
         repeats, theirs = 1 if graph.num_edges > 10**6 else 3, []
         for options in PLAIN, *TUNED:
             if options is not TUNED[-1]:  # Before and after the plain set-up, against drift.
-                with ray_session(verbose=False):
-                    own += warm_runs.prediction_seconds(graph)
+                own += warm_runs.prediction_seconds(graph)
             settings = json.dumps(options | {"seed": 0, "repeats": repeats})
             theirs.append(probe(peer, "training_probe.py", path, settings)["seconds"])
         ours, plain, tuned = statistics.median(own), theirs[0], min(theirs[1:])

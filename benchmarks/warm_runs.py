@@ -1,23 +1,18 @@
-"""What `raygraph train` and `predict` do, timed in processes that have started and compiled."""
+"""What `raygraph train` and `predict` do, timed in a process that has imported and compiled."""
 
-import io
 import time
-from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from contextlib import suppress
 from pathlib import Path
 
-import torch
-
+import raygraph
 from benchmarks.measure import timings
-from raygraph import Graph, NodeWise, Pipeline
-from raygraph.batching.plans import plan_requests
-from raygraph.runtime.ray.actors import Actors
-from raygraph.runtime.ray.train import Job, fit_on_workers
-from raygraph.store.location import Location
+from raygraph import Graph, Pipeline
+from raygraph.runtime.local import LocalRuntime
+from raygraph.runtime.tuning import tune_process
 from raygraph.training.inference import infer
 from raygraph.training.models import build_model
 from raygraph.training.problem import Problem
-from raygraph.training.settings import STOCK_MODELS, FitSettings
+from raygraph.training.settings import STOCK_MODELS
 
 Curve = list[tuple[float, float]]  # for each epoch, the seconds so far and the validation accuracy
 
@@ -26,62 +21,39 @@ class _ReachedError(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class _AfterWarmUp(Job):
-    """Itself as the warm-up, and then the timed run in the same worker."""
+def curve(graph: Graph, seed: int, until: float, scratch: Path) -> Curve:
+    """After one epoch of warming up. The timed run plans anew, and has an empty cache."""
 
-    timed: FitSettings
-    plans: Location
-    until: float
+    def record(metrics):
+        points.append((time.perf_counter() - start, metrics["val_accuracy"]))
+        if metrics["val_accuracy"] >= until:
+            raise _ReachedError
 
-    def run(self, resume, report):
-        def record(metrics):
-            points.append((time.perf_counter() - start, metrics["val_accuracy"]))
-            if metrics["val_accuracy"] >= self.until:
-                raise _ReachedError
+    class Recording(LocalRuntime):
+        def launch(self, work, **options):
+            return super().launch(work, **options | {"report": record})
 
-        with self.pipeline:
-            super().run(resume, report)
-        job = _job(self.pipeline.graph, self.timed, self.plans)
-        points, start = [], time.perf_counter()
-        with job.pipeline, suppress(_ReachedError):
-            job.run(False, record)
-        return b"", {"curve": points}
-
-
-def curve(graph: Graph, fit: FitSettings, until: float, scratch: Path) -> Curve:
-    """The timed run plans anew, and has feature actors and an empty cache of its own."""
-    first, second = (Location.of(scratch / name) for name in ("warm-up", "timed"))
-    with closing(Actors(graph._store, 2)) as actors:
-        actors.await_all()
-        for root in first, second:
-            start = time.perf_counter()
-            for request in plan_requests(graph._store, NodeWise(), None):
-                request.build(actors, root)
-            planned = time.perf_counter() - start
-    warm_up = _job(graph, replace(fit, epochs=1), first)
-    job = _AfterWarmUp(**vars(warm_up), timed=fit, plans=second, until=until)
-    _, found = fit_on_workers(job, 1, "cpu")
-    return [(planned + seconds, accuracy) for seconds, accuracy in found["curve"]]
-
-
-def _job(graph: Graph, fit: FitSettings, plans: Location) -> Job:
-    problem = Problem.of(graph._store)
-    pipeline = Pipeline(graph, seed=fit.seed, attributes=problem.attributes, plans=str(plans))
-    return Job(pipeline.prepare(), STOCK_MODELS["sage"], problem, fit, plans / "last.ckpt", 200)
+    tune_process()
+    raygraph.train(graph, scratch / "warm-up", epochs=1, runtime="local")
+    points, start = [], time.perf_counter()
+    with suppress(_ReachedError):
+        raygraph.train(
+            graph, scratch / "run", seed=seed, plans=scratch / "plans", runtime=Recording()
+        )
+    return points
 
 
 def prediction_seconds(graph: Graph) -> list[float]:
-    """From a stored plan and the feature actors to each node's class, with nothing cached."""
+    """From a stored plan and the mapped features to each node's class, with nothing cached."""
+    tune_process()
     problem = Problem.of(graph._store)
-    model, weights = build_model(STOCK_MODELS["sage"], problem), io.BytesIO()
-    torch.save(model.state_dict(), weights)
-    with Pipeline(graph, attributes=problem.attributes, cache_bytes=0).prepare(["all"]) as pipeline:
+    model = build_model(STOCK_MODELS["sage"], problem)
+    with Pipeline(graph, attributes=problem.attributes, cache_bytes=0) as pipeline:
+        loader = pipeline.prepare(["all"], runtime="local").loader("all")
 
         def predict():
-            extras = {"probabilities": False, "embeddings": False}
-            pieces = infer(model, weights.getvalue(), pipeline.loader("all"), "cpu", **extras)
+            pieces = infer(model, loader, "cpu", probabilities=False, embeddings=False)
             assert sum(len(piece["best"]) for piece in pieces) == graph.num_nodes
 
-        (seconds,) = timings([predict], repeats=7)
-    return seconds[2:]  # The first two start Ray Data's processes.
+        (seconds,) = timings([predict], repeats=6)
+    return seconds[1:]
