@@ -92,7 +92,7 @@ def accuracy_of(predictions: Path, nodes: Path) -> float:
 
 
 def timed(*words: object, **variables: str) -> tuple[float, str]:
-    """Runs Python in an empty folder, so that only `PYTHONPATH` or the installed raygraph counts."""
+    """Runs Python in an empty folder, so that the working directory's raygraph is not taken."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         done = subprocess.run(

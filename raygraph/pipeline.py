@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from raygraph.batching.held_out import HeldOut, predicted_type
 from raygraph.batching.links import LinkSubgraphs
 from raygraph.batching.ordering import Fixed, Order
+from raygraph.batching.planner import ALGORITHM_VERSION
 from raygraph.batching.plans import (
     PlanRequest,
     chosen_splits,
@@ -92,6 +93,7 @@ class Pipeline(Splits):
             self._contents = replace(self._contents, timed=True)
         self._root = plans_root(self._store.location, plans)
         self._row_cache_bytes = require_integer("row_cache_bytes", row_cache_bytes, minimum=0)
+        self._algorithm_version = ALGORITHM_VERSION
         self._plans: dict[str, Plan] = {}
         self._features: Features | None = None
 
@@ -168,7 +170,7 @@ class Pipeline(Splits):
     def _requests(self, splits: Sequence[str] | None) -> list[PlanRequest]:
         if isinstance(self._batching, Neighbors):
             return []
-        return plan_requests(self._store, self._batching, splits)
+        return plan_requests(self._store, self._batching, splits, self._algorithm_version)
 
     def _sampled(self, splits: Sequence[str] | None, runtime: Runtime) -> dict[str, Subgraphs]:
         """The splits that need no plan."""
@@ -194,16 +196,25 @@ class Pipeline(Splits):
             uses = [(nodes, own, count) for (nodes, own), count in wanted]
             features = features.with_cache(uses, self._row_cache_bytes)
         for split, each in subgraphs.items():
-            order: Order = Fixed(list(range(len(each.num_outputs))))
-            if split == "train" and split in self._plans:
-                order = training_order(
-                    self._store, self._plans[split], self._order_name, self._seed
-                )
-            self._splits[split] = Split(
-                JoinFeatures(self._store, each, features, self._contents), order
-            )
+            self._splits[split] = self._split(split, each, features, self._algorithm_version)
 
-    def _finisher(self, split: str) -> Callable[[Arrays | None], Any]:
+    def _split(self, name: str, subgraphs: Subgraphs, features: Features, version: int) -> Split:
+        order: Order = Fixed(list(range(len(subgraphs.num_outputs))))
+        if name == "train" and isinstance(subgraphs, StoredSubgraphs):
+            order = training_order(self._store, subgraphs.plan, self._order_name, self._seed)
+        return Split(JoinFeatures(self._store, subgraphs, features, self._contents), order, version)
+
+    def _replanned(self, split: str, version: int) -> Split:
+        if split not in self._plans or self._features is None:
+            return self._splits[split]
+        # The plan is stored unless it was deleted. Every rank may come here, so none starts actors.
+        requests = plan_requests(self._store, self._batching, [split], version)
+        plans = obtain_plans(choose_runtime("local"), self._store, requests, self._root, None)
+        return self._split(
+            split, StoredSubgraphs(self._store, plans[split]), self._features, version
+        )
+
+    def _finisher(self, split: Split) -> Callable[[Arrays | None], Any]:
         from raygraph.streaming.batch import to_batch
 
         return partial(to_batch, self._contents)

@@ -241,7 +241,7 @@ class Run:
 
 
 def _pipeline(store: GraphStore, setup: Setup, **options: Any) -> Pipeline:
-    return Pipeline(
+    pipeline = Pipeline(
         Graph(store),
         setup.batching,
         node_type=setup.problem.node_type,
@@ -250,6 +250,8 @@ def _pipeline(store: GraphStore, setup: Setup, **options: Any) -> Pipeline:
         attributes=setup.problem.attributes,
         **options,
     )
+    pipeline._algorithm_version = setup.algorithm_version
+    return pipeline
 
 
 def _planning_device(device: str) -> str:

@@ -12,6 +12,7 @@ from raygraph.batching.journal import Flat, Journal
 from raygraph.batching.partition import partition, weights_favouring
 from raygraph.batching.planner import Selection
 from raygraph.batching.settings import BatchWise
+from raygraph.kernels.context import anchors
 from raygraph.kernels.devices import Site
 from raygraph.kernels.edges import bucket
 from raygraph.kernels.power import MOST_SETS, SETS_AT_ONCE, best_nodes
@@ -28,10 +29,11 @@ class BatchWiseRecipe:
     alpha: float
     iterations: int
     max_nodes: int | None = None
+    version: int = 1  # of the algorithm
 
     @classmethod
     def of(
-        cls, settings: BatchWise, num_nodes: int, num_outputs: int, *, training: bool
+        cls, settings: BatchWise, num_nodes: int, num_outputs: int, *, training: bool, version: int
     ) -> "BatchWiseRecipe":
         size = settings.batch_size if training else settings.eval_batch_size
         return cls(
@@ -42,6 +44,7 @@ class BatchWiseRecipe:
             alpha=settings.alpha,
             iterations=settings.iterations,
             max_nodes=settings.max_nodes,
+            version=version,
         )
 
     def key(self) -> dict[str, Any]:
@@ -94,7 +97,15 @@ def _add_context(
     contexts = []
     for seeds, column in zip(sets, scores, strict=True):
         context = best_nodes(column, context_size)
+        if recipe.version >= 2:
+            context = _anchored(site, seeds, context)[:context_size]
         if recipe.max_nodes is not None:
             context = context[~np.isin(context, seeds)][: recipe.max_nodes - len(seeds)]
         contexts.append(context)
     return contexts
+
+
+def _anchored(site: Site, seeds: np.ndarray, context: np.ndarray) -> np.ndarray:
+    """A neighbour for each seed comes first, so that a budget cuts those last. No seed is in it."""
+    first = np.setdiff1d(anchors(site, seeds, context), seeds).astype(context.dtype)
+    return np.concatenate([first, context[~np.isin(context, np.concatenate([first, seeds]))]])

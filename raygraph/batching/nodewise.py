@@ -14,6 +14,7 @@ from raygraph.batching.planner import Selection
 from raygraph.batching.schedule import permutation
 from raygraph.batching.settings import NodeWise
 from raygraph.kernels import ppr
+from raygraph.kernels.context import with_neighbors
 from raygraph.kernels.csr import CSR, index_dtype
 from raygraph.kernels.devices import Site
 from raygraph.kernels.grouping import group_by_influence
@@ -33,9 +34,10 @@ class NodeWiseRecipe:
     group_size: int
     mixed_batch_size: int | None = None
     max_nodes: int | None = None
+    version: int = 1  # of the algorithm
 
     @classmethod
-    def of(cls, settings: NodeWise, *, training: bool) -> "NodeWiseRecipe":
+    def of(cls, settings: NodeWise, *, training: bool, version: int) -> "NodeWiseRecipe":
         small_groups = min(settings.group_size, settings.batch_size)
         return cls(
             num_auxiliary_nodes=settings.num_auxiliary_nodes,
@@ -44,6 +46,7 @@ class NodeWiseRecipe:
             group_size=small_groups if training else settings.eval_batch_size,
             mixed_batch_size=settings.batch_size if training else None,
             max_nodes=settings.max_nodes,
+            version=version,
         )
 
     def key(self) -> dict[str, Any]:
@@ -141,6 +144,8 @@ def _score_piece(
     for block in np.array_split(seeds, -(-len(seeds) // site.kernels.seeds_at_once)):
         scores = site.kernels.push(block, recipe.alpha, recipe.eps)
         best = ppr.top_k(scores, recipe.num_auxiliary_nodes)
+        if recipe.version >= 2:
+            best = with_neighbors(site, block, best, recipe.num_auxiliary_nodes)
         results += best.indptr, best.indices
         if position is not None:
             among = ppr.restrict(scores, position)

@@ -11,8 +11,9 @@ from raygraph.batching.journal import Journal
 from raygraph.kernels.csr import Topology
 from raygraph.kernels.subgraph import Subgraph, induce
 
-# Part of a plan's key. Raise it when the same recipe would give other batches.
-ALGORITHM_VERSION = 1
+# Part of a plan's key. Raise it when the same recipe would give other batches, and keep the
+# earlier ones, on which stored runs resume. 1 is PyG's rule. 2 gives each output a neighbour.
+ALGORITHM_VERSION = 2
 
 
 class Selection(NamedTuple):

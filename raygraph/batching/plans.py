@@ -40,13 +40,15 @@ class PlanRequest:
     _inputs: dict[str, Any]
 
     @classmethod
-    def of(cls, store: GraphStore, settings: Batching, split: str) -> "PlanRequest":
+    def of(
+        cls, store: GraphStore, settings: Batching, split: str, version: int = ALGORITHM_VERSION
+    ) -> "PlanRequest":
         outputs = output_nodes(store, split) + store.offset(store.nodes)
-        recipe = _recipe(settings, store.num_nodes, len(outputs), training=split == "train")
+        recipe = _recipe(settings, store.num_nodes, len(outputs), split == "train", version)
         chosen = {name: value for name, value in recipe.key().items() if value is not None}
         inputs = {
             "batching": settings.kind,
-            "algorithm_version": ALGORITHM_VERSION,
+            "algorithm_version": version,
             "topology": store.topology_digest,
             "output_nodes": array_digest(outputs),
             "settings": chosen,
@@ -78,11 +80,15 @@ def _columns(batch: Subgraph) -> Arrays:
     }
 
 
-def _recipe(settings: Batching, num_nodes: int, num_outputs: int, *, training: bool) -> Recipe:
+def _recipe(
+    settings: Batching, num_nodes: int, num_outputs: int, training: bool, version: int
+) -> Recipe:
     if isinstance(settings, NodeWise):
-        return NodeWiseRecipe.of(settings, training=training)
+        return NodeWiseRecipe.of(settings, training=training, version=version)
     if isinstance(settings, BatchWise):
-        return BatchWiseRecipe.of(settings, num_nodes, num_outputs, training=training)
+        return BatchWiseRecipe.of(
+            settings, num_nodes, num_outputs, training=training, version=version
+        )
     raise TypeError(f"No planner for {settings!r}.")
 
 
@@ -112,9 +118,12 @@ def node_splits(store: GraphStore, splits: Sequence[str] | None) -> list[str]:
 
 
 def plan_requests(
-    store: GraphStore, settings: Batching, splits: Sequence[str] | None
+    store: GraphStore,
+    settings: Batching,
+    splits: Sequence[str] | None,
+    version: int = ALGORITHM_VERSION,
 ) -> list[PlanRequest]:
-    return [PlanRequest.of(store, settings, name) for name in node_splits(store, splits)]
+    return [PlanRequest.of(store, settings, name, version) for name in node_splits(store, splits)]
 
 
 def output_nodes(store: GraphStore, split: str) -> np.ndarray:

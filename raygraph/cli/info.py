@@ -42,7 +42,15 @@ def as_text(facts: Facts) -> str:
                 "average",
             ),
             ("    edges", _range(plan["batch_edges"])),
-            ("    made by", f"{plan['batching']} on {plan['device']}: {settings}"),
+            (
+                "    context",
+                f"{counted(plan['outputs_without_neighbors'], 'output')} without a neighbour in "
+                f"their batch, {plan['isolated_outputs']:,} without one in the graph",
+            ),
+            (
+                "    made by",
+                f"{plan['batching']} v{plan['algorithm_version']} on {plan['device']}: {settings}",
+            ),
         ]
     return "\n".join([*(f"{name:<14}{value}" for name, value in rows), *facts["damaged_plans"]])
 

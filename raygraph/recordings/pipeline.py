@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
 from raygraph.batching.ordering import Fixed, Shuffled
+from raygraph.batching.planner import ALGORITHM_VERSION
 from raygraph.batching.settings import ALL_NODES
 from raygraph.errors import InputError, require_integer
 from raygraph.recordings.batches import WindowBatches
@@ -43,7 +45,7 @@ class WindowPipeline(Splits):
         batch_size: The most windows in a batch.
         collate_fn: Joins a dataset's samples into `batch.data`; torch's by default.
         graph: Each batch is then cut to one batch of this pipeline's plan for all nodes. A dataset
-            is asked for `source[window, n_id]`.
+            is asked for `source[window, n_id]`. `close` leaves that pipeline open.
         seed, cache_bytes: As for a `Pipeline`.
     """
 
@@ -66,7 +68,8 @@ class WindowPipeline(Splits):
         is_graph_pipeline = isinstance(graph, Splits) and not isinstance(graph, WindowPipeline)
         if graph is not None and (not is_graph_pipeline or graph._store.typed):
             raise InputError("graph must be a raygraph.Pipeline of a homogeneous graph.")
-        self._graph, self._batches = graph, {}
+        self._graph = graph
+        self._batches = {}
         for split, given in intervals.items():
             if not isinstance(given, Mapping):
                 raise InputError(f'The intervals of "{split}" must be a dict by recording.')
@@ -91,21 +94,13 @@ class WindowPipeline(Splits):
         self._start(runtime, scaling_config)
         for series in self._source.series.values() if isinstance(self._source, FromSeries) else ():
             runtime.require_shared(series.location.parent, "a series")
-        graph = (
-            self._graph
-            and self._graph.prepare([ALL_NODES], runtime=runtime)._splits[ALL_NODES].supplier
-        )
-        assert graph is None or isinstance(graph, JoinFeatures)
+        graph = None
+        if self._graph is not None:
+            graph = self._graph.prepare([ALL_NODES], runtime=runtime)._splits[ALL_NODES]
         source = runtime.share(self._source)
         for split, batches in self._batches.items():
-            supplier = WindowSupplier(split, batches, source, graph, runtime.dumps)
-            count = len(supplier.num_outputs)
-            order = (
-                Shuffled(count, self._seed)
-                if supplier.varies and graph
-                else Fixed(list(range(count)))
-            )
-            self._splits[split] = Split(supplier, order)
+            supplier = WindowSupplier(split, batches, source, None, runtime.dumps)
+            self._splits[split] = self._split(supplier, graph)
         return self
 
     def datamodule(self) -> "DataModule":
@@ -114,20 +109,30 @@ class WindowPipeline(Splits):
 
         return DataModule(self.loader, has_validation="val" in self._splits)
 
-    def close(self) -> None:
-        super().close()
-        if self._graph is not None:
-            self._graph.close()
-
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_source": None}  # Workers get the shared one.
 
-    def _finisher(self, split: str) -> Callable[[Arrays | None], Any]:
-        from raygraph.recordings.finisher import WindowFinisher
+    def _split(self, supplier: WindowSupplier, graph: Split | None) -> Split:
+        if graph is None:
+            return Split(supplier, Fixed(list(range(len(supplier.num_outputs)))), ALGORITHM_VERSION)
+        assert isinstance(graph.supplier, JoinFeatures)
+        supplier = replace(supplier, graph=graph.supplier)
+        count = len(supplier.num_outputs)
+        order = Shuffled(count, self._seed) if supplier.varies else Fixed(list(range(count)))
+        return Split(supplier, order, graph.algorithm_version)
 
+    def _replanned(self, split: str, version: int) -> Split:
         supplier = self._splits[split].supplier
         assert isinstance(supplier, WindowSupplier)
-        return WindowFinisher(supplier)
+        if self._graph is None:
+            return self._splits[split]
+        return self._split(supplier, self._graph._replanned(ALL_NODES, version))
+
+    def _finisher(self, split: Split) -> Callable[[Arrays | None], Any]:
+        from raygraph.recordings.finisher import WindowFinisher
+
+        assert isinstance(split.supplier, WindowSupplier)
+        return WindowFinisher(split.supplier)
 
     def _open(self, source: Any, collate_fn: Any) -> FromSeries | FromDataset:
         if not isinstance(source, Mapping):

@@ -7,6 +7,7 @@ from raygraph import progress
 from raygraph.batching.plans import PlanRequest
 from raygraph.progress import counted
 from raygraph.runtime.interface import Runtime
+from raygraph.store.coverage import outputs_alone
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.plan import Plan, find_plan
@@ -33,7 +34,7 @@ def obtain_plans(
         if plan is None:
             missing.append(request)
         else:
-            plans[request.split] = _announced(request.split, plan, "reused")
+            plans[request.split] = _announced(store, request.split, plan, "reused")
     if not missing:
         return plans
 
@@ -47,11 +48,15 @@ def obtain_plans(
             how = f"made in {time.perf_counter() - start:.1f} s"
             if gpu:
                 how += f" on {counted(executor.width, 'GPU')}"
-            plans[request.split] = _announced(request.split, plan, how)
+            plans[request.split] = _announced(store, request.split, plan, how)
     return plans
 
 
-def _announced(split: str, plan: Plan, how: str) -> Plan:
+def _announced(store: GraphStore, split: str, plan: Plan, how: str) -> Plan:
     nodes, batches = counted(sum(plan.num_outputs), "node"), counted(len(plan), "batch", "batches")
-    progress.say(f"Plan for {split}: {nodes} in {batches}, {how}.")
+    alone = outputs_alone(store, plan)
+    context = f"Without a neighbour in their batch: {alone.in_batch:,}"
+    if alone.in_batch:
+        context += f" ({alone.in_graph:,} have none in the graph)"
+    progress.say(f"Plan for {split}: {nodes} in {batches}, {how}. {context}.")
     return plan

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from raygraph.errors import RaygraphError
+from raygraph.store.coverage import outputs_alone
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import PathLike
 from raygraph.store.plan import Plan, plan_folders, plans_root
@@ -87,6 +88,7 @@ def _plan_facts(store: GraphStore, root: PathLike | None) -> tuple[list[Facts], 
         except RaygraphError as error:
             damaged.append(str(error))
             continue
+        alone = outputs_alone(store, plan)
         used = np.zeros(store.num_nodes, bool)
         for batch in plan.file.read(None):
             used[batch["n_id"]] = True
@@ -95,12 +97,15 @@ def _plan_facts(store: GraphStore, root: PathLike | None) -> tuple[list[Facts], 
                 "path": folder.address,
                 "split": plan.name,
                 "batching": plan.inputs["batching"],
+                "algorithm_version": plan.inputs["algorithm_version"],
                 "device": plan.inputs["device"],
                 "settings": plan.inputs["settings"],
                 "digest": plan.digest,
                 "bytes": plan.num_bytes,
                 "num_batches": len(plan),
                 "num_outputs": sum(plan.num_outputs),
+                "outputs_without_neighbors": alone.in_batch,
+                "isolated_outputs": alone.in_graph,
                 "batch_outputs": _spread(np.array(plan.num_outputs)),
                 "batch_nodes": _spread(np.array(plan.num_nodes)),
                 "batch_edges": _spread(np.array(plan.num_edges)),

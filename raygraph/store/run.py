@@ -39,6 +39,7 @@ class RunRecord:
     batching: dict[str, Any]
     fit: dict[str, Any]
     workers: int
+    algorithm_version: int  # of the planner
 
 
 def write_run(folder: Path, run: RunRecord, weights: bytes, metrics: dict[str, Any]) -> None:
@@ -91,8 +92,9 @@ class Checkpoint:
 
 def _run_of(kind: Format, folder: Location, manifest: dict[str, Any]) -> RunRecord:
     try:
-        if manifest["version"] == 1:  # It had no early stopping.
+        if manifest["version"] == 1:  # It had no early stopping, and one planner.
             manifest["fit"] = {**manifest["fit"], "patience": None}
+            manifest["algorithm_version"] = 1
         return RunRecord(**{field.name: manifest[field.name] for field in fields(RunRecord)})
     except (KeyError, TypeError) as error:
         raise kind.damaged(folder, f"its manifest lacks {error}") from error

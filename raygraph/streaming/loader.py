@@ -7,19 +7,17 @@ from contextlib import closing
 from itertools import count
 from typing import Any
 
-from raygraph.batching.ordering import Order
 from raygraph.batching.schedule import Step, random_bits
 from raygraph.bounded import thread_map
 from raygraph.errors import InputError
 from raygraph.runtime.interface import Traffic
 from raygraph.runtime.ranks import Place
 from raygraph.store.manifest import digest_of
-from raygraph.store.plan import Arrays
 from raygraph.streaming.dealer import Dealer
 from raygraph.streaming.kept import KeptBatches
-from raygraph.streaming.stream import TRAFFIC, Stream
+from raygraph.streaming.stream import TRAFFIC, Source
 
-STATE_FORMAT, _STATE_VERSION = "raygraph.loader", 1
+STATE_FORMAT, _STATE_VERSION = "raygraph.loader", 2
 
 
 class Loader(Dealer):
@@ -32,18 +30,12 @@ class Loader(Dealer):
     """
 
     def __init__(
-        self,
-        stream: Stream,
-        order: Order,
-        finish: Callable[[Arrays | None], Any],
-        seed: int,
-        place: Place | None,
+        self, source_for: Callable[[int | None], Source], seed: int, place: Place | None
     ) -> None:
-        """`finish` makes a batch, or a filler from None."""
-        super().__init__(len(stream.supplier.num_outputs), place)
-        self._stream = stream
-        self._order = order
-        self._finish = finish
+        """`source_for` takes a version of the planner, or None for the pipeline's own."""
+        self._source_for = source_for
+        self._source = source_for(None)
+        super().__init__(len(self._source.stream.supplier.num_outputs), place)
         self._seed = seed
         self._traffic = Traffic()
         self.seconds_waited = 0.0
@@ -58,32 +50,47 @@ class Loader(Dealer):
     def state_dict(self) -> dict[str, Any]:
         """Where the epoch stands after the batch that was last handed out; equal on all ranks."""
         epoch, position = self._cursor
-        identity = {"format": STATE_FORMAT, "version": _STATE_VERSION, "digest": self._digest()}
-        return identity | {"epoch": epoch, "position": position, "batches": self._num_batches}
+        return {
+            "format": STATE_FORMAT,
+            "version": _STATE_VERSION,
+            "digest": self._digest(self._source),
+            "algorithm_version": self._source.algorithm_version,
+            "epoch": epoch,
+            "position": position,
+            "batches": self._num_batches,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass yield exactly the batches that were left, on any number of ranks."""
-        if (state.get("format"), state.get("version")) != (STATE_FORMAT, _STATE_VERSION):
+        """Makes the next pass yield exactly the batches that were left, on any number of ranks.
+
+        A state from an earlier planner puts this loader on the plan that the state began with.
+        """
+        if state.get("format") != STATE_FORMAT or state.get("version") not in (1, _STATE_VERSION):
             raise InputError(
-                f"That is not a loader's state of version {_STATE_VERSION}, which this raygraph "
+                f"That is not a loader's state up to version {_STATE_VERSION}, which this raygraph "
                 f"reads: it has format {state.get('format')!r} and version {state.get('version')}."
             )
-        if state["digest"] != self._digest():
+        source = self._source
+        if state["digest"] != self._digest(source):
+            source = self._source_for(state.get("algorithm_version", 1))
+        if state["digest"] != self._digest(source):
             raise InputError(
                 "That state is of other batches: the graph, the split, the batching settings, the "
                 "order or the seed has changed. Restore those, or start from the beginning."
             )
+        self._source = source
+        self._num_batches = len(source.stream.supplier.num_outputs)
         epoch, position = self._cursor = state["epoch"], state["position"]
         self._next = (epoch + 1, 0) if position == self._num_batches else (epoch, position)
 
     def _tune_for_cpu(self, prepare: Callable[[Any], Any], budget: int, *, overlaps: bool) -> None:
         """For a stock model, which never writes to a batch. See `KeptBatches`."""
         self._overlaps = overlaps
-        if not self._stream.supplier.varies:
+        if not self._source.stream.supplier.varies:
             self._kept = KeptBatches(prepare, budget, self._num_batches)
 
     def _epoch_of(self, epoch: int) -> tuple[Sequence[int], Sequence[int]]:
-        return self._order(epoch), self._stream.supplier.num_outputs
+        return self._source.order(epoch), self._source.stream.supplier.num_outputs
 
     def _batches(
         self, epoch: int, steps: list[Step], first: int, stride: int
@@ -92,12 +99,12 @@ class Loader(Dealer):
         kept = self._kept
         numbers = [s.batch for s in steps if s.batch is not None and s.batch not in kept]
         fresh = set(numbers)
-        stream = self._stream.read(epoch, numbers)
+        stream = self._source.stream.read(epoch, numbers)
 
         def make(number: int) -> tuple[Any, Traffic]:
             arrays = next(stream)
             traffic = Traffic(*map(int, arrays.get(TRAFFIC, ())))
-            return kept.offer(number, self._finish(arrays), traffic), traffic
+            return kept.offer(number, self._source.finish(arrays), traffic), traffic
 
         if self._overlaps:
             made = thread_map(make, numbers, threads=1, ahead=1)
@@ -107,7 +114,7 @@ class Loader(Dealer):
             for position, step in zip(count(first, stride), steps):
                 if step.batch is None:
                     # On this thread, since it may run a user's code, which may draw at random.
-                    batch = self._finish(None)
+                    batch = self._source.finish(None)
                 else:
                     batch, traffic = next(made) if step.batch in fresh else kept[step.batch]
                     self._traffic = self._traffic.plus(traffic)
@@ -117,5 +124,5 @@ class Loader(Dealer):
                 yield batch
                 asked = time.perf_counter()
 
-    def _digest(self) -> str:
-        return digest_of([self._stream.supplier.digest, self._order.key, self._seed])
+    def _digest(self, source: Source) -> str:
+        return digest_of([source.stream.supplier.digest, source.order.key, self._seed])

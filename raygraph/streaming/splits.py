@@ -1,6 +1,7 @@
 """What every pipeline has: prepared splits, a cache, and a loader for each split and rank."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from raygraph.batching.ordering import Order
@@ -8,7 +9,7 @@ from raygraph.errors import InputError, RaygraphError, require_integer
 from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import BatchCache, Runtime, Supplier
 from raygraph.store.plan import Arrays
-from raygraph.streaming.stream import Stream
+from raygraph.streaming.stream import Source, Stream
 
 if TYPE_CHECKING:
     from ray.train import ScalingConfig
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 class Split(NamedTuple):
     supplier: Supplier
     order: Order
+    algorithm_version: int  # of the planner that made its subgraphs
 
 
 class Splits:
@@ -43,17 +45,15 @@ class Splits:
         """
         from raygraph.streaming.loader import Loader
 
-        if self._runtime is None or split not in self._splits:
+        if split not in self._splits:
             raise RaygraphError(
                 f'The split "{split}" is not prepared. Call pipeline.prepare(["{split}"]) on the '
                 "driver first."
             )
         place = _place(rank, world_size)
         if (split, place) not in self._loaders:
-            supplier, order = self._splits[split]
-            stream = Stream(self._runtime, supplier, self._cache)
             self._loaders[split, place] = Loader(
-                stream, order, self._finisher(split), self._seed, place
+                partial(self._loader_source, split), self._seed, place
             )
         return self._loaders[split, place]
 
@@ -75,7 +75,19 @@ class Splits:
         # What the driver has read must not change the epoch at which workers start.
         return self.__dict__ | {"_loaders": {}}
 
-    def _finisher(self, split: str) -> Callable[[Arrays | None], Any]:
+    def _loader_source(self, name: str, version: int | None) -> Source:
+        """A prepared split as its loader reads it, or as that version of the planner made it."""
+        split = self._splits[name]
+        if version is not None and version != split.algorithm_version:
+            split = self._replanned(name, version)
+        assert self._runtime is not None
+        stream = Stream(self._runtime, split.supplier, self._cache)
+        return Source(stream, split.order, self._finisher(split), split.algorithm_version)
+
+    def _replanned(self, split: str, version: int) -> Split:
+        raise NotImplementedError
+
+    def _finisher(self, split: Split) -> Callable[[Arrays | None], Any]:
         raise NotImplementedError
 
     def _choose(self, runtime: str | Runtime, num_actors: int | None = None) -> Runtime:

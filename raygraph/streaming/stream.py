@@ -1,11 +1,13 @@
 """One rank's batches as arrays: from the cache where they are there, else from the runtime."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from raygraph.batching.ordering import Order
 from raygraph.runtime.interface import BatchCache, Runtime, Supplier, Traffic
 from raygraph.store.plan import Arrays
 
@@ -45,6 +47,15 @@ class Stream:
     def _made(self, epoch: int, numbers: Sequence[int]) -> Generator[Arrays, None, None]:
         if numbers:
             yield from self.runtime.stream(self.supplier, epoch, numbers)
+
+
+class Source(NamedTuple):
+    """All that a loader reads a split with."""
+
+    stream: Stream
+    order: Order
+    finish: Callable[[Arrays | None], Any]  # makes a batch, or a filler from None
+    algorithm_version: int
 
 
 def _as_if_from_cache(arrays: Arrays) -> Arrays:

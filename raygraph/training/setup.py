@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from raygraph import progress
+from raygraph.batching.planner import ALGORITHM_VERSION
 from raygraph.batching.plans import output_nodes
 from raygraph.batching.settings import BATCHINGS, Batching
 from raygraph.errors import InputError, RaygraphError
@@ -30,6 +31,7 @@ class Setup:
     model: ModelSettings
     batching: Batching
     fit: FitSettings
+    algorithm_version: int = ALGORITHM_VERSION  # of the planner
 
     @classmethod
     def of(cls, store: GraphStore, flags: Flags, workers: int) -> "Setup":
@@ -48,7 +50,10 @@ class Setup:
             settings = dict(record.batching)
             batching = BATCHINGS[settings.pop("kind")](**settings)
             model = ModelSettings(**record.model)
-            return cls(Problem.parse(record.problem), model, batching, FitSettings(**record.fit))
+            fit = FitSettings(**record.fit)
+            return cls(
+                Problem.parse(record.problem), model, batching, fit, record.algorithm_version
+            )
         except (KeyError, TypeError, ValueError) as error:
             raise RUN_FORMAT.damaged(folder, f"its manifest is not valid ({error})") from error
 
@@ -97,6 +102,7 @@ class Setup:
             batching={"kind": self.batching.kind, **asdict(self.batching)},
             fit=asdict(self.fit),
             workers=workers,
+            algorithm_version=self.algorithm_version,
         )
 
     def flags(self) -> dict[str, Any]:

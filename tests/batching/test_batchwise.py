@@ -10,7 +10,9 @@ from tests.graphs import edge_lists, topology_of
 
 
 def plan(graph, outputs, threads=1, **options):
-    recipe = BatchWiseRecipe.of(BatchWise(**options), graph[0], len(outputs), training=True)
+    recipe = BatchWiseRecipe.of(
+        BatchWise(**options), graph[0], len(outputs), training=True, version=1
+    )
     executor = Threads(topology_of(*graph), threads)
     return list(plan_batches(executor, graph[0], np.array(outputs), recipe))
 

@@ -13,7 +13,7 @@ from tests.graphs import edge_lists, topology_of
 
 
 def plan(graph, outputs, *, training, threads=1, **settings):
-    recipe = NodeWiseRecipe.of(NodeWise(**settings), training=training)
+    recipe = NodeWiseRecipe.of(NodeWise(**settings), training=training, version=1)
     executor = Threads(topology_of(*graph), threads)
     return list(plan_batches(executor, graph[0], np.array(outputs, np.int64), recipe))
 

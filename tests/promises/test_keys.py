@@ -32,7 +32,10 @@ def test_the_same_tables_give_the_released_fingerprint(tmp_path):
     ],
 )
 def test_plans_have_their_released_keys(store, batching, folder):
-    assert digest_of(PlanRequest.of(store, batching, "train").inputs(gpu=False))[:20] == folder
+    assert (
+        digest_of(PlanRequest.of(store, batching, "train", version=1).inputs(gpu=False))[:20]
+        == folder
+    )
 
 
 def with_a_new_field(value):
@@ -60,6 +63,6 @@ def test_a_class_name_or_a_new_field_changes_no_key(store):
 def test_every_setting_changes_its_key(store):
     others = {"num_neighbors": [1], "edge_type": ("a", "b", "c"), "split": "x", "time_attr": "x"}
     for value in keyed(store):
-        for name in (field.name for field in fields(value)):
+        for name in {field.name for field in fields(value)} - {"version"}:
             other = others.get(name) or getattr(value, name) * 2
             assert replace(value, **{name: other}).key() != value.key(), name

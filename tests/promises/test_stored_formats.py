@@ -52,10 +52,10 @@ def test_graph_version_1(sample):
 
 def test_plan_version_1_is_found_and_is_what_the_planner_still_makes(sample):
     store = Graph.open(sample / "graph")._store
-    request = PlanRequest.of(store, NodeWise(eval_batch_size=3), "all")
+    request = PlanRequest.of(store, NodeWise(eval_batch_size=3), "all", version=1)
     plan = find_plan(store.location / "plans", request.inputs(gpu=False))
     assert [batch["n_id"].tolist() for batch in plan.file.read([0, 1])] == [[0, 1, 2], [3, 4, 5]]
-    # If this fails, the planner has changed: raise ALGORITHM_VERSION.
+    # If this fails, version 1 of the planner has changed, and stored runs would not resume.
     assert request.build(Threads(store.topology(), 1), Location.of(sample)).digest == plan.digest
 
 

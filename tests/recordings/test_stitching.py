@@ -185,6 +185,8 @@ def test_on_a_graph_each_node_and_time_is_predicted_once(runtime, numbered, tmp_
             assert batch.num_nodes < 200
             stitcher.update(batch, batch.signal["time"], batch.signal["values"])
     stitcher.compute()
+    with graph:  # It is the caller's, and still open.
+        assert sum(batch.batch_size for batch in graph.loader("all")) == 200
     assert len(set(trained)) == len(trained) == 3 * 200
     rows = parquet.read_table(tmp_path / "rows").sort_by(
         [("time", "ascending"), ("node", "ascending")]

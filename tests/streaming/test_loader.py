@@ -123,14 +123,16 @@ def test_a_pass_that_is_abandoned_leaves_no_thread(pipeline, monkeypatch):
 
 def test_the_next_batch_is_made_during_a_step_and_counts_only_once_it_is_taken(pipeline):
     loader, made = pipeline.loader("train"), threading.Semaphore(0)
-    finish = loader._finish
-    loader._finish = lambda arrays: (finish(arrays), made.release())[0]
+    source = loader._source
+    loader._source = source._replace(
+        finish=lambda arrays: (source.finish(arrays), made.release())[0]
+    )
     batches = iter(loader)
     first = next(batches)
     assert all(made.acquire(timeout=60) for _ in range(2))
     assert loader.state_dict()["position"] == 1
     assert rows_looked_up(loader) == first.num_nodes + first.num_edges
-    loader._finish = lambda arrays: 1 / 0
+    loader._source = source._replace(finish=lambda arrays: 1 / 0)
     next(batches)
     with pytest.raises(ZeroDivisionError):
         next(batches)
@@ -237,8 +239,8 @@ def test_a_state_of_other_batches_or_of_a_newer_format_is_refused(pipeline):
     state = pipeline.loader("val").state_dict()
     with pytest.raises(RaygraphError, match="state is of other batches"):
         pipeline.loader("train").load_state_dict(state)
-    with pytest.raises(RaygraphError, match="version 2"):
-        pipeline.loader("val").load_state_dict(state | {"version": 2})
+    with pytest.raises(RaygraphError, match="version 99"):
+        pipeline.loader("val").load_state_dict(state | {"version": 99})
 
 
 def test_misuse_is_named(runtime, numbered, pipeline, tmp_path):
