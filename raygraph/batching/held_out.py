@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from raygraph import progress
 from raygraph.batching.neighbors import Relation
 from raygraph.batching.schedule import random_bits
 from raygraph.batching.settings import Links
@@ -9,6 +10,8 @@ from raygraph.batching.subgraphs import relations_of
 from raygraph.errors import InputError, require_choice
 from raygraph.store.graph import GraphStore
 from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, EdgeType
+
+EdgeKey = tuple[str, str, str]
 
 _TRAIN, _VAL, _TEST = range(3)
 _SPLITTING_KEY = 0  # Not the pipeline's seed, so that runs with other seeds share a test set.
@@ -24,10 +27,15 @@ def predicted_type(store: GraphStore, settings: Links) -> EdgeType:
 
 
 class HeldOut:
-    """Each edge's split, for the predicted type and for the types that mirror it."""
+    """Each edge's split, for the predicted type and for the types that mirror it.
+
+    Attributes:
+        linked: The keys of all those types.
+    """
 
     def __init__(self, store: GraphStore, settings: Links) -> None:
         self.store, self.settings, self.edges = store, settings, predicted_type(store, settings)
+        self.linked = {self.edges.key, *_mirrors(store, self.edges)}
         self.times = {
             edges.key: _times(store, edges, settings.time_attr)
             for edges in store.edge_types
@@ -47,7 +55,7 @@ class HeldOut:
         for edges, relation in zip(self.store.edge_types, relations_of(self.store), strict=True):
             time = self.times.get(edges.key)
             kept = np.ones(edges.count, bool)
-            if is_linked(self.edges, edges):
+            if edges.key in self.linked:
                 kept = ~np.isin(self._events(edges), later)
                 relation = relation.only(kept)
             relations.append(relation if time is None else relation.by_time(time[kept]))
@@ -69,10 +77,7 @@ class HeldOut:
 
     def _events(self, edges: EdgeType) -> np.ndarray:
         """Equal for edges that give each other away: the same two nodes, at the same time."""
-        incoming = self.store.incoming(edges)
-        pairs = pair_numbers(
-            self.store, self.edges, edges, incoming.indices, incoming.row_of_each_entry()
-        )
+        pairs = _pairs(self.store, self.edges, edges)
         if not self.times:
             return pairs
         if edges.key not in self.times:
@@ -81,13 +86,45 @@ class HeldOut:
         return events.view("V16").reshape(-1)
 
 
-def is_linked(predicted: EdgeType, edges: EdgeType) -> bool:
-    """Whether `edges` are the predicted ones, or their reverses under PyG's name or ours."""
-    mirrors = edges.reverse_of == predicted.name or edges.name == f"rev_{predicted.name}"
-    mirrors |= predicted.name == f"rev_{edges.name}"
-    return edges == predicted or (
-        mirrors and (edges.src, edges.dst) == (predicted.dst, predicted.src)
+def _mirrors(store: GraphStore, predicted: EdgeType) -> set[EdgeKey]:
+    """The other types that give a link away: its reverses, and those that are mostly links."""
+    between = [
+        edges
+        for edges in store.edge_types
+        if edges != predicted and {edges.src, edges.dst} == {predicted.src, predicted.dst}
+    ]
+    mirrors = {edges.key for edges in between if _is_named_reverse(predicted, edges)}
+    for edges in between:
+        if edges.key in mirrors:
+            continue
+        links = np.unique(_pairs(store, predicted, predicted))
+        pairs = np.unique(_pairs(store, predicted, edges))
+        shared = len(np.intersect1d(links, pairs, assume_unique=True))
+        if 2 * shared > len(pairs):
+            mirrors.add(edges.key)
+            progress.say(f"{edges.key} mirrors {predicted.key}, so its edges are held out too.")
+        elif 2 * shared > len(links):
+            progress.warn(
+                f"{edges.key} joins the two nodes of {shared / len(links):.0%} of the links, and "
+                "the model sees it whole, as most of its edges are no links. If it is derived "
+                f"from {predicted.key}, it gives them away: import the graph without it."
+            )
+    return mirrors
+
+
+def _is_named_reverse(predicted: EdgeType, edges: EdgeType) -> bool:
+    """Under PyG's name or ours."""
+    is_named = (
+        edges.reverse_of == predicted.name
+        or edges.name == f"rev_{predicted.name}"
+        or predicted.name == f"rev_{edges.name}"
     )
+    return is_named and edges.src == predicted.dst
+
+
+def _pairs(store: GraphStore, predicted: EdgeType, edges: EdgeType) -> np.ndarray:
+    incoming = store.incoming(edges)
+    return pair_numbers(store, predicted, edges, incoming.indices, incoming.row_of_each_entry())
 
 
 def pair_numbers(
@@ -96,7 +133,7 @@ def pair_numbers(
     """A number for the two nodes that each edge joins, whichever way it goes."""
     if predicted.src == predicted.dst:
         src, dst = np.minimum(src, dst), np.maximum(src, dst)
-    elif edges != predicted:
+    elif edges.src != predicted.src:
         src, dst = dst, src
     return src.astype(np.int64) * store.node_type(predicted.dst).count + dst
 

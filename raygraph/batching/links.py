@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from raygraph.batching.executor import Shared
-from raygraph.batching.held_out import HeldOut, is_linked, pair_numbers
+from raygraph.batching.held_out import HeldOut, pair_numbers
 from raygraph.batching.neighbors import Relation, SampledEdges, Sampling
-from raygraph.batching.schedule import permutation, random_bits
+from raygraph.batching.schedule import once_per_epoch, permutation, random_bits
 from raygraph.batching.subgraphs import arrays_of, batch_sizes, key, largest_sample
 from raygraph.errors import InputError
 from raygraph.kernels.csr import offsets_of
@@ -34,6 +34,7 @@ class LinkSubgraphs:
     ) -> None:
         store, settings, edges = held_out.store, held_out.settings, held_out.edges
         self._store, self._settings, self._edges, self._seed = store, settings, edges, seed
+        self._linked = held_out.linked
         if not len(ids := held_out.links(split)):
             raise InputError(f'No edge of {store.location} is in the split "{split}".')
         incoming, times = store.incoming(edges), held_out.times.get(edges.key)
@@ -51,9 +52,12 @@ class LinkSubgraphs:
 
     def read(self, epoch: int, numbers: Sequence[int]) -> list[Arrays]:
         outputs, starts = self._outputs.get(), offsets_of(np.array(self.num_outputs))
-        order = np.arange(len(outputs.ids))
-        if self.varies:
-            order = permutation(len(order), self._seed, epoch, 0)
+        count = len(outputs.ids)
+        order = once_per_epoch(
+            self.digest,
+            epoch,
+            lambda: permutation(count, self._seed, epoch, 0) if self.varies else np.arange(count),
+        )
         return [
             self._batch(outputs, order[starts[n] : starts[n + 1]], (self._seed, epoch, n))
             for n in numbers
@@ -84,7 +88,7 @@ class LinkSubgraphs:
         sample = sampling(counts, relations, seeds, times, (*keys, 1))
 
         for place, (other, relation) in enumerate(zip(store.edge_types, relations, strict=True)):
-            if times is None and is_linked(edges, other):
+            if times is None and other.key in self._linked:
                 found, nodes = sample.edges[place], sample.nodes
                 joined = nodes[relation.src][found.src], nodes[relation.dst][found.dst]
                 asked = pair_numbers(store, edges, edges, src, dst)

@@ -1,10 +1,17 @@
 """Which batch each rank takes at each step. A pure function, so ranks agree without talking."""
 
 import heapq
-from collections.abc import Sequence
-from typing import NamedTuple
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+
+Value = TypeVar("Value")
+
+_MOST_SPLITS_KEPT = 4
+_of_latest_epoch: dict[str, tuple[int, Any]] = {}
+_KEEPING = threading.Lock()
 
 
 class Step(NamedTuple):
@@ -28,6 +35,22 @@ def uniform(count: int, *keys: int) -> np.ndarray:
 
 def permutation(count: int, *keys: int) -> np.ndarray:
     return np.argsort(random_bits(count, *keys), kind="stable")
+
+
+def once_per_epoch(digest: str, epoch: int, compute: Callable[[], Value]) -> Value:
+    """`compute()`, which must follow from a split's digest and the epoch. Never write to it.
+
+    A process runs many of an epoch's tasks. If each put all outputs in order, the epoch's cost
+    would grow with the square of their number.
+    """
+    with _KEEPING:
+        kept = _of_latest_epoch.pop(digest, None)
+        if kept is None or kept[0] != epoch:
+            kept = epoch, compute()
+        _of_latest_epoch[digest] = kept
+        if len(_of_latest_epoch) > _MOST_SPLITS_KEPT:
+            del _of_latest_epoch[next(iter(_of_latest_epoch))]
+        return kept[1]
 
 
 def steps_per_rank(num_batches: int, world_size: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 
 from raygraph.batching.neighbors import Relation, Sample, Sampling
 from raygraph.batching.plans import output_nodes
-from raygraph.batching.schedule import permutation
+from raygraph.batching.schedule import once_per_epoch, permutation
 from raygraph.batching.settings import Neighbors
 from raygraph.kernels.csr import index_dtype, offsets_of
 from raygraph.store.arrays import array_digest
@@ -78,9 +78,8 @@ class SampledSubgraphs:
         self.digest = digest_of([*decided_by, self.varies, seed])
 
     def read(self, epoch: int, numbers: Sequence[int]) -> list[Arrays]:
-        store, outputs = self._store, output_nodes(self._store, self._split)
-        if self.varies:
-            outputs = outputs[permutation(len(outputs), self._seed, epoch, 0)]
+        store = self._store
+        outputs = once_per_epoch(self.digest, epoch, lambda: self._in_order(epoch))
         relations, starts = relations_of(store), offsets_of(np.array(self.num_outputs))
         sampling = Sampling(fanouts=[self._settings.num_neighbors] * len(relations))
         counts, batches = [nodes.count for nodes in store.node_types], []
@@ -91,6 +90,10 @@ class SampledSubgraphs:
             sample = sampling(counts, relations, seeds, None, (self._seed, epoch, number, 1))
             batches.append(arrays_of(store, relations, sample))
         return batches
+
+    def _in_order(self, epoch: int) -> np.ndarray:
+        outputs = output_nodes(self._store, self._split)
+        return outputs[permutation(len(outputs), self._seed, epoch, 0)] if self.varies else outputs
 
 
 def row_uses(store: GraphStore, plans: Sequence[Plan]) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """A split's windows in numbered batches, and what the stitcher needs to know of each window."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ class WindowBatches:
     batch_size: int
     seed: int
 
-    @property
+    @cached_property
     def counts(self) -> np.ndarray:
         if self.step is None:
             return grid.count_random_windows(self.intervals, self.length)

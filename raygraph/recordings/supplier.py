@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raygraph.batching.executor import Shared
+from raygraph.batching.schedule import once_per_epoch
 from raygraph.batching.subgraphs import key
 from raygraph.errors import InputError
 from raygraph.importing.readers import cells
@@ -116,7 +118,7 @@ class WindowSupplier:
     # Unknown until read. Many batches in a task share the row groups that it reads.
     batch_bytes = 2 << 20
 
-    @property
+    @cached_property
     def digest(self) -> str:
         own, spans = self.batches, self.batches.intervals
         intervals = [
@@ -138,7 +140,8 @@ class WindowSupplier:
     def __call__(
         self, epoch: int, numbers: Sequence[int], most: int | None = None
     ) -> Iterator[Arrays]:
-        windows, first = self.batches.windows(epoch), offsets_of(np.array(self.batches.sizes))
+        windows = once_per_epoch(self.digest, epoch, lambda: self.batches.windows(epoch))
+        first = offsets_of(np.array(self.batches.sizes))
         count, made = len(first) - 1, {}
         for part, group in groupby(sorted(numbers), lambda number: number // count):
             own = list(group)
