@@ -187,7 +187,9 @@ class Graph:
 
     @property
     def num_nodes(self) -> int:
-        return self._store.num_nodes
+        """Of all types, or after `of_type` of that one."""
+        focus = self._store.focus
+        return self._store.num_nodes if focus is None else focus.count
 
     @property
     def num_edges(self) -> int:

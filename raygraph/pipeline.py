@@ -28,6 +28,7 @@ from raygraph.store.plan import Arrays, Plan, plans_root
 from raygraph.streaming.contents import Contents
 from raygraph.streaming.joining import JoinFeatures
 from raygraph.streaming.splits import Split, Splits
+from raygraph.streaming.unused import warn_of_unused_times
 
 if TYPE_CHECKING:
     from ray.train import ScalingConfig
@@ -91,6 +92,7 @@ class Pipeline(Splits):
         self._contents = Contents.select(self._store, attributes, gcn_norm=gcn_norm, links=links)
         if isinstance(batching, Links) and batching.time_attr:
             self._contents = replace(self._contents, timed=True)
+        self._asked_for = [attributes] if isinstance(attributes, str) else list(attributes or ())
         self._root = plans_root(self._store.location, plans)
         self._row_cache_bytes = require_integer("row_cache_bytes", row_cache_bytes, minimum=0)
         self._algorithm_version = ALGORITHM_VERSION
@@ -132,6 +134,8 @@ class Pipeline(Splits):
             )
             subgraphs = self._sampled(splits, runtime)
             subgraphs |= {s: StoredSubgraphs(self._store, plan) for s, plan in self._plans.items()}
+            if "train" in subgraphs and "train" not in self._splits:
+                warn_of_unused_times(self._store, self._batching, self._asked_for)
             self._features.await_ready()
             self._add(subgraphs, self._features)
         except BaseException:

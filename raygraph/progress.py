@@ -1,10 +1,12 @@
 """What raygraph tells the user while it works, on standard error.
 
-`logging.getLogger("raygraph").setLevel(logging.WARNING)` leaves only the warnings.
+It sets nothing up in `logging`, but heeds the logger "raygraph": at the level WARNING only the
+warnings are left, and if that logger has a handler, messages go there.
 """
 
 import logging
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,26 +15,34 @@ from tqdm import tqdm
 
 _SECONDS_BETWEEN_LINES = 10.0
 
-
-class _AboveBars(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
-
-
 logger = logging.getLogger("raygraph")
-if not logger.handlers:
-    logger.addHandler(_AboveBars())
-    logger.propagate = False
-if logger.level == logging.NOTSET:
-    logger.setLevel(logging.INFO)
+
+
+class _Bar(tqdm):
+    # tqdm would start a lasting thread, and its own lock fixes multiprocessing's start method.
+    monitor_interval = 0
+    _lock = threading.RLock()
 
 
 def say(message: str) -> None:
-    logger.info(message)
+    _tell(logging.INFO, message)
 
 
 def warn(message: str) -> None:
-    logger.warning("Warning: %s", message)
+    _tell(logging.WARNING, f"Warning: {message}")
+
+
+def _tell(level: int, message: str) -> None:
+    if not _is_wanted(level):
+        return
+    if logger.handlers:
+        logger.handle(logger.makeRecord(logger.name, level, __file__, 0, message, (), None))
+    else:
+        _Bar.write(message, file=sys.stderr)
+
+
+def _is_wanted(level: int) -> bool:
+    return level >= logger.level and level > logger.manager.disable and not logger.disabled
 
 
 @contextmanager
@@ -40,7 +50,7 @@ def stage(
     name: str, total: int, unit: str, *, in_logs: bool = True
 ) -> Iterator[Callable[[int], None]]:
     """Yields `advance(count)`, which moves a bar on a terminal and writes sparse lines in a log."""
-    on_terminal = sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)
+    on_terminal = sys.stderr.isatty() and _is_wanted(logging.INFO)
     done, last_line = 0, time.monotonic()
 
     def advance(count: int) -> None:
@@ -52,7 +62,7 @@ def stage(
             last_line = time.monotonic()
             say(f"{name}: {done:,} of {total:,} {unit}")
 
-    with tqdm(desc=name, total=total, unit=f" {unit}", leave=False, disable=not on_terminal) as bar:
+    with _Bar(desc=name, total=total, unit=f" {unit}", leave=False, disable=not on_terminal) as bar:
         yield advance
 
 

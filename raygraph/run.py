@@ -1,8 +1,9 @@
 """Training a stock model, and the run that comes of it."""
 
 import hashlib
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +19,12 @@ from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import Runtime, require_workers
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
+from raygraph.store.lock import one_writer
 from raygraph.store.manifest import digest_of
 from raygraph.store.predictions import check_replaceable, is_made_from, write_predictions
 from raygraph.store.publish import check_destination, check_writable, publish_file, publish_folder
 from raygraph.store.run import CURVES, RUN_FORMAT, Checkpoint, read_metrics, read_run, write_run
+from raygraph.streaming.unused import warn_of_unused_attributes
 from raygraph.training.flags import given_flags
 from raygraph.training.job import Job
 from raygraph.training.predicting import Prediction
@@ -74,50 +77,40 @@ def train(
     flags = given_flags(flags | {"model": model})
     store = (graph if isinstance(graph, Graph) else Graph.open(graph))._store
     folder = Location.of(out)
-    checkpoint = Checkpoint(folder)
-    earlier = earlier_run(folder, resume=resume, overwrite=overwrite)
-    if earlier is None:
-        setup = Setup.of(store, flags, workers)
-    else:
-        setup = Setup.resumed(earlier, folder, store, flags)
-        if not checkpoint.file.is_file():
-            return Run(folder)
-    replacing = overwrite or earlier is not None
-    check_destination(folder, RUN_FORMAT, overwrite=replacing)
-
-    record = setup.record(store, None if plans is None else Location.of(plans), workers)
-    pipeline = _pipeline(store, setup, plans=plans, row_cache_bytes=row_cache_bytes)
-    runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
-    existed = folder.is_folder()
-    try:
-        with ThreadPoolExecutor(1) as meanwhile:  # Each of the two takes seconds.
-            meanwhile.submit(import_module, "torch")
-            runtime.start()
-        require_workers(runtime, workers, device, "training worker")
-        runtime.require_shared(folder, "the run")
+    with one_writer(folder):
+        earlier = earlier_run(folder, resume=resume, overwrite=overwrite)
+        checkpoint = Checkpoint(folder)
         if earlier is None:
-            checkpoint.start(record)
-        with pipeline.prepare(device=_planning_device(device), runtime=runtime):
-            assert pipeline._features is not None
-            job = Job(
-                setup,
-                pipeline._store,
-                pipeline,
-                pipeline._features,
-                checkpoint.file,
-                checkpoint_steps,
-            )
-            weights, metrics = job.launch(runtime, workers, device)
-    except BaseException:
-        _after_failure(checkpoint, folder, existed=existed)
-        raise
+            setup = Setup.of(store, flags, workers)
+        else:
+            setup = Setup.resumed(earlier, folder, store, flags)
+            if not checkpoint.file.is_file():
+                return Run(folder)
+        replacing = overwrite or earlier is not None
+        check_destination(folder, RUN_FORMAT, overwrite=replacing)
+        warn_of_unused_attributes(store)
 
-    from raygraph.training.curves import plot_curves  # Loads matplotlib, which is slow.
+        record = setup.record(store, None if plans is None else Location.of(plans), workers)
+        pipeline = _pipeline(store, setup, plans=plans, row_cache_bytes=row_cache_bytes)
+        runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
+        with _keeping_only_a_written(checkpoint):
+            with ThreadPoolExecutor(1) as meanwhile:  # Each of the two takes seconds.
+                meanwhile.submit(import_module, "torch")
+                runtime.start()
+            gpu = require_workers(runtime, workers, device, "training worker")
+            runtime.require_shared(folder, "the run")
+            if earlier is None:
+                checkpoint.start(record)
+            with pipeline.prepare(device=_planning_device(device), runtime=runtime):
+                job = _job(setup, pipeline, checkpoint, checkpoint_steps)
+                weights, metrics = job.launch(runtime, workers, gpu)
 
-    with publish_folder(folder, RUN_FORMAT, overwrite=replacing) as staged:
-        plot_curves(staged / CURVES, metrics)
-        write_run(staged, record, weights, metrics)
-    return Run(folder)
+            from raygraph.training.curves import plot_curves  # Loads matplotlib, which is slow.
+
+            with publish_folder(folder, RUN_FORMAT, overwrite=replacing) as staged:
+                plot_curves(staged / CURVES, metrics)
+                write_run(staged, record, weights, metrics)
+        return Run(folder)
 
 
 class Run:
@@ -259,11 +252,22 @@ def _planning_device(device: str) -> str:
     return "cpu" if device == "cpu" else "auto"
 
 
-def _after_failure(checkpoint: Checkpoint, folder: Location, *, existed: bool) -> None:
-    with suppress(OSError):
-        if checkpoint.file.is_file():
-            progress.say(f"A checkpoint is in {folder}. The same command with --resume goes on.")
-            return
-        checkpoint.remove()
-        if not existed and not folder.listing():
-            folder.remove()
+def _job(setup: Setup, pipeline: Pipeline, checkpoint: Checkpoint, steps: int) -> Job:
+    assert pipeline._features is not None
+    plans = [plan.file.folder for plan in pipeline._plans.values()]
+    return Job(setup, pipeline._store, pipeline, pipeline._features, plans, checkpoint.file, steps)
+
+
+@contextmanager
+def _keeping_only_a_written(checkpoint: Checkpoint) -> Iterator[None]:
+    """After a failure, says how to go on, or leaves nothing behind."""
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            if checkpoint.file.is_file():
+                run = checkpoint.folder.parent
+                progress.say(f"A checkpoint is in {run}. The same command with --resume goes on.")
+            else:
+                checkpoint.remove()
+        raise

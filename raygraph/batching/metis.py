@@ -22,14 +22,20 @@ _CHILD = Path(__file__).with_name("metis_child.py")
 
 def run_metis(graph: WeightedGraph, num_parts: int, *, recursive: bool = False) -> np.ndarray:
     """Each node's part. Some may be empty. The graph must have no loops or repeated edges."""
-    import pymetis
-
     num_nodes, num_edges = len(graph.weights), len(graph.edges.indices)
     if num_parts >= num_nodes:
         return np.arange(num_nodes)
     if num_parts == 1 or num_edges == 0:
         before = offsets_of(graph.weights)
         return before[:-1] * num_parts // before[-1]
+    try:
+        import pymetis
+    except ImportError as error:
+        raise RaygraphError(
+            "Partitioning needs pymetis, which has no wheel for some systems. Install it with "
+            "`pip install pymetis`, which may need a compiler, or from conda-forge. Node-wise "
+            "batches and the default layout do without it."
+        ) from error
     recursive = recursive or num_nodes < _FEWEST_NODES_FOR_K_WAY * num_parts
     dtype = pymetis.zero_copy_dtype()
     with tempfile.TemporaryDirectory(prefix="raygraph-metis-") as folder:

@@ -1,8 +1,11 @@
 """The command line: arguments and printing. Help loads no heavy library, so it is instant."""
 
 import gc
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from raygraph.cli.parser import build_parser
 from raygraph.errors import RaygraphError
@@ -18,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     from raygraph.cli.demo import demo
 
     try:
-        (COMMANDS | {"demo": demo})[flags.pop("command")](flags)
+        with _sigterm_as_ctrl_c():
+            (COMMANDS | {"demo": demo})[flags.pop("command")](flags)
     except (RaygraphError, OSError) as error:
         if verbose:
             raise
@@ -31,3 +35,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         if argv is None:  # The process is about to end, which takes seconds if all is collected.
             gc.freeze()
     return 0
+
+
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """Kubernetes, systemd and `ray job stop` end a process with it."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)

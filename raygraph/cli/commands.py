@@ -12,6 +12,7 @@ from raygraph.progress import counted
 from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import Runtime
 from raygraph.store.location import Location
+from raygraph.store.lock import one_writer
 from raygraph.training.flags import SETTINGS, among, batching_of, check_flags
 from raygraph.training.settings import described
 
@@ -29,7 +30,7 @@ def run(flags: Flags) -> None:
     resume = flags.pop("resume", not overwrite)
     if not resume or not (job / "run").is_folder():  # A run that goes on has its own settings.
         check_flags(among(flags, SETTINGS))
-    with _runtime(flags) as runtime:
+    with one_writer(job), _runtime(flags) as runtime:
         where = _take(flags, _WHERE) | {"runtime": runtime}
         training = _take(flags, _TRAINING) | {"resume": resume, "overwrite": overwrite}
         columns = _take(flags, _COLUMNS)

@@ -212,7 +212,7 @@ def _worker_flags(parser: ArgumentParser) -> None:
 
 def _place_flags(parser: ArgumentParser, noun: str) -> None:
     _runtime_flag(parser)
-    help = f"auto gives each {noun} a GPU if there are any (default: auto)"
+    help = f"auto gives each {noun} a GPU if torch can use one for each (default: auto)"
     parser.add_argument("--device", choices=DEVICES, help=help)
     _plans_flag(parser)
     _verbose_flag(parser)

@@ -17,6 +17,7 @@ from raygraph.batching.ordering import LabelDistances, label_counts, longest_tou
 from raygraph.batching.planner import Recipe, Selection
 from raygraph.batching.settings import ORDERS, check_alpha, check_amount, check_push_settings
 from raygraph.dropins.memory_graph import Cut, MemoryGraph
+from raygraph.dropins.rebuilding import rebuild
 from raygraph.dropins.samplers import IBMBOrderedSampler, IBMBWeightedSampler
 from raygraph.errors import InputError, require_choice, require_integer
 from raygraph.progress import counted
@@ -31,6 +32,7 @@ class _Collator:
         self, graph: MemoryGraph, groups: list[Selection], cuts: list[Cut], transform: Any
     ) -> None:
         self._graph, self._groups, self._cuts, self._transform = graph, groups, cuts, transform
+        self.outputs_per_group = [len(group.outputs) for group in groups]
 
     def __call__(self, drawn: int | Sequence[int]) -> Data:
         batch = self._united(drawn)
@@ -57,6 +59,11 @@ class _IBMBLoader(DataLoader):
         device: torch.device | str | None,
         kwargs: dict[str, Any],
     ) -> None:
+        # These three, and each subclass's required arguments, are kept for `rebuilding`.
+        self.data, self.batch_order, self.input_nodes = data, batch_order, input_nodes
+        if isinstance(first := kwargs.get("collate_fn"), _Collator) and "dataset" in kwargs:
+            rebuild(self, {"outputs_per_group": first.outputs_per_group}, first, kwargs)
+            return
         if batch_order is not None:
             require_choice("batch_order", batch_order, ORDERS)
         require_choice("return_edge_index_type", return_edge_index_type, ("edge_index", "adj"))
@@ -84,9 +91,9 @@ class _IBMBLoader(DataLoader):
         kwargs = {key: kwargs[key] for key in kwargs.keys() - {"shuffle", "collate_fn"}}
         if kwargs.get("sampler") is None and kwargs.get("batch_sampler") is None:
             kwargs["sampler"] = _sampler(batch_order, groups, labels, kwargs.get("generator"))
-        self.outputs_per_group = [len(group.outputs) for group in groups]
         dataset: Any = range(len(groups))
         collator = _Collator(graph, groups, cuts, kwargs.pop("transform", None))
+        self.outputs_per_group = collator.outputs_per_group
         super().__init__(dataset, collate_fn=collator, **kwargs)
 
     def __repr__(self) -> str:
@@ -134,6 +141,8 @@ class IBMBNodeLoader(_IBMBLoader):
         **kwargs: Any,
     ) -> None:
         check_push_settings(alpha, eps)
+        self.num_auxiliary_nodes = num_auxiliary_nodes
+        self.num_nodes_per_batch = num_nodes_per_batch
         recipe = NodeWiseRecipe(
             num_auxiliary_nodes=require_integer(
                 "num_auxiliary_nodes", num_auxiliary_nodes, minimum=0
@@ -184,6 +193,7 @@ class IBMBBatchLoader(_IBMBLoader):
         **kwargs: Any,
     ) -> None:
         check_alpha(alpha)
+        self.num_partitions = num_partitions
         weight = 1 if metis_input_node_weight is None else metis_input_node_weight
         recipe = BatchWiseRecipe(
             num_partitions=require_integer("num_partitions", num_partitions, minimum=1),

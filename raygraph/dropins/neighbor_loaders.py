@@ -6,12 +6,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric import loader as pyg
 from torch_geometric.loader import LinkLoader, NodeLoader
 from torch_geometric.sampler import BaseSampler, NegativeSampling
 
 from raygraph.dropins.gathering import Gathering
 from raygraph.dropins.neighbor_sampler import NeighborSampler
-from raygraph.dropins.sampling_graph import AnyGraph, count_nodes, is_stores, stored_edges
+from raygraph.dropins.sampling_graph import (
+    AnyGraph,
+    count_nodes,
+    given_edges,
+    is_stores,
+    stored_edges,
+)
 from raygraph.errors import InputError
 from raygraph.tensors import check_range, edge_pairs, id_vector
 
@@ -22,8 +29,10 @@ class SampledNodeLoader(Gathering, NodeLoader):
     def __init__(
         self, data: AnyGraph, node_sampler: BaseSampler, input_nodes: Any = None, **kwargs: Any
     ) -> None:
+        if self._is_rebuilt(kwargs):
+            return
         seeds = checked_nodes("input_nodes", data, input_nodes)
-        super().__init__(data, node_sampler, seeds, **_filtering_where(data, kwargs))
+        NodeLoader.__init__(self, data, node_sampler, seeds, **_filtering_where(data, kwargs))
         _check_length("input_time", self.input_data.time, len(self.input_data.node))
 
 
@@ -33,13 +42,15 @@ class SampledLinkLoader(Gathering, LinkLoader):
     def __init__(
         self, data: AnyGraph, link_sampler: BaseSampler, edge_label_index: Any = None, **kwargs: Any
     ) -> None:
+        if self._is_rebuilt(kwargs):
+            return
         links = _checked_links(data, edge_label_index)
-        super().__init__(data, link_sampler, links, **_filtering_where(data, kwargs))
+        LinkLoader.__init__(self, data, link_sampler, links, **_filtering_where(data, kwargs))
         _check_length("edge_label", self.input_data.label, len(self.input_data.row))
         _check_length("edge_label_time", self.input_data.time, len(self.input_data.row))
 
 
-class NeighborLoader(SampledNodeLoader):
+class NeighborLoader(SampledNodeLoader, pyg.NeighborLoader):
     """Batches of sampled neighbourhoods, with PyG's arguments. See `NeighborSampler`.
 
     The seeds come first. A batch has the graph's attributes, `n_id`, `e_id`, `input_id`,
@@ -66,8 +77,13 @@ class NeighborLoader(SampledNodeLoader):
         directed: bool = True,
         **kwargs: Any,
     ) -> None:
+        if self._is_rebuilt(kwargs):
+            return
         if input_time is not None and time_attr is None:
-            raise InputError("input_time is set, so time_attr has to name the graph's times.")
+            raise InputError(
+                "'input_time' is set while 'time_attr' is not set. Name the graph's times with it."
+            )
+        self.num_neighbors = num_neighbors  # for `rebuilding`
         options = subgraph_type, replace, disjoint, temporal_strategy, time_attr, weight_attr
         super().__init__(
             data,
@@ -81,7 +97,7 @@ class NeighborLoader(SampledNodeLoader):
         )
 
 
-class LinkNeighborLoader(SampledLinkLoader):
+class LinkNeighborLoader(SampledLinkLoader, pyg.LinkNeighborLoader):
     """Batches of the neighbourhoods of links, with PyG's arguments. See `NeighborSampler`.
 
     With binary `neg_sampling`, negatives have the label 0, and given labels that start at 0 go up
@@ -111,8 +127,15 @@ class LinkNeighborLoader(SampledLinkLoader):
         directed: bool = True,
         **kwargs: Any,
     ) -> None:
+        if self._is_rebuilt(kwargs):
+            return
         if (edge_label_time is None) != (time_attr is None):
-            raise InputError("Sampling in time needs both edge_label_time and time_attr.")
+            label_time, attr = ("not set", "set") if time_attr else ("set", "not set")
+            raise InputError(
+                f"'edge_label_time' is {label_time} while 'time_attr' is {attr}. Sampling in time "
+                "needs both."
+            )
+        self.num_neighbors = num_neighbors  # for `rebuilding`
         options = subgraph_type, replace, disjoint, temporal_strategy, time_attr, weight_attr
         super().__init__(
             data,
@@ -167,7 +190,7 @@ def _checked_links(data: Any, given: Any) -> Any:
     if given is None and is_stores(data):
         given = np.stack(stored_edges(data[1], key)[:2])
     elif given is None:
-        given = (data if key is None else data[key]).edge_index
+        given = given_edges(data if key is None else data[key], key)
     pairs = edge_pairs(given)
     for ids, kind in zip(pairs, ends, strict=True):
         check_range("edge_label_index", ids, counts[kind])
@@ -175,11 +198,14 @@ def _checked_links(data: Any, given: Any) -> Any:
 
 
 def _filtering_where(data: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """A forked worker cannot call Ray, so it only samples."""
-    on_ray = is_stores(data) and getattr(type(data[0]), "_calls_ray", False)
-    if on_ray and kwargs.get("filter_per_worker") is None:
-        return kwargs | {"filter_per_worker": False}
-    return kwargs
+    """A loader's worker can reach neither Ray nor a GPU, so there it only samples.
+
+    PyG's own choice would also give the root logger a handler.
+    """
+    if kwargs.get("filter_per_worker") is not None:
+        return kwargs
+    is_remote = getattr(type(data[0]), "_calls_ray", False) if is_stores(data) else data.is_cuda
+    return kwargs | {"filter_per_worker": not is_remote}
 
 
 def _check_length(name: str, values: Tensor | None, count: int) -> None:

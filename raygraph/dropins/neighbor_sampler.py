@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from torch_geometric import sampler as pyg
 from torch_geometric.sampler import (
-    BaseSampler,
     EdgeSamplerInput,
     HeteroSamplerOutput,
     NegativeSampling,
@@ -26,7 +26,7 @@ from raygraph.tensors import as_numpy, check_range, id_vector
 Output: TypeAlias = SamplerOutput | HeteroSamplerOutput
 
 
-class NeighborSampler(BaseSampler):
+class NeighborSampler(pyg.NeighborSampler):
     """Samples the neighbourhoods of nodes or edges, with PyG's arguments and no compiled extra.
 
     Each call draws its seed from torch's global generator.
@@ -44,6 +44,10 @@ class NeighborSampler(BaseSampler):
         is_sorted, share_memory: Have no effect: sorting is quick, and forked workers share memory.
         sample_direction: "backward" follows outgoing edges.
     """
+
+    # In PyG these are properties, which read what its own constructor sets.
+    is_hetero = is_temporal = False
+    edge_permutation = None
 
     def __init__(
         self,

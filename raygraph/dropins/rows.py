@@ -15,7 +15,8 @@ from torch_geometric.loader.utils import index_select
 
 from raygraph.dropins.sampling_graph import stored_rows
 from raygraph.store.schema import Group
-from raygraph.streaming.assembly import store_of
+from raygraph.streaming.assembly import PLAIN_EDGES, PLAIN_NODES, store_of
+from raygraph.streaming.contents import edge_field
 from raygraph.tensors import dtype_name, from_stored
 
 _LEAST_ROW_BYTES = 64
@@ -31,8 +32,12 @@ class StoreRows:
     def __call__(self, ids: Mapping[Group, Tensor]) -> Iterator[tuple[Group, str, Any]]:
         attrs = [attr for attr in self.features.get_all_tensor_attrs() if attr.group_name in ids]
         values = stored_rows(self.features, [(attr, ids[attr.group_name]) for attr in attrs])
+        of_nodes = [attr.attr_name for attr in attrs if attr.group_name == PLAIN_NODES]
         for attr, rows in zip(attrs, values, strict=True):
-            yield attr.group_name, attr.attr_name, rows
+            name = attr.attr_name
+            if attr.group_name == PLAIN_EDGES:
+                name = edge_field(name, of_nodes)
+            yield attr.group_name, name, rows
 
 
 class MemoryRows:

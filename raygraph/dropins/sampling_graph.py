@@ -11,6 +11,7 @@ from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
 from torch_geometric.typing import SparseTensor
 
 from raygraph.batching.neighbors import Relation
+from raygraph.dropins.adjacency import Adjacency, has_torch_adjacency
 from raygraph.dropins.stores.local_features import LocalFeatureStore
 from raygraph.dropins.stores.mapped_graph import MappedGraphStore
 from raygraph.errors import InputError
@@ -140,7 +141,7 @@ def _incoming(
 ) -> tuple[CSR, np.ndarray | None]:
     ids = None
     if not is_stores(data):
-        src, dst = _given_edges(data if key is None else data[key], key)
+        src, dst = given_edges(data if key is None else data[key], key)
     elif isinstance(data[1], MappedGraphStore) and not backward:
         return data[1].store.incoming(data[1].types[key]), None
     else:
@@ -154,12 +155,18 @@ def _incoming(
     return incoming, order.indices if ids is None else ids[order.indices]
 
 
-def _given_edges(store: Any, key: Any) -> np.ndarray:
+def given_edges(store: Any, key: Any) -> np.ndarray:
     if "edge_index" in store:
         return edge_pairs(store.edge_index)
     if "adj_t" in store and isinstance(store.adj_t, SparseTensor):
         return edge_pairs(torch.stack(store.adj_t.coo()[1::-1]))
-    raise InputError(f"The edges{'' if key is None else f' {key}'} need an edge_index.")
+    if has_torch_adjacency(store):
+        return edge_pairs(Adjacency(store.adj_t).edge_index)
+    if "adj" in store or "adj_t" in store:
+        raise InputError(
+            f"The edges{'' if key is None else f' {key}'} need an edge_index or a sparse adj_t."
+        )
+    return np.empty((2, 0), np.int64)
 
 
 def _node_values(data: Any, counts: dict[Any, int], name: str) -> dict[Any, np.ndarray]:

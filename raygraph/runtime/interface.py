@@ -119,8 +119,11 @@ class Runtime(Protocol):
     def close(self) -> None:
         """Ends what `start` began."""
 
-    def uses_gpus(self, device: str) -> bool:
-        """Whether "auto", "cpu" or "gpu" gives each worker a GPU here."""
+    def uses_gpus(self, device: str, workers: int = 1) -> bool:
+        """Whether each worker gets a GPU. With "auto", only if torch can use one for each."""
+
+    def require_cuda(self, noun: str) -> None:
+        """Refuses GPUs that torch cannot use."""
 
     def require(self, count: int, each: Resources, noun: str) -> None:
         """Refuses `count` workers that can never start."""
@@ -163,11 +166,11 @@ class Runtime(Protocol):
         work: Callable[[Report, bool], Result],
         *,
         workers: int,
-        device: str,
+        gpu: bool,
         report: Report,
         checkpoint: Location,
     ) -> Result:
-        """Runs `work(report, has_gpu)` on every rank of a DDP group, and returns rank 0's result.
+        """Runs `work(report, gpu)` on every rank of a DDP group, and returns rank 0's result.
 
         A rank's reports reach `report` in this process. If a worker is lost, all start again, for
         as long as they keep writing a newer `checkpoint`.
@@ -176,6 +179,8 @@ class Runtime(Protocol):
 
 def require_workers(runtime: Runtime, count: int, device: str, noun: str) -> bool:
     """Refuses workers that can never start. Returns whether each of them takes a GPU."""
-    gpu = runtime.uses_gpus(device)
+    gpu = runtime.uses_gpus(device, count)
     runtime.require(count, {"CPU": 1, "GPU": int(gpu)}, noun)
+    if gpu:
+        runtime.require_cuda(noun)
     return gpu

@@ -32,7 +32,7 @@ class LocalRuntime:
     def close(self) -> None:
         """Its threads end with each map and each pass."""
 
-    def uses_gpus(self, device: str) -> bool:
+    def uses_gpus(self, device: str, workers: int = 1) -> bool:
         return device == "gpu" or (device == "auto" and _has_gpu())
 
     def require(self, count: int, each: Resources, noun: str) -> None:
@@ -41,7 +41,11 @@ class LocalRuntime:
                 f"The local runtime is one process, so it cannot run {counted(count, noun)}. "
                 'Pass --runtime ray (runtime="ray" in Python), or ask for one.'
             )
-        if each.get("GPU") and not _has_gpu():
+        if each.get("GPU"):
+            self.require_cuda(noun)
+
+    def require_cuda(self, noun: str) -> None:
+        if not _has_gpu():
             raise RaygraphError(
                 f"A {noun} needs a GPU, but torch sees 0 GPUs here. Install torch with CUDA, or "
                 'pass --device cpu (device="cpu" in Python).'
@@ -96,11 +100,11 @@ class LocalRuntime:
         work: Callable[[Report, bool], Result],
         *,
         workers: int,
-        device: str,
+        gpu: bool,
         report: Report,
         checkpoint: Location,
     ) -> Result:
-        return work(report, self.uses_gpus(device))
+        return work(report, gpu)
 
 
 @dataclass(frozen=True)

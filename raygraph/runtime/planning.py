@@ -57,6 +57,6 @@ def _announced(store: GraphStore, split: str, plan: Plan, how: str) -> Plan:
     alone = outputs_alone(store, plan)
     context = f"Without a neighbour in their batch: {alone.in_batch:,}"
     if alone.in_batch:
-        context += f" ({alone.in_graph:,} have none in the graph)"
+        context += f" ({alone.in_graph:,} with none in the graph)"
     progress.say(f"Plan for {split}: {nodes} in {batches}, {how}. {context}.")
     return plan

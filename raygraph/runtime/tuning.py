@@ -2,7 +2,7 @@
 
 import ctypes
 import gc
-from contextlib import suppress
+import platform
 
 import psutil
 
@@ -21,7 +21,7 @@ def tune_process() -> None:
     # At its default rate, the garbage collector takes a quarter of the time of imports.
     gc.set_threshold(100_000)
     # glibc would hand each batch's memory back to the kernel, and fault it in again for the next.
-    with suppress(AttributeError):  # Another C library.
+    if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)

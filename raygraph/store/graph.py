@@ -52,7 +52,7 @@ class GraphStore:
                 location, "its manifest describes what its files cannot hold"
             )
         self._mapped: dict[str, np.ndarray] = {}
-        self._focus: NodeType | None = None
+        self.focus: NodeType | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_mapped": {}}
@@ -68,8 +68,8 @@ class GraphStore:
     @property
     def nodes(self) -> NodeType:
         """The type whose nodes are outputs: the chosen one, or the only one that has labels."""
-        if self._focus is not None:
-            return self._focus
+        if self.focus is not None:
+            return self.focus
         candidates = [nodes for nodes in self.node_types if nodes.target] or self.node_types
         if len(candidates) > 1:
             raise InputError(
@@ -93,7 +93,7 @@ class GraphStore:
         if node_type is None:
             return self
         other = copy.copy(self)
-        other._focus = self.node_type(node_type)
+        other.focus = self.node_type(node_type)
         return other
 
     @property

@@ -19,7 +19,7 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Location:
-    """`address` is an absolute path or a URI, so it means the same in every process."""
+    """`address` is a URI or an absolute path with slashes, and the same in every process."""
 
     address: str
 
@@ -35,7 +35,8 @@ class Location:
         path = Path(text).expanduser().absolute()
         # A link keeps its own name, whose ending may tell the file's format.
         keep_name = path.is_symlink() and path.is_file()
-        return Location(str(path.parent.resolve() / path.name if keep_name else path.resolve()))
+        path = path.parent.resolve() / path.name if keep_name else path.resolve()
+        return Location(path.as_posix())
 
     def __str__(self) -> str:
         return self.address

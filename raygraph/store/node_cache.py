@@ -4,40 +4,48 @@ All processes on a node share it. `RAYGRAPH_CACHE` says where it is, and `RAYGRA
 how large it may grow: by default to half of the room on its disk.
 """
 
-import fcntl
 import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
 
 from raygraph.errors import InputError, RaygraphError
 
+if TYPE_CHECKING:
+    from filelock import ReadWriteLock
+
 _SMALLEST_WORTH_A_RECORD = 4 << 20
+_USES = ".uses"
 
 
 @contextmanager
 def cached(key: str, size: Callable[[], int], download: Callable[[Path], None]) -> Iterator[Path]:
     """The file for `key`, which stays at least while the block runs. A mapping of it lasts."""
     path = _folder("files") / _name(key)
-    with _lock(path) as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        while not path.exists():
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not path.exists():
-                partial = path.with_suffix(".partial")
-                try:
-                    _make_room(partial, size())
-                    download(partial)
-                    partial.replace(path)
-                finally:
-                    partial.unlink(missing_ok=True)
-            fcntl.flock(lock, fcntl.LOCK_SH)
-        os.utime(lock.fileno())  # the time of the last use
+    with _uses_of(path) as uses, uses.read_lock():
+        if not path.exists():
+            with FileLock(path.with_suffix(".lock")):
+                if not path.exists():
+                    partial = path.with_suffix(".partial")
+                    try:
+                        _make_room(partial, size())
+                        download(partial)
+                        partial.replace(path)
+                    finally:
+                        partial.unlink(missing_ok=True)
+        os.utime(path.with_suffix(_USES))  # the time of the last use
         yield path
+
+
+def lock_for(address: str) -> Path:
+    """The file by which this node's processes lock a remote place."""
+    return _folder("locks") / _name(address)
 
 
 def check_once(path: Path, digest: str, matches: Callable[[], bool]) -> bool:
@@ -68,13 +76,14 @@ def forget(path: Path) -> None:
 def _make_room(partial: Path, needed: int) -> None:
     """Removes the least recently used files. Downloads that are under way count in full."""
     folder = partial.parent
-    with _lock(folder / "all") as everything:
-        fcntl.flock(everything, fcntl.LOCK_EX)
+    with FileLock(folder / "all.lock"):
         files = {}
         for path in folder.iterdir():
             with suppress(FileNotFoundError):
-                if path.suffix != ".lock":
-                    files[path] = path.with_suffix(".lock").stat().st_mtime_ns, path.stat().st_size
+                if path.suffix in ("", ".partial"):
+                    uses = path.with_suffix(_USES)
+                    last_use = uses.stat().st_mtime_ns if uses.exists() else 0
+                    files[path] = last_use, path.stat().st_size
         used = sum(size for _, size in files.values())
         budget = _budget((shutil.disk_usage(folder).free + used) // 2)
         if needed > budget:
@@ -85,8 +94,12 @@ def _make_room(partial: Path, needed: int) -> None:
         for path in sorted(files, key=files.__getitem__):
             if used + needed <= budget:
                 break
-            with suppress(BlockingIOError), _lock(path) as lock:  # It is in use.
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Either error says that the file is in use: Windows keeps one that is mapped.
+            with (
+                suppress(Timeout, PermissionError),
+                _uses_of(path) as lock,
+                lock.write_lock(blocking=False),
+            ):
                 path.unlink(missing_ok=True)
                 used -= files[path][1]
         with partial.open("wb") as reserved:
@@ -101,9 +114,9 @@ def _budget(default: int) -> int:
 
 
 def _folder(name: str) -> Path:
-    root = Path(
-        os.environ.get("RAYGRAPH_CACHE") or Path(tempfile.gettempdir(), f"raygraph-{os.getuid()}")
-    )
+    # Windows has no such number, and gives each user a temporary folder of their own.
+    own = f"raygraph-{os.getuid()}" if hasattr(os, "getuid") else "raygraph"
+    root = Path(os.environ.get("RAYGRAPH_CACHE") or Path(tempfile.gettempdir(), own))
     root.mkdir(0o700, parents=True, exist_ok=True)
     (root / name).mkdir(exist_ok=True)
     return root / name
@@ -113,5 +126,7 @@ def _name(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
-def _lock(path: Path) -> IO[str]:
-    return path.with_suffix(".lock").open("a")
+def _uses_of(path: Path) -> "closing[ReadWriteLock]":
+    from filelock import ReadWriteLock  # Loads SQLite, which local files do not need.
+
+    return closing(ReadWriteLock(path.with_suffix(_USES), is_singleton=False))

@@ -120,7 +120,7 @@ def check_lasting(place: Location) -> None:
 
 def outbox_of(folder: Location, staged: Path) -> Location:
     """Where other nodes put files that are to be published with `staged`."""
-    return Location(str(staged)) if folder.local else folder / staged.parent.name
+    return Location(staged.as_posix()) if folder.local else folder / staged.parent.name
 
 
 def visible_entries(folder: Location) -> list[str]:

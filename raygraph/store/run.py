@@ -3,10 +3,12 @@
 import csv
 import hashlib
 import json
+import shlex
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from raygraph.errors import RaygraphError
 from raygraph.store.location import Location
 from raygraph.store.manifest import Format
 from raygraph.store.publish import publish_folder
@@ -54,6 +56,13 @@ def write_run(folder: Path, run: RunRecord, weights: bytes, metrics: dict[str, A
 
 def read_run(folder: Location) -> tuple[RunRecord, bytes]:
     """The manifest, and the best weights as a torch file."""
+    checkpoint = Checkpoint(folder)
+    if RUN_FORMAT.peek(folder) is None and (begun := CHECKPOINT_FORMAT.peek(checkpoint.folder)):
+        command = ["raygraph", "train", str(begun.get("graph")), "--out", str(folder), "--resume"]
+        raise RaygraphError(
+            f"The run in {folder} is not finished. If it was interrupted, go on with: "
+            f"{shlex.join(command)}"
+        )
     manifest = RUN_FORMAT.read(folder)
     with (folder / WEIGHTS).open() as file:
         weights = file.read()

@@ -80,7 +80,7 @@ def _joined_rows(contents: Contents, arrays: Arrays) -> Iterator[tuple[Group, st
                 tensor = _widened(from_stored(for_reading(values), attribute.dtype))
             else:
                 tensor = from_stored(values.copy(), attribute.dtype)
-            yield contents.group(rows), attribute.name, tensor
+            yield contents.group(rows), contents.field(rows, attribute), tensor
 
 
 def _widened(narrow: Tensor) -> Tensor:

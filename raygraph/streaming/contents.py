@@ -1,7 +1,8 @@
 """Which stored attributes a batch carries."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from raygraph.batching.subgraphs import key
 from raygraph.errors import InputError
@@ -28,6 +29,10 @@ class Contents:
     def group(self, rows: RowType) -> Group:
         return group_of(rows, typed=self.typed)
 
+    def field(self, rows: RowType, attribute: Attribute) -> str:
+        """The attribute's name in a batch."""
+        return _field(self.typed, self.nodes[0][0], rows, attribute)
+
     @classmethod
     def select(
         cls,
@@ -40,16 +45,22 @@ class Contents:
         """The named attributes, or all of them. Labels always come along."""
         if gcn_norm and (store.typed or links):
             raise InputError("gcn_norm is for predicting the nodes of a homogeneous graph.")
-        stored = [attribute.name for rows in store.row_types for attribute in rows.attributes]
+        field_of = partial(_field, store.typed, store.node_types[0])
+        stored = [
+            field_of(rows, attribute) for rows in store.row_types for attribute in rows.attributes
+        ]
         wanted = set(stored if names is None else [names] if isinstance(names, str) else names)
         for name in wanted - set(stored):
             raise InputError(f'The graph has no attribute "{name}". It has {stored}.')
-        nodes = [(rows, _among(rows, wanted)) for rows in store.node_types]
-        if names is not None and not store.typed:
-            # Asked for by name, "x" is the features even if an edge column is called so too.
-            wanted -= {attribute.name for attribute in nodes[0][1]}
-        edges = [(rows, _among(rows, wanted)) for rows in store.edge_types]
-        chosen = [attribute.name for _, own in [*nodes, *edges] for attribute in own]
+        nodes = [
+            (rows, [each for each in rows.attributes if field_of(rows, each) in wanted])
+            for rows in store.node_types
+        ]
+        edges = [
+            (rows, [each for each in rows.attributes if field_of(rows, each) in wanted])
+            for rows in store.edge_types
+        ]
+        chosen = [field_of(rows, each) for rows, own in [*nodes, *edges] for each in own]
         for name in chosen:
             taken = name in _RESERVED or (links and name == "edge_label")
             if taken or (chosen.count(name) > 1 and not store.typed):
@@ -65,5 +76,12 @@ def column_of(rows: RowType, attribute: Attribute) -> str:
     return key(rows, f"attribute:{attribute.name}")
 
 
-def _among(rows: RowType, names: set[str]) -> list[Attribute]:
-    return [attribute for attribute in rows.attributes if attribute.name in names]
+def edge_field(name: str, of_nodes: Collection[str]) -> str:
+    """A homogeneous batch has one namespace, so beside the nodes' "time" there is "edge_time"."""
+    return f"edge_{name}" if name in of_nodes else name
+
+
+def _field(typed: bool, nodes: NodeType, rows: RowType, attribute: Attribute) -> str:
+    if typed or isinstance(rows, NodeType):
+        return attribute.name
+    return edge_field(attribute.name, [each.name for each in nodes.attributes])

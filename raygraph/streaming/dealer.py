@@ -7,6 +7,7 @@ from typing import Any
 from raygraph.batching.schedule import Step, deal, steps_per_rank
 from raygraph.errors import require_integer
 from raygraph.runtime.ranks import Place, rank_and_world_size
+from raygraph.streaming.cursor import Cursor, Position
 from raygraph.streaming.own_sampler import OwnSampler
 
 
@@ -21,34 +22,36 @@ class Dealer(OwnSampler):
         """Without a `place`, each pass finds its rank and the world size."""
         self._num_batches = num_batches
         self._place = place
-        self._next = 0, 0  # the epoch and the position at which the next pass starts
-        self._cursor = 0, 0  # how far all ranks together have got
+        self._cursor = Cursor()  # counts the batches of all ranks together
 
     @property
     def epoch(self) -> int:
         """That of the next pass."""
-        return self._next[0]
+        return self._cursor.start.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        if require_integer("epoch", epoch, minimum=0) != self.epoch:
-            self._next = self._cursor = int(epoch), 0
+        self._cursor.set_epoch(require_integer("epoch", epoch, minimum=0))
 
     def __len__(self) -> int:
         _, world_size = self._place or rank_and_world_size()
         return steps_per_rank(self._num_batches, world_size)
 
     def __iter__(self) -> Iterator[Any]:
+        return self._pass(self._cursor.start)
+
+    def _pass(self, promised: Position) -> Iterator[Any]:
         # A generator reads the epoch at the first batch, and Lightning may set it after iter().
-        epoch, first = self._next
+        epoch, first = self._cursor.start_for(promised)
         rank, world_size = self._place or rank_and_world_size()
         order, num_outputs = self._epoch_of(epoch)
         steps = deal(order[first:], num_outputs, rank, world_size)
         positions = range(first, len(order), world_size)
-        with closing(self._batches(epoch, steps, first + rank, world_size)) as batches:
+        with (
+            self._cursor.following(len(order)) as advance,
+            closing(self._batches(epoch, steps, first + rank, world_size)) as batches,
+        ):
             for position, batch in zip(positions, batches, strict=True):
-                self._cursor = epoch, min(position + world_size, len(order))
-                if self._cursor[1] == len(order):
-                    self._next = epoch + 1, 0
+                advance(Position(epoch, min(position + world_size, len(order))))
                 yield batch
 
     def _epoch_of(self, epoch: int) -> tuple[Sequence[int], Sequence[int]]:

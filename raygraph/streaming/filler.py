@@ -12,6 +12,8 @@ from torch_geometric.typing import SparseTensor
 from raygraph.tensors import unwrapped
 
 _RESHAPES = (torch.reshape, Tensor.reshape, Tensor.view)
+# Such as `_base`, which torch.compile follows until a tensor has none.
+_AS_THEY_ARE = torch.overrides.get_default_nowrap_functions()
 _COUNTS = frozenset({"num_nodes", "batch_size", "num_sampled_nodes", "num_sampled_edges"})
 
 
@@ -63,11 +65,13 @@ class NoRows(Tensor):
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if torch.compiler.is_compiling():
+            torch._dynamo.graph_break()  # A compiled graph refuses a subclass among its inputs.
         with torch._C.DisableTorchFunctionSubclass():
             if func in _RESHAPES and len(args) > 1:
                 args = (args[0], *_unambiguous(args[1:]))
             result = func(*args, **(kwargs or {}))
-            if type(result) is not Tensor or result.layout != torch.strided:
+            if func in _AS_THEY_ARE or type(result) is not Tensor or result.layout != torch.strided:
                 return result
             if result.numel() == 0:
                 return result.as_subclass(cls)

@@ -13,6 +13,7 @@ from raygraph.errors import InputError
 from raygraph.runtime.interface import Traffic
 from raygraph.runtime.ranks import Place
 from raygraph.store.manifest import digest_of
+from raygraph.streaming.cursor import Position
 from raygraph.streaming.dealer import Dealer
 from raygraph.streaming.kept import KeptBatches
 from raygraph.streaming.stream import TRAFFIC, Source
@@ -49,7 +50,7 @@ class Loader(Dealer):
 
     def state_dict(self) -> dict[str, Any]:
         """Where the epoch stands after the batch that was last handed out; equal on all ranks."""
-        epoch, position = self._cursor
+        epoch, position = self._cursor.reached
         return {
             "format": STATE_FORMAT,
             "version": _STATE_VERSION,
@@ -80,8 +81,7 @@ class Loader(Dealer):
             )
         self._source = source
         self._num_batches = len(source.stream.supplier.num_outputs)
-        epoch, position = self._cursor = state["epoch"], state["position"]
-        self._next = (epoch + 1, 0) if position == self._num_batches else (epoch, position)
+        self._cursor.move_to(Position(state["epoch"], state["position"]), self._num_batches)
 
     def _tune_for_cpu(self, prepare: Callable[[Any], Any], budget: int, *, overlaps: bool) -> None:
         """For a stock model, which never writes to a batch. See `KeptBatches`."""

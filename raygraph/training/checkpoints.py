@@ -1,38 +1,54 @@
 """The checkpoints from which an interrupted `raygraph train` goes on."""
 
-from pathlib import Path
+import io
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from raygraph.errors import RaygraphError
 from raygraph.store.location import Location
 from raygraph.store.publish import publish_file
 from raygraph.training.lightning import pl
 
 
 class EverySoManySteps(pl.callbacks.Checkpoint):
-    """Replaces one file, whole or not at all. An epoch's last step waits for the validation."""
+    """Replaces one file, whole or not at all. An epoch's last step waits for the validation.
 
-    def __init__(self, file: Location, steps: int) -> None:
-        self._file, self._steps, self._last = file, steps, 0
+    If `lost_input` gives a reason at the end of an epoch, it saves and stops the run. Cached
+    batches could otherwise carry the run to its test, which would fail with all weights unsaved.
+    """
+
+    def __init__(self, file: Location, steps: int, lost_input: Callable[[], str | None]) -> None:
+        self._file = file
+        self._steps = steps
+        self._lost_input = lost_input
+        self._last = 0
 
     def on_train_start(self, trainer: pl.Trainer, _: Any) -> None:
         self._last = trainer.global_step
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
-        if not trainer.is_last_batch:
-            self.on_train_epoch_end(trainer)
+        if not trainer.is_last_batch and self._is_due(trainer):
+            self._save(trainer)
 
     def on_train_epoch_end(self, trainer: pl.Trainer, *_: Any) -> None:
-        if trainer.global_step - self._last >= self._steps:
-            self._last = trainer.global_step
-            # Lightning's own writing is not atomic. Every rank has to take part in the dump.
-            checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-            if trainer.is_global_zero:
-                with publish_file(self._file) as path:
-                    _save(checkpoint, path)
+        reason = trainer.strategy.broadcast(self._lost_input() if trainer.is_global_zero else None)
+        if reason or self._is_due(trainer):
+            self._save(trainer)
+        if reason:
+            trainer.strategy.barrier()  # The first error ends all ranks, and one is still writing.
+            raise RaygraphError(reason)
 
+    def _is_due(self, trainer: pl.Trainer) -> bool:
+        return trainer.global_step - self._last >= self._steps
 
-def _save(checkpoint: dict[str, Any], path: Path) -> None:
-    with path.open("wb") as file:  # so that a full disk is an OSError
-        torch.save(checkpoint, file)
+    def _save(self, trainer: pl.Trainer) -> None:
+        self._last = trainer.global_step
+        # Lightning's own writing is not atomic. Every rank has to take part in the dump.
+        checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        if trainer.is_global_zero:
+            content = io.BytesIO()  # On a full disk, torch's writer hides the cause.
+            torch.save(checkpoint, content)
+            with publish_file(self._file) as path:
+                path.write_bytes(content.getbuffer())

@@ -13,6 +13,7 @@ import torch
 
 from raygraph.runtime.interface import Report
 from raygraph.runtime.ranks import from_all_ranks, rank_and_world_size
+from raygraph.runtime.scoped import log_level
 from raygraph.runtime.tuning import default_cache_bytes
 from raygraph.streaming.loader import Loader
 from raygraph.tensors import seeded
@@ -69,7 +70,7 @@ def _trainer(job: "Job", gpu: bool) -> pl.Trainer:
     options = {
         "accelerator": "cuda" if gpu else "cpu",
         "max_epochs": job.setup.fit.epochs,
-        "callbacks": EverySoManySteps(job.checkpoint, job.checkpoint_steps),
+        "callbacks": EverySoManySteps(job.checkpoint, job.checkpoint_steps, job.lost_input),
         "logger": False,
         "enable_model_summary": False,
         "enable_progress_bar": False,
@@ -84,17 +85,13 @@ def _trainer(job: "Job", gpu: bool) -> pl.Trainer:
 def _without_lightnings_advice() -> Iterator[None]:
     """It is about a `Trainer` that the user did not set up and cannot change."""
     package = pl.__name__.partition(".")[0]
-    names = pl.__name__, f"{pl.__name__}.utilities.rank_zero"
-    levels = {logging.getLogger(name): logging.getLogger(name).level for name in names}
-    try:
-        for logger in levels:
-            logger.setLevel(logging.WARNING)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=package)
-            yield
-    finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)
+    with (
+        log_level(pl.__name__, logging.WARNING),
+        log_level(f"{pl.__name__}.utilities.rank_zero", logging.WARNING),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", module=package)
+        yield
 
 
 def _summary(module: StockModule, loaders: list[Loader]) -> dict[str, Any]:

@@ -8,10 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from raygraph import progress
+from raygraph.errors import RaygraphError
 from raygraph.progress import counted
 from raygraph.runtime.interface import Features, Report, Runtime
+from raygraph.runtime.scoped import handler_kept
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
+from raygraph.store.manifest import MANIFEST
+from raygraph.store.schema import GRAPH_FORMAT
 from raygraph.streaming.splits import Splits
 from raygraph.training.settings import described
 from raygraph.training.setup import Setup
@@ -27,6 +31,7 @@ class Job:
     store: GraphStore
     splits: Splits
     features: Features
+    plans: list[Location]
     checkpoint: Location
     checkpoint_steps: int
 
@@ -35,17 +40,38 @@ class Job:
 
         return fit(self, report, gpu)
 
-    def launch(self, runtime: Runtime, workers: int, device: str) -> tuple[bytes, dict[str, Any]]:
+    def lost_input(self) -> str | None:
+        """What has become of the graph or of a plan, if the run cannot go on for that."""
+        graph = self.store.location
+        manifest = GRAPH_FORMAT.peek(graph)
+        if manifest is None or manifest.get("fingerprint") != self.store.fingerprint:
+            return (
+                f"The graph at {graph} was {'replaced' if manifest else 'removed'} during "
+                "training. To go on, import the tables that the run began with again."
+            )
+        if not all((plan / MANIFEST).is_file() for plan in self.plans):
+            return (
+                f"The plans of {graph} were deleted during training, as happens when a graph is "
+                "replaced by an import. They will be made again."
+            )
+        return None
+
+    def launch(self, runtime: Runtime, workers: int, gpu: bool) -> tuple[bytes, dict[str, Any]]:
         """Returns the best weights as a torch file, and the metrics."""
         if "val" not in self.splits._splits:
             progress.say("There is no labelled validation node, so the last epoch will be kept.")
         verb = "resume" if self.checkpoint.is_file() else "train"
         progress.say(f"Starting {counted(workers, 'worker')} to {verb} {self.setup.model.kind}.")
         start = time.perf_counter()
-        with _epoch_reports(self.setup.fit.epochs) as report, _ctrl_c_interrupts():
-            weights, metrics = runtime.launch(
-                self, workers=workers, device=device, report=report, checkpoint=self.checkpoint
-            )
+        try:
+            with _epoch_reports(self.setup.fit.epochs) as report, _ctrl_c_interrupts():
+                weights, metrics = runtime.launch(
+                    self, workers=workers, gpu=gpu, report=report, checkpoint=self.checkpoint
+                )
+        except RaygraphError as error:
+            if (reason := self.lost_input()) is not None:  # Whatever could not be read for that.
+                raise RaygraphError(reason) from error
+            raise
         if (epochs := len(metrics["epochs"])) < self.setup.fit.epochs:
             progress.say(f"Ended after epoch {epochs}, as validation had stopped improving.")
         return weights, {"seconds": time.perf_counter() - start, **metrics}
@@ -54,14 +80,11 @@ class Job:
 @contextmanager
 def _ctrl_c_interrupts() -> Iterator[None]:
     """Ray Train and Lightning each take over Ctrl-C for good, and answer it by exiting."""
-    handler = signal.getsignal(signal.SIGINT)
     try:
-        yield
+        with handler_kept(signal.SIGINT):
+            yield
     except SystemExit as exit:
         raise KeyboardInterrupt from exit
-    finally:
-        if signal.getsignal(signal.SIGINT) is not handler:
-            signal.signal(signal.SIGINT, handler)
 
 
 @contextmanager

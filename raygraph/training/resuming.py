@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from raygraph.batching.schedule import steps_per_rank
+from raygraph.errors import InputError
 from raygraph.streaming.loader import STATE_FORMAT
 from raygraph.tensors import seeded
 from raygraph.training.lightning import pl
@@ -14,6 +15,16 @@ _WORLD_SIZE = "raygraph_world_size"
 class ExactResume(pl.Callback):
     def __init__(self) -> None:
         self._forked = ExitStack()
+
+    def on_train_start(self, trainer: pl.Trainer, _: Any) -> None:
+        """Lightning drops the loaders' states if they were set up before it read the checkpoint.
+
+        That happens for a model that asks for `trainer.estimated_stepping_batches`.
+        """
+        loop: Any = trainer.fit_loop
+        if loop.restarting and loop._combined_loader_states_to_load:
+            loop._load_combined_loader_states()
+            iter(loop._data_fetcher)
 
     def on_train_batch_start(self, trainer: pl.Trainer, module: Any, batch: Any, _: int) -> None:
         """Runs the step in a generator of its own, seeded by its place in the run."""
@@ -39,6 +50,11 @@ class ExactResume(pl.Callback):
         """Lightning counts an epoch's steps, and ends it by that count. Makes it fit this world."""
         loop = checkpoint.get("loops", {}).get("fit_loop", {})
         states = loop.get("state_dict", {}).get("combined_loader", [])
+        if any(None in state.get("lengths", ()) and state.get("taken") for state in states):
+            raise InputError(
+                "Lightning reads ahead in a ConcatLoader that has no length, so it cannot resume "
+                "in mid-epoch. Resume from the end of an epoch, or give each loader a __len__."
+            )
         if len(states) != 1 or states[0].get("format") != STATE_FORMAT:
             return
         (state,), progress = states, loop["epoch_loop.batch_progress"]["current"]

@@ -84,7 +84,7 @@ def test_one_hop_to_a_hub_is_learned(stars, tmp_path, batching):
 def test_plan_and_info_count_the_outputs_without_a_neighbour(stars, tmp_path, command, capsys):
     graph = Graph.from_pyg(stars, tmp_path)
     raygraph.Pipeline(graph).plan(["all"], runtime="local")
-    assert "their batch: 2 (2 have none in the graph)" in capsys.readouterr().err
+    assert "their batch: 2 (2 with none in the graph)" in capsys.readouterr().err
     command("plan", tmp_path, "--splits", "val", "--num-auxiliary-nodes", 0)
     plans = json.loads(command("info", tmp_path, "--json"))["plans"]
     counts = [(plan["outputs_without_neighbors"], plan["isolated_outputs"]) for plan in plans]

@@ -1,14 +1,18 @@
 import json
+import os
+import sys
 
 import numpy as np
 import pyarrow as pa
 import pytest
+import ray
 import torch
 from pyarrow import csv, parquet
 
 from raygraph import Graph, NodeWise, Pipeline, Run
 from raygraph.cli import main
 from raygraph.synthetic import generate_graph
+from tests.clusters import ended_at_exit, wait_until
 from tests.graphs import snapshot, write_table
 
 pytestmark = pytest.mark.usefixtures("two_cpus")
@@ -176,3 +180,20 @@ def test_predict_refuses_another_graph_or_file(job, refusal, numbered, tmp_path)
         assert "holds something other" in refusal("predict", job / "run", "--out", job / name)
     assert "is a folder" in refusal("predict", job / "run", "--out", job)
     assert snapshot(job) == before
+
+
+def test_a_killed_run_on_two_workers_resumes(job, two_cpus, tmp_path, command):
+    flags = ["--batching=neighbor", "--batch-size=50", "--epochs=4", "--checkpoint-steps=5"]
+    words = ["train", job / "graph", "--out", tmp_path, "--workers=2", "--hidden=16", *flags]
+    environment = os.environ | {"RAY_ADDRESS": two_cpus}
+    with ended_at_exit([sys.executable, "-m", "raygraph", *words], env=environment) as process:
+        wait_until((tmp_path / "checkpoint/last.ckpt").exists, 200)
+        process.kill()
+    wait_until(lambda: ray.available_resources().get("CPU") == 2)
+    saved = torch.load(tmp_path / "checkpoint/last.ckpt")
+    assert saved["epoch"] < 3
+    command(*words, "--resume")
+    epochs = Run.open(tmp_path).metrics["epochs"]
+    assert epochs[: saved["epoch"]] == saved["progress"][0]
+    splits = parquet.read_table(job / "nodes")["split"].to_pylist()
+    assert [epoch["train_nodes"] for epoch in epochs] == [splits.count("train")] * 4

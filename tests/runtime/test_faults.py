@@ -87,7 +87,7 @@ def test_an_interrupted_run_resumes_on_another_number_of_workers(
         after_a_checkpoint(tmp_path)
         after_a_checkpoint(tmp_path)
         job.kill()
-    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint"]
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["checkpoint"]
     assert torch.load(tmp_path / "checkpoint/last.ckpt", weights_only=True)["global_step"] % 8
     assert "Pass --resume" in refusal(*words)
     assert "has lr 0.01 and not 0.1" in refusal(*words, "--resume", "--lr", 0.1)

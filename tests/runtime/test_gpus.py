@@ -1,6 +1,7 @@
 """Scheduling, on logical GPUs. Where torch has no CUDA, the actors run the GPU form on the CPU."""
 
 from contextlib import closing
+from functools import partial
 
 import pytest
 import ray
@@ -10,7 +11,9 @@ from raygraph import BatchWise, IBMBNodeLoader, NodeWise, Pipeline, RaygraphErro
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
 from raygraph.kernels.on_device import default_device
-from raygraph.runtime.ray import resources
+from raygraph.runtime.choice import choose_runtime
+from raygraph.runtime.interface import require_workers
+from raygraph.runtime.ray import gpus, resources
 from raygraph.runtime.ray.actors import start_actors
 from raygraph.store.location import Location
 from tests.conftest import local_ray
@@ -38,15 +41,31 @@ def test_each_actor_holds_a_gpu_of_its_own_and_plans_as_one_process_does(numbere
     assert resources.free() == {"CPU": 3, "GPU": 2}
 
 
-def test_gpus_are_taken_unless_the_user_says_otherwise(numbered, tmp_path, capsys):
-    def kind(split, **options):
-        with Pipeline(numbered, plans=tmp_path).prepare([split], **options) as pipeline:
-            assert resources.free()["GPU"] == 2
-            return pipeline._plans[split].inputs["device"]
+def kind_of_plan(graph, folder, split, **options):
+    with Pipeline(graph, plans=folder).prepare([split], **options) as pipeline:
+        assert resources.free()["GPU"] == 2
+        return pipeline._plans[split].inputs["device"]
 
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_gpus_that_torch_cannot_use_are_not_taken(numbered, tmp_path, capsys, refusal):
+    assert kind_of_plan(numbered, tmp_path, "train") == "cpu"
+    assert "that torch cannot use" in capsys.readouterr().err
+    assert not require_workers(choose_runtime("ray"), 1, "auto", "worker")
+    said = refusal("train", numbered.path, "--out", tmp_path / "run", "--device", "gpu")
+    assert "torch cannot use those of the node" in said
+
+
+def test_usable_gpus_are_taken_if_each_worker_gets_one(numbered, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(gpus, "_nodes_without_cuda", list)
+    kind = partial(kind_of_plan, numbered, tmp_path)
     assert [kind("train"), kind("train", device="cpu")] == ["gpu", "cpu"]
-    assert ("torch cannot use" in capsys.readouterr().err) != torch.cuda.is_available()
     assert [kind("val", device="cpu"), kind("val")] == ["cpu", "cpu"]
+    runtime = choose_runtime("ray")
+    assert [require_workers(runtime, count, "auto", "worker") for count in (2, 3)] == [True, False]
+    assert "With 2 GPUs for 3 workers, they use CPUs" in capsys.readouterr().err
+    with pytest.raises(RaygraphError, match="pass --device cpu"):
+        require_workers(runtime, 3, "gpu", "worker")
 
 
 def test_more_actors_than_gpus_are_refused(numbered, tmp_path, refusal):

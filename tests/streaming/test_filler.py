@@ -118,3 +118,18 @@ def test_a_metric_is_unchanged(metric, takes_scores):
 
 def test_a_real_nan_is_not_hidden():
     assert torch.cat([to_batch(CONTENTS, None).weight, torch.tensor([torch.nan])]).isnan().all()
+
+
+@pytest.mark.parametrize("whole_step", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_compiled_model_takes_a_filler(whole_step):
+    def step(model, x, edge_index, y):
+        return F.cross_entropy(model(x, edge_index), y)
+
+    torch.compiler.reset()
+    model, batch = gnn.GraphSAGE(4, 8, 2, 3), to_batch(CONTENTS, None)
+    compiled = torch.compile(step if whole_step else model, backend="aot_eager", dynamic=True)
+    given = batch.x, batch.edge_index, batch.y
+    loss = compiled(model, *given) if whole_step else step(compiled, *given)
+    loss.backward()
+    assert loss == 0
+    assert_zero_gradient(model)

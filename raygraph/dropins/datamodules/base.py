@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 from raygraph.dropins.datamodules.dealt import DealtLoader, weighted
 from raygraph.runtime.ranks import rank_and_world_size
 from raygraph.training.lightning import pl
+from raygraph.training.precision import in_precision_of
 
 Options = dict[str, Any]
 
@@ -55,7 +56,8 @@ class DataModuleBase(pl.LightningDataModule):
         return by_hand or isinstance(sampler, DistributedSampler)
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        """So that a model that uses `loss_weight` also runs on one device."""
+        batch = in_precision_of(self.trainer, batch)
+        # So that a model that uses `loss_weight` also runs on one device.
         return batch if hasattr(batch, "loss_weight") else weighted(batch, 1.0)
 
 

@@ -13,6 +13,7 @@ import ray.data
 from raygraph.errors import RaygraphError
 from raygraph.runtime.interface import Supplier, chunks_for
 from raygraph.runtime.ray.session import own_errors, stay_warm
+from raygraph.runtime.scoped import log_level
 from raygraph.store.arrays import flat_arrow
 from raygraph.store.plan import Arrays, from_row, to_row
 
@@ -22,19 +23,21 @@ _TASKS_PER_RANK = 2
 def stream(supplier: Supplier, epoch: int, numbers: Sequence[int]) -> Generator[Arrays, None, None]:
     """Arrays are flat, read-only views of shared memory."""
     # Ray Data would announce each epoch of each rank in several lines.
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
-    rows = iter(
-        dataset_of(supplier, epoch, numbers).iter_batches(
-            batch_size=1, batch_format="pyarrow", prefetch_batches=2
+    with log_level("ray.data", logging.ERROR):
+        rows = iter(
+            dataset_of(supplier, epoch, numbers).iter_batches(
+                batch_size=1, batch_format="pyarrow", prefetch_batches=2
+            )
         )
-    )
-    for number in numbers:
-        with own_errors():
-            row = next(rows, None)
-        arrays = {} if row is None else from_row(row)
-        if list(arrays.pop("number", [])) != [number]:
-            raise RaygraphError(f"Ray Data did not deliver batch {number} in its turn.")
-        yield arrays
+        for number in numbers:
+            with own_errors():
+                row = next(rows, None)
+            arrays = {} if row is None else from_row(row)
+            if number == numbers[-1]:
+                next(rows, None)  # It ends, and says so, while it is still kept quiet.
+            if list(arrays.pop("number", [])) != [number]:
+                raise RaygraphError(f"Ray Data did not deliver batch {number} in its turn.")
+            yield arrays
 
 
 def dataset_of(supplier: Supplier, epoch: int, numbers: Sequence[int]) -> ray.data.Dataset:

@@ -4,10 +4,13 @@ Each is looked up when it is used, so a release of Ray that moves one breaks onl
 """
 
 import json
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import ray
+
+from raygraph.runtime.scoped import environment
 
 HEAD_NODE = "node:__internal_head__"  # a resource that only the head has
 
@@ -33,12 +36,18 @@ def has_autoscaler() -> bool:
     return any(not name.startswith("node_") for name in node_types)
 
 
-def keep_to_loopback() -> None:
-    """For a Ray that is about to start. Ray has no argument for this."""
+@contextmanager
+def on_loopback() -> Iterator[None]:
+    """For a Ray that the block starts. Ray has no argument for this."""
     from ray._private import ray_constants
 
-    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
-    ray_constants.ENABLE_RAY_CLUSTER = False  # It read the variable when it was imported.
+    before = ray_constants.ENABLE_RAY_CLUSTER  # Ray read the variable when it was imported.
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    try:
+        with environment({ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}):
+            yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
 
 
 def silence_raylet() -> None:

@@ -29,9 +29,10 @@ def require(count: int, each: Resources, noun: str) -> None:
         return
     present = _amounts({name: ray.cluster_resources().get(name, 0) for name in each})
     if not private.has_autoscaler():
+        on_cpus = ', pass --device cpu (device="cpu" in Python)' if "GPU" in each else ""
         raise RaygraphError(
             f"The cluster can never run {wanted}: it has {present}, which is room for {room}, and "
-            "it does not autoscale. Ask for less, or use a larger cluster."
+            f"it does not autoscale. Ask for less{on_cpus}, or use a larger cluster."
         )
     progress.say(
         f"Waiting for the autoscaler to make room for {wanted}; the cluster has {present}."
@@ -40,10 +41,6 @@ def require(count: int, each: Resources, noun: str) -> None:
 
 def room_for(each: Resources) -> int:
     return _room(_node_totals(), each)
-
-
-def uses_gpus(device: str) -> bool:
-    return device == "gpu" or (device == "auto" and ray.cluster_resources().get("GPU", 0) > 0)
 
 
 def free() -> dict[str, float]:

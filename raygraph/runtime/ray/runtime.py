@@ -17,7 +17,7 @@ from raygraph.bounded import bounded_map
 from raygraph.kernels.csr import Topology
 from raygraph.runtime.interface import Report, Resources, Supplier
 from raygraph.runtime.local import LocalRuntime
-from raygraph.runtime.ray import private, resources, sharing
+from raygraph.runtime.ray import gpus, private, resources, sharing
 from raygraph.runtime.ray.cache import ObjectStoreCache
 from raygraph.runtime.ray.features import Features
 from raygraph.runtime.ray.session import InObjectStore, connect, result_of
@@ -54,8 +54,11 @@ class RayRuntime:
             self._connected = False
             ray.shutdown()
 
-    def uses_gpus(self, device: str) -> bool:
-        return resources.uses_gpus(device)
+    def uses_gpus(self, device: str, workers: int = 1) -> bool:
+        return device == "gpu" or (device == "auto" and gpus.are_there_for(workers))
+
+    def require_cuda(self, noun: str) -> None:
+        gpus.require_cuda(noun)
 
     def require(self, count: int, each: Resources, noun: str) -> None:
         resources.require(count, each, noun)
@@ -117,13 +120,13 @@ class RayRuntime:
         work: Callable[[Report, bool], Result],
         *,
         workers: int,
-        device: str,
+        gpu: bool,
         report: Report,
         checkpoint: Location,
     ) -> Result:
         from raygraph.runtime.ray.train import launch
 
-        return launch(work, workers, device, report, checkpoint)
+        return launch(work, workers, gpu, report, checkpoint)
 
 
 @ray.remote

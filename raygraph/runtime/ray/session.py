@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import threading
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from ray.exceptions import RayTaskError
 from raygraph import progress
 from raygraph.errors import RaygraphError
 from raygraph.runtime.ray import private
+from raygraph.runtime.scoped import environment_defaults, handler_kept
 from raygraph.runtime.tuning import tune_process
 
 _WARM_SECONDS = 120.0
@@ -55,7 +57,7 @@ def connect(*, quiet: bool = False, tuned: bool = False) -> None:
         )
     else:
         try:
-            ray.init(address, **options)
+            _init(address, options)
         except ConnectionError as error:
             raise RaygraphError(
                 f"No Ray cluster answers at RAY_ADDRESS={address}. Start it, or unset RAY_ADDRESS."
@@ -64,17 +66,24 @@ def connect(*, quiet: bool = False, tuned: bool = False) -> None:
 
 def _start_local(options: dict[str, Any], quiet: bool) -> None:
     progress.say("Starting a local Ray.")
-    private.keep_to_loopback()
-    for library in ("GLOO", "NCCL"):
-        os.environ.setdefault(
-            f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo"
-        )
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # Only clouds preempt.
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    for_its_processes = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "TORCH_CPP_LOG_LEVEL": "ERROR",
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # Only clouds preempt.
+    }
+    if sys.platform != "win32":
+        for_its_processes |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
     # The dashboard slows the start, but without it Ray Train keeps warning whoever sees its logs.
     # Ray names a port for it even when it is off, and the default one may be another cluster's.
-    ray.init("local", include_dashboard=not quiet, dashboard_port=0 if quiet else None, **options)
+    dashboard = {"include_dashboard": not quiet, "dashboard_port": 0 if quiet else None}
+    with private.on_loopback(), environment_defaults(for_its_processes):
+        _init("local", options | dashboard)
+
+
+def _init(address: str, options: dict[str, Any]) -> None:
+    with handler_kept(signal.SIGTERM):  # Ray's own answers with a native stack dump.
+        ray.init(address, **options)
 
 
 def _set_up_process() -> None:

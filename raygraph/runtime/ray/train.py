@@ -1,6 +1,5 @@
 """Launching workers with Ray Train, and restarting them when one is lost."""
 
-import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from raygraph.runtime.interface import Report
 from raygraph.runtime.ray import resources
 from raygraph.runtime.ray.session import find_own_error
 from raygraph.runtime.ray.sharing import on_node
+from raygraph.runtime.scoped import environment_defaults
 from raygraph.runtime.tuning import tune_process
 from raygraph.store.location import Location
 
@@ -25,21 +25,20 @@ _RESTARTS_WITHOUT_PROGRESS = 2
 def launch(
     work: Callable[[Report, bool], Result],
     workers: int,
-    device: str,
+    gpu: bool,
     report: Report,
     checkpoint: Location,
 ) -> Result:
     # Ray Train notices the end of a run, or a failure, only when it polls.
-    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
+    polling = environment_defaults({"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"})
     restarts, last_written = 0, None
-    with _relayed(report) as relay, tempfile.TemporaryDirectory() as storage:
+    with polling, _relayed(report) as relay, tempfile.TemporaryDirectory() as storage:
         from ray.train import RunConfig, ScalingConfig, TrainingFailedError
         from ray.train.torch import TorchTrainer
 
         # Ray Train's own restarts would also repeat a run that has diverged, and would ask for the
         # same CPUs on a cluster that has shrunk.
         while True:
-            gpu = resources.uses_gpus(device)
             resources.require(workers, {"CPU": 1, "GPU": int(gpu)}, "training worker")
             each = resources.share_for_each(workers, gpu=gpu)
             trainer = TorchTrainer(

@@ -207,10 +207,11 @@ def test_named_actors_outlive_their_job_and_others_end_with_it(numbered, two_cpu
         serve_features(name="shared")
 
 
-@pytest.mark.parametrize("num_workers", [0, 1])
-def test_the_neighbor_loader_reads_from_actors(served, num_workers):
+@pytest.mark.parametrize("start", [None, "fork", "spawn"])
+def test_the_neighbor_loader_reads_from_actors(served, start):
     stores = served, served.graph_store()
-    batches = list(NeighborLoader(stores, [2, 2], batch_size=64, num_workers=num_workers))
+    workers = {"num_workers": 1, "multiprocessing_context": start} if start else {}
+    batches = list(NeighborLoader(stores, [2, 2], batch_size=64, **workers))
     assert torch.cat([b.n_id[: b.batch_size] for b in batches]).tolist() == list(range(NUM_NODES))
     for batch in batches:
         assert torch.equal(batch.x[:, 0], batch.n_id.float())

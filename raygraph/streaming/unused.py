@@ -1,0 +1,64 @@
+"""Saying what a graph has that training will not use."""
+
+import re
+from collections.abc import Collection
+
+from raygraph import progress
+from raygraph.batching.settings import Batching, Links
+from raygraph.store.graph import GraphStore
+from raygraph.store.schema import FEATURES, Attribute, EdgeType, NodeType, RowType
+
+# A store keeps a date as a number, so its name is all that tells it.
+_TIME = re.compile(r"(^|[\W_])(time|timestamp|date|datetime|year|ts)($|[\W_])|_at$", re.IGNORECASE)
+
+
+def names_a_time(name: str) -> bool:
+    return _TIME.search(name) is not None
+
+
+def warn_of_unused_times(store: GraphStore, batching: Batching, asked_for: Collection[str]) -> None:
+    """Whoever names a time among a batch's attributes knows of it."""
+    if isinstance(batching, Links) and batching.time_attr:
+        return
+    times = [
+        (rows, attribute)
+        for rows in store.row_types
+        for attribute in rows.attributes
+        if _is_time(attribute) and attribute.name not in asked_for
+    ]
+    if not times:
+        return
+    of_edges = [attribute.name for rows, attribute in times if isinstance(rows, EdgeType)]
+    if isinstance(batching, Links) and of_edges:
+        way = f'pass Links(time_attr="{of_edges[0]}")'
+    else:
+        kind = "LinkNeighborLoader" if isinstance(batching, Links) else "NeighborLoader"
+        way = f'train your own model on raygraph.{kind}(time_attr="{times[0][1].name}")'
+    named = ", ".join(dict.fromkeys(_named(*each) for each in times))
+    progress.warn(
+        f"Training ignores {named}, so a prediction can draw on later nodes and edges, and score "
+        f"better than it will in use. To keep the future out, {way}."
+    )
+
+
+def warn_of_unused_attributes(store: GraphStore) -> None:
+    """For the stock models, which read the nodes' features alone."""
+    unused = [
+        _named(rows, attribute)
+        for rows in store.row_types
+        for attribute in rows.attributes
+        if not _is_time(attribute) and (attribute.name != FEATURES or isinstance(rows, EdgeType))
+    ]
+    if unused:
+        progress.warn(
+            f"The stock models do not use {', '.join(dict.fromkeys(unused))}. Your own model gets "
+            "every attribute in the batches of a raygraph.Pipeline."
+        )
+
+
+def _is_time(attribute: Attribute) -> bool:
+    return names_a_time(attribute.name) and not attribute.shape and not attribute.categorical
+
+
+def _named(rows: RowType, attribute: Attribute) -> str:
+    return f'the {"nodes" if isinstance(rows, NodeType) else "edges"}\' "{attribute.name}"'
