@@ -12,6 +12,7 @@ from benchmarks import (
     loaders,
     partition,
     ppr,
+    predicting,
     sampling,
     scale,
     startup,
@@ -22,15 +23,15 @@ from benchmarks import (
 from raygraph import Graph
 
 PARTS = [
-    *["job", "ray"],
-    *["accuracy", "final", "predict", "ppr", "size", "actors", "cut", "partition", "loaders"],
+    *["job", "ray", "predict", "score", "products"],
+    *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling"},
-    "data": {"job", "ray", "accuracy", "final", "cache"},
+    "data": {"job", "ray", "accuracy", "final", "cache", "score"},
     "script": {"job"},
-    "baseline": {"ray"},
+    "baseline": {"ray", "products"},
 }
 
 
@@ -73,7 +74,9 @@ def main() -> None:
             "ray": lambda: whole_job.on_ray(args.data, args.baseline.resolve(), scratch),
             "accuracy": lambda: training.to_accuracy(real(), args.peer, scratch, args.plot),
             "final": lambda: training.to_last_epoch(real(), args.peer, scratch),
-            "predict": lambda: training.to_predictions(large(), args.peer, scratch),
+            "predict": lambda: predicting.beside_pyg(large(), args.peer, scratch),
+            "score": lambda: predicting.a_few_nodes(graph("wordnet"), scratch),
+            "products": lambda: predicting.beside_a_checkout(args.baseline.resolve(), scratch),
             "ppr": lambda: ppr.beside_pyg(large()),
             "size": lambda: ppr.by_graph_size(scratch),
             "actors": lambda: actors.one_and_two(large()),

@@ -57,13 +57,14 @@ class PeakMemory:
     """Samples a process and all that it starts. Mapped files do not count.
 
     Attributes:
+        own_private: The most bytes that the process had to itself.
         largest_private: The most bytes that any one process had to itself.
         total: The most bytes of all together, with the largest mapping of Ray's object store.
     """
 
     def __init__(self, pid: int | None = None) -> None:
         self._root, self._done = psutil.Process(pid), threading.Event()
-        self.largest_private = self.total = 0
+        self.own_private = self.largest_private = self.total = 0
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> "PeakMemory":
@@ -83,6 +84,7 @@ class PeakMemory:
                         status = Path(f"/proc/{process.pid}/status").read_text()
                         private.append(1024 * int(status.partition("RssAnon:")[2].split()[0]))
                         shared.append(1024 * int(status.partition("RssShmem:")[2].split()[0]))
+            self.own_private = max(self.own_private, *private[:2])
             self.largest_private = max(self.largest_private, *private)
             self.total = max(self.total, sum(private) + max(shared))
 

@@ -1,10 +1,12 @@
 """The four commands on Ray, on ever larger generated graphs: each one's time and peak memory."""
 
+import os
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from pyarrow import parquet
 
@@ -21,32 +23,38 @@ SIZES = {
 }
 
 
+class Usage(NamedTuple):
+    seconds: float
+    peak: float  # GB, of all processes
+    driver: float  # GB, private to the command's own process
+
+
 def by_stage(scratch: Path) -> Table:
-    columns = "Graph", "Stored edges", "import", "plan", "train, one epoch", "predict", "Total, s"
-    table = Table(
-        "Seconds / peak GB (targets: 10 times the size in 13 times the time; 12 GB)", *columns
-    )
-    totals = []
-    for name, (nodes, edges, features, training) in SIZES.items():
-        folder = scratch / "scale"
-        write_tables(folder, nodes, edges, features, training)
-        stages = [
-            measured(folder, "import --nodes nodes --edges edges --out graph"),
-            measured(folder, "plan graph"),
-            measured(folder, "train graph --out run --epochs 1"),
-            measured(folder, "predict run --out predictions.parquet"),
+    stages = "import", "plan", "train, one epoch", "predict"
+    title = "Seconds / peak GB (targets: 10 times the size in 13 times the time; 12 GB)"
+    table = Table(title, "Graph", "Stored edges", *stages, "Its driver, GB", "Total, s")
+    totals, drivers = [], []
+    for name, sizes in SIZES.items():
+        write_tables(folder := scratch / "scale", *sizes)
+        usages = [
+            measured(folder, f"{command} --runtime ray")
+            for command in (
+                "import --nodes nodes --edges edges --out graph",
+                "plan graph --splits train val",
+                "train graph --out run --epochs 1",
+                "predict run --out predictions.parquet",
+            )
         ]
-        totals.append(sum(seconds for seconds, _ in stages))
-        met = max(peak for _, peak in stages) <= 12 and (
-            len(totals) != 2 or totals[1] <= 13 * totals[0]
-        )
-        stored = f"{Graph.open(folder / 'graph').num_edges:,}"
+        totals.append(sum(usage.seconds for usage in usages))
+        drivers.append(usages[-1].driver)
+        grows_slowly = totals[-1] <= 13 * totals[0] and drivers[-1] <= 1.2 * drivers[0]
         table.row(
             name,
-            stored,
-            *(f"{s:.0f} / {peak:.1f}" for s, peak in stages),
+            f"{Graph.open(folder / 'graph').num_edges:,}",
+            *(f"{usage.seconds:.0f} / {usage.peak:.1f}" for usage in usages),
+            f"{drivers[-1]:.2f}",
             f"{totals[-1]:.0f}",
-            met=met,
+            met=max(usage.peak for usage in usages) <= 12 and (len(totals) != 2 or grows_slowly),
         )
         shutil.rmtree(folder)
     return table
@@ -64,15 +72,15 @@ def write_tables(folder: Path, nodes: int, edges: int, features: int, training: 
     parquet.write_table(tables.edges, folder / "edges", use_dictionary=False)
 
 
-def measured(folder: Path, command: str) -> tuple[float, float]:
-    start, words = (
-        time.perf_counter(),
-        [sys.executable, "-m", "raygraph", *command.split(), "--runtime=ray"],
-    )
+def measured(folder: Path, command: str, **variables: str) -> Usage:
+    words = [sys.executable, "-m", "raygraph", *command.split()]
+    start = time.perf_counter()
     with (
-        subprocess.Popen(words, cwd=folder, stdout=sys.stderr) as process,
+        subprocess.Popen(
+            words, cwd=folder, stdout=sys.stderr, env=os.environ | variables
+        ) as process,
         PeakMemory(process.pid) as memory,
     ):
         if process.wait():
             raise SystemExit(f"raygraph {command} failed.")
-    return time.perf_counter() - start, memory.total / 1e9
+    return Usage(time.perf_counter() - start, memory.total / 1e9, memory.own_private / 1e9)

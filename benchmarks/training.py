@@ -1,4 +1,4 @@
-"""Time to accuracy, final accuracy, and time to predictions, beside PyG's neighbour sampling."""
+"""Time to accuracy and final accuracy, beside PyG's neighbour sampling."""
 
 import json
 import math
@@ -86,23 +86,6 @@ def to_last_epoch(graphs: dict[str, Graph], peer: Path, scratch: Path) -> Table:
             for each in columns
         )
         table.row(name, *cells, met=ours >= theirs - 0.005 and waiting < 0.05)
-    return table
-
-
-def to_predictions(graphs: dict[str, Graph], peer: Path, scratch: Path) -> Table:
-    columns = "Graph", "raygraph, s", "PyG, plain, s", "Ratio", "PyG, tuned, s", "Ratio"
-    table = Table("Predicting every node (target: 10 times the plain set-up)", *columns)
-    for name, graph in graphs.items():
-        path, own = as_npz(graph, scratch / "graph.npz"), []
-        repeats, theirs = 1 if graph.num_edges > 10**6 else 3, []
-        for options in PLAIN, *TUNED:
-            if options is not TUNED[-1]:  # Before and after the plain set-up, against drift.
-                own += warm_runs.prediction_seconds(graph)
-            settings = json.dumps(options | {"seed": 0, "repeats": repeats})
-            theirs.append(probe(peer, "training_probe.py", path, settings)["seconds"])
-        ours, plain, tuned = statistics.median(own), theirs[0], min(theirs[1:])
-        cells = (f"{value:.1f}" for value in (plain, plain / ours, tuned, tuned / ours))
-        table.row(name, f"{ours:.2f}", *cells, met=plain >= 10 * ours)
     return table
 
 

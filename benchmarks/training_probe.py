@@ -77,13 +77,14 @@ def train(arrays, settings):
 
 
 def infer(arrays, settings):
-    peer = Peer(arrays, **settings)
-    loader, seconds = peer.loader(None), []
-    for _ in range(settings["repeats"]):
+    """PyG's own layer-wise inference. The first pass warms up."""
+    peer, seconds = Peer(arrays, **settings), []
+    loader = NeighborLoader(peer.data, [-1], batch_size=peer.eval_batch_size)
+    for _ in range(1 + settings["repeats"]):
         start = time.perf_counter()
-        peer.predict(loader)
+        peer.model.eval().inference(loader).argmax(1)
         seconds.append(time.perf_counter() - start)
-    return {"seconds": float(np.median(seconds))}
+    return {"seconds": float(np.median(seconds[1:]))}
 
 
 def main():

@@ -1,18 +1,13 @@
-"""What `raygraph train` and `predict` do, timed in a process that has imported and compiled."""
+"""What `raygraph train` does, timed in a process that has imported and compiled."""
 
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import raygraph
-from benchmarks.measure import timings
-from raygraph import Graph, Pipeline
+from raygraph import Graph
 from raygraph.runtime.local import LocalRuntime
 from raygraph.runtime.tuning import tune_process
-from raygraph.training.inference import infer
-from raygraph.training.models import build_model
-from raygraph.training.problem import Problem
-from raygraph.training.settings import STOCK_MODELS
 
 Curve = list[tuple[float, float]]  # for each epoch, the seconds so far and the validation accuracy
 
@@ -41,19 +36,3 @@ def curve(graph: Graph, seed: int, until: float, scratch: Path) -> Curve:
             graph, scratch / "run", seed=seed, plans=scratch / "plans", runtime=Recording()
         )
     return points
-
-
-def prediction_seconds(graph: Graph) -> list[float]:
-    """From a stored plan and the mapped features to each node's class, with nothing cached."""
-    tune_process()
-    problem = Problem.of(graph._store)
-    model = build_model(STOCK_MODELS["sage"], problem)
-    with Pipeline(graph, attributes=problem.attributes, cache_bytes=0) as pipeline:
-        loader = pipeline.prepare(["all"], runtime="local").loader("all")
-
-        def predict():
-            pieces = infer(model, loader, "cpu", probabilities=False, embeddings=False)
-            assert sum(len(piece["best"]) for piece in pieces) == graph.num_nodes
-
-        (seconds,) = timings([predict], repeats=6)
-    return seconds[1:]

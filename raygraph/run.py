@@ -1,9 +1,12 @@
 """Training a stock model, and the run that comes of it."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -21,13 +24,16 @@ from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
 from raygraph.store.lock import one_writer
 from raygraph.store.manifest import digest_of
-from raygraph.store.predictions import check_replaceable, is_made_from, write_predictions
-from raygraph.store.publish import check_destination, check_writable, publish_file, publish_folder
+from raygraph.store.predictions import check_parts_replaceable, check_replaceable, is_made_from
+from raygraph.store.publish import check_destination, check_writable, publish_folder
 from raygraph.store.run import CURVES, RUN_FORMAT, Checkpoint, read_metrics, read_run, write_run
 from raygraph.streaming.unused import warn_of_unused_attributes
 from raygraph.training.flags import given_flags
+from raygraph.training.inference.job import Inference
+from raygraph.training.inference.output import Predictor, with_columns
+from raygraph.training.inference.scorer import Scorer
 from raygraph.training.job import Job
-from raygraph.training.predicting import Prediction
+from raygraph.training.settings import INFERENCES
 from raygraph.training.setup import Setup, earlier_run
 
 if TYPE_CHECKING:
@@ -53,9 +59,9 @@ def train(
     """Trains a stock model on the labelled nodes, as `raygraph train` does.
 
     Example:
-        >>> run = raygraph.train("graph", "run", model="gcn", hidden=32)
+        >>> run = raygraph.train("job/graph", "gcn", model="gcn", epochs=30)
         >>> run.metrics["test_accuracy"]
-        0.815
+        0.96
 
     Args:
         graph: An opened graph, or the path of one.
@@ -101,9 +107,21 @@ def train(
             runtime.require_shared(folder, "the run")
             if earlier is None:
                 checkpoint.start(record)
-            with pipeline.prepare(device=_planning_device(device), runtime=runtime):
+            store = pipeline._store
+            splits = ["train", "val"] if len(store.labelled(store.nodes, "val")) else ["train"]
+            with pipeline.prepare(splits, device=_planning_device(device), runtime=runtime):
                 job = _job(setup, pipeline, checkpoint, checkpoint_steps)
-                weights, metrics = job.launch(runtime, workers, gpu)
+                with job.naming_lost_input():
+                    weights, metrics = job.launch(runtime, workers, gpu)
+                    classes = store.classes(store.nodes)
+                    predictor = Predictor(
+                        setup=setup, weights=weights, store=store, classes=classes, gpu=gpu
+                    )
+                    batches = partial(_all_batches, store, setup, plans, device, runtime)
+                    final = Inference(
+                        runtime, predictor, workers, batches, features=job.features
+                    ).metrics()
+            metrics = {k: v for k, v in final.items() if not k.startswith("train_")} | metrics
 
             from raygraph.training.curves import plot_curves  # Loads matplotlib, which is slow.
 
@@ -117,10 +135,11 @@ class Run:
     """A finished training run: its best weights, its settings and its metrics.
 
     Example:
-        >>> run = Run.open("run")
+        >>> run = Run.open("job/run")
         >>> run.metrics["best_epoch"], run.metrics["val_accuracy"]
-        (31, 0.798)
-        >>> run.predict("predictions.parquet")
+        (66, 0.987)
+        >>> run.predict("predictions.parquet")["nodes"]
+        3000
 
     Attributes:
         metrics: The content of `metrics.json`. See docs/commands.md.
@@ -137,6 +156,7 @@ class Run:
         if 4 * max(sizes) > len(self._weights):
             raise RUN_FORMAT.damaged(folder, "its model is larger than its weights")
         self.metrics = read_metrics(folder)
+        self._scorers: dict[str | None, Scorer] = {}
 
     @classmethod
     def open(cls, path: PathLike) -> "Run":
@@ -161,55 +181,119 @@ class Run:
         out: PathLike,
         *,
         graph: Graph | PathLike | None = None,
+        nodes: Any = None,
+        inference: str = "exact",
         probabilities: bool = False,
         embeddings: bool = False,
+        labels: bool = False,
         workers: int = 1,
         device: str = "auto",
         runtime: str | Runtime = "auto",
         resume: bool = False,
         plans: PathLike | None = None,
         verbose: bool = False,
-    ) -> int:
-        """Writes `id`, `prediction` and `score` for every node, and returns their number.
+    ) -> dict[str, float]:
+        """Writes `id`, `prediction` and `score` for every node, in the input's order.
 
         Args:
-            out: A Parquet file. It replaces earlier predictions, and no other file.
+            out: A Parquet file. Or a folder, which exists or ends in a slash, for parts that the
+                workers write. It replaces earlier predictions, and nothing else.
             graph: The run's graph if it has moved, or another one with the same feature columns.
-            probabilities, embeddings: Add a column with those of all classes, and one with the
-                input of the last layer.
+            nodes: A table of the only ids to predict. That is done in this process, like `score`.
+            inference: "exact" is the whole graph's forward pass. With "batches", a node's context
+                is the batch that it falls into, as in training.
+            probabilities, embeddings, labels: Add a column with those of all classes; one with
+                the input of the last layer; and the graph's `label` and `split`.
             resume: Keeps the file if it holds these very predictions already.
+
+        Returns:
+            The number of rows as `nodes`, and for what was computed the metrics of each split that
+            has labels, such as `test_accuracy`.
         """
         workers = require_integer("--workers", workers, minimum=1)
         require_choice("device", device, DEVICES)
-        if probabilities and self._setup.problem.task == "regression":
-            raise InputError("--probabilities needs classes, and this run predicts quantities.")
-        store, file = self._store_for(graph), Location.of(out)
+        require_choice("--inference", inference, INFERENCES)
+        if nodes is not None and inference != "exact":
+            raise InputError("--nodes is always exact, so it does not go with --inference batches.")
+        columns = {"probabilities": probabilities, "embeddings": embeddings, "labels": labels}
+        predictor = with_columns(self._predictor(graph), **columns)
+        store, place = predictor.store, Location.of(out)
+        in_parts = place.is_folder() or os.fspath(out).endswith(("/", os.sep))
         weights = hashlib.sha256(self._weights).hexdigest()
-        source = digest_of([weights, store.fingerprint, bool(probabilities), bool(embeddings)])
-        if resume and is_made_from(file, source):
-            progress.say(
-                f"The predictions for {counted(store.nodes.count, 'node')} are there already."
-            )
-            return store.nodes.count
-        check_replaceable(file)
-        check_writable(file)
+        source = digest_of([weights, store.fingerprint, inference, *map(bool, columns.values())])
+        if resume and nodes is None and is_made_from(place, source):
+            count = store.nodes.count
+            progress.say(f"The predictions for {counted(count, 'node')} are there already.")
+            return {"nodes": count}
+        if in_parts:
+            check_parts_replaceable(place)
+        else:
+            check_replaceable(place)
+            check_writable(place)
+        predictor.warn_of_other_labels()
+        if nodes is not None:
+            return Scorer(predictor).write(nodes, place, in_parts=in_parts)
 
-        pipeline = _pipeline(store, self._setup, plans=plans or self._record.plans, cache_bytes=0)
         runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
         runtime.start()
         gpu = require_workers(runtime, workers, device, "prediction worker")
-        with pipeline.prepare([ALL_NODES], device=_planning_device(device), runtime=runtime):
-            prediction = Prediction(
-                runtime, pipeline, self._setup, self._weights, gpu, probabilities, embeddings
-            )
-            rows = prediction.rows(store.ids(store.nodes), self._classes(store), workers)
-            with publish_file(file) as staged:
-                write_predictions(staged, rows, source)
-                check_replaceable(file)
-        return store.nodes.count
+        plans = plans or self._record.plans
+        batches = partial(_all_batches, store, self._setup, plans, device, runtime)
+        job = Inference(
+            runtime, replace(predictor, gpu=gpu), workers, batches, inference == "exact"
+        )
+        metrics = job.to_folder(place) if in_parts else job.to_file(place, source)
+        return {"nodes": store.nodes.count, **metrics}
+
+    def score(
+        self,
+        ids: Any,
+        nodes: Any = None,
+        edges: Any = None,
+        *,
+        graph: Graph | PathLike | None = None,
+        probabilities: bool = False,
+        embeddings: bool = False,
+    ) -> pa.Table:
+        """The rows that `predict` would write for these ids, in the order asked.
+
+        It computes only their neighbourhood, in this process and on its CPU. The first call opens
+        the graph and loads the model. Several threads can call it at once.
+
+        Example:
+            >>> new = {"id": [3000], "visits": [0.2], "spend": [1.4]}
+            >>> run.score([3000], nodes=new, edges={"src": [3000, 3000], "dst": [2, 5]}).to_pylist()
+            [{'id': 3000, 'prediction': 'pro', 'score': 0.99}]
+
+        Args:
+            nodes, edges: New or changed rows and new edges, as tables with the import's columns.
+                They count for this call only. A heterogeneous graph takes a dict of tables by node
+                type, and one by edge type.
+            graph, probabilities, embeddings: As for `predict`.
+
+        Raises:
+            RaygraphError: For an unknown id, a missing column or a bad value, which it names.
+        """
+        key = (
+            None if graph is None else graph.path if isinstance(graph, Graph) else os.fspath(graph)
+        )
+        scorer = self._scorers.get(key)
+        if scorer is None or (
+            isinstance(graph, Graph) and scorer.fingerprint != graph._store.fingerprint
+        ):
+            scorer = self._scorers[key] = Scorer(self._predictor(graph))
+        return scorer.table(ids, nodes, edges, probabilities=probabilities, embeddings=embeddings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_scorers": {}}
 
     def __repr__(self) -> str:
         return f"Run({self.path!r}, model={self._setup.model.kind!r})"
+
+    def _predictor(self, graph: Graph | PathLike | None) -> Predictor:
+        store = self._store_for(graph)
+        classes = self._classes(store)
+        return Predictor(setup=self._setup, weights=self._weights, store=store, classes=classes)
 
     def _store_for(self, graph: Graph | PathLike | None) -> GraphStore:
         trained_on = self._record.graph
@@ -245,6 +329,13 @@ def _pipeline(store: GraphStore, setup: Setup, **options: Any) -> Pipeline:
     )
     pipeline._algorithm_version = setup.algorithm_version
     return pipeline
+
+
+def _all_batches(
+    store: GraphStore, setup: Setup, plans: PathLike | None, device: str, runtime: Runtime
+) -> Pipeline:
+    pipeline = _pipeline(store, setup, plans=plans, cache_bytes=0)
+    return pipeline.prepare([ALL_NODES], device=_planning_device(device), runtime=runtime)
 
 
 def _planning_device(device: str) -> str:

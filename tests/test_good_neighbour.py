@@ -63,7 +63,8 @@ def use_it(folder):
         getattr(raygraph, name)
     data = numbered_data()
     graph = raygraph.Graph.from_pyg(data, f"{folder}/graph")
-    assert raygraph.train(graph, f"{folder}/run", epochs=1).predict(f"{folder}/out") == 200
+    run = raygraph.train(graph, f"{folder}/run", epochs=1)
+    assert (run.predict(f"{folder}/out")["nodes"], len(run.score([1]))) == (200, 1)
     assert len(list(raygraph.NeighborLoader(data, [2], batch_size=100))) == 2
     assert len(list(raygraph.IBMBNodeLoader(data, "rand", [0, 1], 2, 1))) == 2
     with pytest.raises(raygraph.RaygraphError, match="pip install pymetis"):
@@ -91,6 +92,7 @@ def test_a_local_run_and_the_drop_ins_need_no_posix_and_leave_no_trace(tmp_path)
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_starting_ray_and_streaming_leave_no_trace_but_rays_own(numbered):
     import ray.data
 

@@ -49,6 +49,7 @@ def test_every_public_name_comes_from_the_wheel(installed):
     assert run(installed, sys.executable, "-c", code).stdout.startswith(str(installed))
 
 
+@pytest.mark.slow
 def test_the_demo(installed, tmp_path):
     done = run(installed, installed / "bin/raygraph", "demo", "--out", tmp_path)
     accuracy, where = done.stdout.splitlines()[-2:]

@@ -14,7 +14,7 @@ def test_a_run_gives_its_metrics_its_model_and_its_predictions(numbered, tmp_pat
     raygraph.train(numbered.path, tmp_path / "run", model="gcn", epochs=np.int64(3), hidden=8)
     run = Run.open(tmp_path / "run")
     assert (len(run.metrics["epochs"]), run.metrics["test_nodes"]) == (3, 50)
-    assert run.predict(tmp_path / "out", probabilities=True) == 200
+    assert run.predict(tmp_path / "out", probabilities=True)["nodes"] == 200
     with raygraph.Pipeline(numbered).prepare(["all"], runtime="local") as pipeline:
         (batch,) = pipeline.loader("all")
     written = parquet.read_table(tmp_path / "out")["probabilities"].take(batch.n_id.numpy())

@@ -14,14 +14,14 @@ from raygraph.runtime.interface import Runtime
 from raygraph.store.location import Location
 from raygraph.store.lock import one_writer
 from raygraph.training.flags import SETTINGS, among, batching_of, check_flags
-from raygraph.training.settings import described
+from raygraph.training.settings import described, described_by_split
 
 Flags = dict[str, Any]  # only those that were given
 
 _INPUTS = ("edges", "schema", "ogb", "pyg", "pyg_partitions")
 _WHERE = ("workers", "device", "plans")
 _TRAINING = (*SETTINGS, "checkpoint_steps", "row_cache_bytes")
-_COLUMNS = ("probabilities", "embeddings")
+_COLUMNS = ("probabilities", "embeddings", "labels", "inference")
 
 
 def run(flags: Flags) -> None:
@@ -72,6 +72,9 @@ def train(flags: Flags) -> None:
 
 def predict(flags: Flags) -> None:
     trained = raygraph.Run.open(flags.pop("run"))
+    if "nodes" in flags:  # It needs no runtime.
+        _predict(trained, flags.pop("out"), flags)
+        return
     with _runtime(flags) as runtime:
         _predict(trained, flags.pop("out"), flags | {"runtime": runtime})
 
@@ -122,7 +125,10 @@ def _train(graph: "raygraph.Graph | str", out: str, flags: Flags) -> "raygraph.R
 
 
 def _predict(trained: "raygraph.Run", out: str, flags: Flags) -> None:
-    count = trained.predict(out, **flags)
+    metrics = trained.predict(out, **flags)
+    for line in described_by_split(metrics):
+        print(line)
+    count = int(metrics["nodes"])
     print(f"Wrote predictions for {counted(count, 'node')} to {Location.of(out)}")
 
 

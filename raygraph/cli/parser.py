@@ -15,7 +15,13 @@ from raygraph.batching.settings import (
 )
 from raygraph.store.tasks import TASKS
 from raygraph.training.flags import as_flag
-from raygraph.training.settings import DEFAULT_LR, DEFAULT_MODEL, NODE_FEATURES, STOCK_MODELS
+from raygraph.training.settings import (
+    DEFAULT_LR,
+    DEFAULT_MODEL,
+    INFERENCES,
+    NODE_FEATURES,
+    STOCK_MODELS,
+)
 
 _BATCHING_FLAGS = {
     "batch_size": (int, "output nodes in a training batch"),
@@ -96,7 +102,7 @@ def _info(parser: ArgumentParser) -> None:
 def _plan(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("graph", metavar="GRAPH")
-    help = f"{ALL_NODES} is what predict needs (default: what train needs)"
+    help = f"{ALL_NODES} is for --inference batches (default: those that have labels)"
     add("--splits", nargs="+", choices=["train", "val", "test", ALL_NODES], help=help)
     add("--actors", type=int, dest="num_actors", metavar="N", help="plan in N Ray processes")
     add("--node-type", metavar="TYPE", help=_PREDICTED_TYPE)
@@ -119,7 +125,8 @@ def _train(parser: ArgumentParser) -> None:
 def _predict(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN")
-    add("--out", required=True, metavar="FILE.parquet", help="id, prediction, score")
+    add("--out", required=True, metavar="FILE.parquet", help="or a FOLDER/ for parts")
+    add("--nodes", metavar="TABLE", help="predict only these ids, in this process")
     add("--graph", metavar="GRAPH", help="the run's graph if it has moved, or one with its columns")
     _worker_flags(parser)
     _column_flags(parser)
@@ -203,6 +210,9 @@ def _column_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("predictions").add_argument
     add("--probabilities", action="store_true", help="add a column with those of all classes")
     add("--embeddings", action="store_true", help="add a column with the last hidden layer")
+    add("--with-labels", action="store_true", dest="labels", help="add the label and split columns")
+    help = "exact is the whole graph's forward pass; batches is as in training (default: exact)"
+    add("--inference", choices=INFERENCES, help=help)
 
 
 def _worker_flags(parser: ArgumentParser) -> None:

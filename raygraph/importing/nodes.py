@@ -64,6 +64,7 @@ def read_nodes(kind: str, table: Table, options: TableOptions) -> Nodes:
     ]
     if FEATURES in kept:
         raise InputError(f'An attribute cannot be called "{FEATURES}", as the features are.')
+    fill = options.fill_missing
     nodes = Nodes(
         name=kind,
         ids=ids,
@@ -71,6 +72,7 @@ def read_nodes(kind: str, table: Table, options: TableOptions) -> Nodes:
         + [Column.whole(n, v, n, c) for n, v, c in attributes],
         target=read_target(table, label, options.task) if label else None,
         splits=read_splits(table, split) if split else None,
+        table={"id": id, "fill_missing": None if fill is None else float(fill)},
     )
     if attributes:
         progress.say(f"Node attributes: {listed([each.name for each in attributes])}.")
@@ -91,7 +93,8 @@ def bare_nodes(kind: str, ids: pa.Array, options: TableOptions) -> Nodes:
                 f'from 0 to {count - 1}, but they run from "{ids[0]}" to "{ids[-1]}". Pass --nodes.'
             )
         ids = pa.array(np.arange(count))
-    return Nodes(name=kind, ids=ids, columns=_features(kind, None, [], options, len(ids)))
+    columns = _features(kind, None, [], options, len(ids))
+    return Nodes(name=kind, ids=ids, columns=columns, table={"from_edges": not columns})
 
 
 def with_labels(nodes: Nodes, source: Any, options: TableOptions) -> Nodes:

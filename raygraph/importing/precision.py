@@ -28,6 +28,14 @@ def widened(values: np.ndarray, dtype: str) -> np.ndarray:
     return (values.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else values
 
 
+def as_if_stored(values: np.ndarray, given: str, dtype: str) -> np.ndarray:
+    """float32, rounded as an import into `dtype` would round it."""
+    if dtype in ("float16", "bfloat16"):
+        (narrow,) = _read_as(lambda *_: [values], given, dtype, 0, len(values))
+        values = widened(narrow, dtype)
+    return values.astype(np.float32)
+
+
 def _converted(column: Column, dtype: str) -> Column:
     read = partial(_read_as, column.read, column.attribute.dtype, dtype)
     return replace(column, attribute=replace(column.attribute, dtype=dtype), read=read)

@@ -114,7 +114,9 @@ class _EdgeTable:
         values = [attribute.values for attribute in attributes]
         rows = distinct_rows(src, dst, size, values, directed=options.directed or not within)
         forward = arrange(src, dst, size, rows, add_reverses=within and not options.directed)
-        stored = [EdgeInput(key, forward, attributes)]
+        how = dict(zip(("src", "dst"), self._columns, strict=False))
+        read_as = {**how, "directed": bool(options.directed), "date_format": options.date_format}
+        stored = [EdgeInput(key, forward, attributes, table=read_as)]
         if not within and not options.directed:
             backward = arrange(dst, src, size[::-1], rows, add_reverses=False)
             backward = replace(backward, reversed=~backward.reversed)

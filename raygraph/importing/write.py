@@ -1,9 +1,9 @@
 """The last stage of every import: partition the graph, write it, and say what it holds."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class EdgeInput:
     arranged: ArrangedEdges
     attributes: Sequence[Values] = ()
     reverse_of: str | None = None
+    table: Mapping[str, Any] = field(default_factory=dict)  # how it was read, if from a table
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ def _stored(edges: EdgeInput) -> Edges:
         incoming=arranged.incoming,
         origin=arranged.origin,
         reversed=arranged.reversed,
+        table=edges.table,
         columns=[
             Column.whole(column, values[arranged.origin], column, categories)
             for column, values, categories in edges.attributes

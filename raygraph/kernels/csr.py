@@ -53,6 +53,16 @@ class CSR:
         shift = np.repeat(self.indptr[rows] - offsets[:-1], lengths)
         return self.indices[np.arange(offsets[-1]) + shift]
 
+    def search(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """For rows that ascend: the first position in each whose entry is not below its value."""
+        low, high = self.indptr[rows], self.indptr[rows + 1]
+        while len(open_ := np.flatnonzero(low < high)):
+            middle = (low[open_] + high[open_]) >> 1
+            is_below = self.indices[middle] < values[open_]
+            low[open_[is_below]] = middle[is_below] + 1
+            high[open_[~is_below]] = middle[~is_below]
+        return low
+
     @staticmethod
     def stack(pieces: Sequence["CSR"]) -> "CSR":
         """The rows of one or more pieces, in order."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from raygraph.batching.executor import Executor, Piece, Result, Shared
+from raygraph.errors import RaygraphError
 from raygraph.kernels.csr import Topology
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
@@ -107,6 +108,25 @@ class BatchCache(Protocol):
     def close(self) -> None: ...
 
 
+class RowsLostError(RaygraphError):
+    """Whatever made the `HiddenRows` has to start again."""
+
+
+class HiddenRows(Protocol):
+    """A picklable handle on tables of float32 rows, of which no process holds all privately.
+
+    A table has `count` rows. Read it only after all of them have been put.
+    """
+
+    def put(self, name: str, count: int, start: int, rows: np.ndarray) -> None: ...
+
+    def gather(self, name: str, count: int, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A read-only matrix, and each id's row in it."""
+
+    def drop(self, prefix: str) -> None:
+        """The tables whose names start so."""
+
+
 class Runtime(Protocol):
     """Small when pickled. Call `start` before anything else."""
 
@@ -153,6 +173,8 @@ class Runtime(Protocol):
         """Maps work that needs the topology, and that one core would do in about `seconds`."""
 
     def serve_features(self, store: GraphStore) -> Features: ...
+
+    def hidden_rows(self) -> AbstractContextManager[HiddenRows]: ...
 
     def batch_cache(self, budget: int | None) -> BatchCache: ...
 

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from raygraph.runtime.tuning import default_cache_bytes
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.plan import Arrays
+from raygraph.store.row_files import RowFiles, RowFolder
 from raygraph.store.schema import Attribute, RowType
 
 
@@ -82,6 +83,11 @@ class LocalRuntime:
 
     def serve_features(self, store: GraphStore) -> "MappedFeatures":
         return MappedFeatures(store)
+
+    @contextmanager
+    def hidden_rows(self) -> Iterator[RowFiles]:
+        with closing(RowFolder()) as folder:
+            yield folder.files
 
     def batch_cache(self, budget: int | None) -> "MemoryCache":
         return MemoryCache(default_cache_bytes() if budget is None else budget)

@@ -35,6 +35,8 @@ class GraphStore:
         self.fingerprint: str = manifest.pop("fingerprint", "")
         files = manifest.pop("files")
         self.num_bytes: int = sum(files.values())
+        # By each type's folder. Version 1 has none, and no version has them in its fingerprint.
+        self.tables: dict[str, dict[str, Any]] | None = manifest.pop("tables", None)
         del manifest["format"], manifest["version"]
         if digest_of(manifest) != self.fingerprint:
             raise GRAPH_FORMAT.damaged(location, "its manifest does not match its fingerprint")
@@ -51,7 +53,7 @@ class GraphStore:
             raise GRAPH_FORMAT.damaged(
                 location, "its manifest describes what its files cannot hold"
             )
-        self._mapped: dict[str, np.ndarray] = {}
+        self._mapped: dict[str, Any] = {}
         self.focus: NodeType | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -149,6 +151,12 @@ class GraphStore:
             return np.empty(0, np.int64)
         return self._array(f"{nodes.folder}/splits/{name}.arrow")
 
+    def in_split(self, nodes: NodeType, name: str, ids: np.ndarray) -> np.ndarray:
+        members = self.split(nodes, name)
+        if not len(members):
+            return np.zeros(len(ids), bool)
+        return members.take(members.searchsorted(ids), mode="clip") == ids
+
     def labelled(self, nodes: NodeType, name: str) -> np.ndarray:
         members, target = self.split(nodes, name), self.target(nodes)
         if target is None or nodes.target is None:
@@ -210,7 +218,9 @@ class GraphStore:
         return self._mapped[file]
 
     def _values(self, file: str) -> pa.Array:
-        return read_values(self.location / file, self._digests[file])
+        if file not in self._mapped:
+            self._mapped[file] = read_values(self.location / file, self._digests[file])
+        return self._mapped[file]
 
 
 def _csr_files(folder: str) -> tuple[str, str]:

@@ -1,8 +1,9 @@
 """Writing a graph store. The caller decides what the graph is and where each row lives."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,7 @@ class Nodes:
     columns: Sequence[Column] = ()
     target: Column | None = None
     splits: Mapping[str, np.ndarray] | None = None  # None where the input does not say
+    table: Mapping[str, Any] = field(default_factory=dict)  # how it was read, if from a table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,7 @@ class Edges:
     origin: np.ndarray
     reversed: np.ndarray
     columns: Sequence[Column] = ()
+    table: Mapping[str, Any] = field(default_factory=dict)
 
 
 # Writes a column, by each row's partition, to each partition's file. Returns the files' digests.
@@ -55,6 +58,7 @@ class GraphWriter:
         self._edge_types: list[EdgeType] = []
         self._partition_of: dict[str, np.ndarray] = {}
         self._digests: dict[str, str] = {}
+        self._tables: dict[str, Mapping[str, Any]] = {}
 
     def add_nodes(self, nodes: Nodes, partition: np.ndarray) -> None:
         entry = NodeType(
@@ -66,6 +70,7 @@ class GraphWriter:
             splits=list(nodes.splits or {}),
         )
         self._node_types.append(entry)
+        self._tables[entry.folder] = nodes.table
         self._partition_of[nodes.name] = partition.astype(np.int32)
         self._values(f"{entry.folder}/ids.arrow", nodes.ids)
         if nodes.target:
@@ -87,6 +92,7 @@ class GraphWriter:
             reverse_of=edges.reverse_of,
         )
         self._edge_types.append(entry)
+        self._tables[entry.folder] = edges.table
         self._csr(entry.folder, edges.incoming)
         self._array(f"{entry.folder}/origin.arrow", edges.origin)
         self._array(f"{entry.folder}/reversed.arrow", edges.reversed)
@@ -110,9 +116,8 @@ class GraphWriter:
             "edge_types": [entry.stored() for entry in self._edge_types],
             "digests": self._digests,
         }
-        GRAPH_FORMAT.write(
-            self._folder, {"fingerprint": digest_of(content), **content}, files_elsewhere
-        )
+        manifest = {"fingerprint": digest_of(content), **content, "tables": self._tables}
+        GRAPH_FORMAT.write(self._folder, manifest, files_elsewhere)
 
     def _shard(self, entry: RowType, partition: np.ndarray, columns: Sequence[Column]) -> None:
         members = bucket(partition, np.arange(entry.count), self._num_partitions)

@@ -27,7 +27,7 @@ _USES = ".uses"
 @contextmanager
 def cached(key: str, size: Callable[[], int], download: Callable[[Path], None]) -> Iterator[Path]:
     """The file for `key`, which stays at least while the block runs. A mapping of it lasts."""
-    path = _folder("files") / _name(key)
+    path = folder_for("files") / _name(key)
     with _uses_of(path) as uses, uses.read_lock():
         if not path.exists():
             with FileLock(path.with_suffix(".lock")):
@@ -45,7 +45,7 @@ def cached(key: str, size: Callable[[], int], download: Callable[[Path], None]) 
 
 def lock_for(address: str) -> Path:
     """The file by which this node's processes lock a remote place."""
-    return _folder("locks") / _name(address)
+    return folder_for("locks") / _name(address)
 
 
 def check_once(path: Path, digest: str, matches: Callable[[], bool]) -> bool:
@@ -57,19 +57,19 @@ def check_once(path: Path, digest: str, matches: Callable[[], bool]) -> bool:
         f"{digest} {status.st_dev} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
     )
     with suppress(OSError):
-        if (_folder("checked") / name).exists():
+        if (folder_for("checked") / name).exists():
             return True
     if not matches():
         return False
     with suppress(OSError):
-        (_folder("checked") / name).touch()
+        (folder_for("checked") / name).touch()
     return True
 
 
 def forget(path: Path) -> None:
     """Removes a copy that turned out wrong, so that it is fetched again."""
     with suppress(OSError):
-        if path.parent == _folder("files"):
+        if path.parent == folder_for("files"):
             path.unlink()
 
 
@@ -113,7 +113,7 @@ def _budget(default: int) -> int:
     return int(given)
 
 
-def _folder(name: str) -> Path:
+def folder_for(name: str) -> Path:
     # Windows has no such number, and gives each user a temporary folder of their own.
     own = f"raygraph-{os.getuid()}" if hasattr(os, "getuid") else "raygraph"
     root = Path(os.environ.get("RAYGRAPH_CACHE") or Path(tempfile.gettempdir(), own))

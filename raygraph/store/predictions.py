@@ -1,6 +1,8 @@
-"""The predictions file: Parquet with `id`, `prediction` and `score`, in the input's order."""
+"""The predictions, in the input's order: one Parquet file, or a folder of parts."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -10,10 +12,15 @@ from pyarrow import parquet
 
 from raygraph.errors import RaygraphError
 from raygraph.kernels.csr import offsets_of
+from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
+from raygraph.store.publish import check_lasting, outbox_in, publish_file, visible_entries
+from raygraph.store.schema import SPLITS, is_labelled
 
 _MARK = b"raygraph.predictions"
 _SOURCE = b"raygraph.source"  # a digest of the weights, the graph and the choice of columns
+_PART = re.compile(r"part-\d{6}\.parquet")
+_FINISHED = "_SUCCESS"  # as Spark and Hadoop mark a whole folder
 
 
 def check_replaceable(file: Location) -> None:
@@ -29,6 +36,19 @@ def check_replaceable(file: Location) -> None:
         )
 
 
+def check_parts_replaceable(folder: Location) -> None:
+    check_lasting(folder)
+    if folder.is_file():
+        raise RaygraphError(f"{folder} is a file. Choose a new or empty folder.")
+    for name in visible_entries(folder):
+        is_part = _PART.fullmatch(name) and _MARK in _footer(folder / name)
+        if not is_part and name != _FINISHED:
+            raise RaygraphError(
+                f"{folder} is a folder that holds something other than raygraph's predictions "
+                f"({name}), which raygraph will not touch. Name a file, or a new or empty folder."
+            )
+
+
 def is_made_from(file: Location, source: str) -> bool:
     return _footer(file).get(_SOURCE) == source.encode()
 
@@ -41,7 +61,37 @@ def _footer(file: Location) -> dict[bytes, bytes]:
         return {}
 
 
-def write_predictions(path: Path, groups: Iterable[pa.RecordBatch], source: str) -> None:
+def publish_predictions(file: Location, groups: Iterable[pa.RecordBatch], source: str) -> None:
+    with publish_file(file) as staged:
+        _write(staged, groups, source)
+        check_replaceable(file)
+
+
+@contextmanager
+def publish_parts(folder: Location) -> Iterator[Location]:
+    """Yields a hidden folder for `write_part`. If the block succeeds, its parts are `folder`'s."""
+    existed = folder.is_folder()
+    try:
+        with outbox_in(folder) as outbox:
+            yield outbox
+            check_parts_replaceable(folder)
+            for name in sorted(visible_entries(folder), key=lambda name: name != _FINISHED):
+                (folder / name).remove()
+            for name in visible_entries(outbox):
+                folder.filesystem.move((outbox / name).path, (folder / name).path)
+            folder.filesystem.open_output_stream((folder / _FINISHED).path).close()
+    finally:
+        with suppress(OSError):
+            if not existed and not folder.listing():
+                folder.remove()
+
+
+def write_part(folder: Location, number: int, rows: pa.RecordBatch) -> None:
+    with publish_file(folder / f"part-{number:06}.parquet") as staged:
+        _write(staged, [rows], "")
+
+
+def _write(path: Path, groups: Iterable[pa.RecordBatch], source: str) -> None:
     first = next(groups := iter(groups))
     with parquet.ParquetWriter(path, first.schema) as writer:
         for group in chain([first], groups):
@@ -69,14 +119,7 @@ def prediction_rows(
         columns["prediction"] = pa.array(values[:, 0]) if values.shape[1] == 1 else _vectors(values)
     elif task == "multilabel":
         values = found["values"]
-        chosen = values > 0.5
-        if classes is None:
-            columns["prediction"] = _vectors(chosen.astype(np.int8))
-        else:
-            names = classes.take(np.nonzero(chosen)[1])
-            columns["prediction"] = pa.ListArray.from_arrays(
-                offsets_of(chosen.sum(1)).astype(np.int32), names
-            )
+        columns["prediction"] = _chosen(values > 0.5, classes)
         columns["score"] = pa.array(np.maximum(values, 1 - values).min(1))
     elif classes is not None:
         columns |= {"prediction": classes.take(found["best"]), "score": pa.array(found["score"])}
@@ -85,6 +128,35 @@ def prediction_rows(
     if "embedding" in found:
         columns["embedding"] = _vectors(found["embedding"])
     return pa.record_batch(columns)
+
+
+def label_columns(store: GraphStore, nodes: np.ndarray) -> dict[str, pa.Array]:
+    """`label`, in the form of `prediction`, and `split`. Null where a node has none."""
+    kind, target = store.nodes, store.nodes.target
+    assert target is not None
+    y, classes = np.asarray(store.target(kind))[nodes], store.classes(kind)
+    absent = ~is_labelled(y, categorical=target.categorical)
+    if target.categorical and classes is not None:
+        label = classes.take(pa.array(y, mask=absent))
+    else:
+        y = y.reshape(len(y), target.width)
+        if target.task == "multilabel":
+            label = _chosen(y == 1, classes)
+        else:
+            label = pa.array(y[:, 0]) if target.width == 1 else _vectors(y)
+        label = label.take(pa.array(np.arange(len(y)), mask=absent))
+    number = np.full(len(nodes), -1)
+    for place, split in enumerate(SPLITS):
+        number[store.in_split(kind, split, nodes)] = place
+    return {"label": label, "split": pa.array(SPLITS).take(pa.array(number, mask=number < 0))}
+
+
+def _chosen(is_chosen: np.ndarray, classes: pa.Array | None) -> pa.Array:
+    """Each row's names, or without any a 0 or 1 for each label."""
+    if classes is None:
+        return _vectors(is_chosen.astype(np.int8))
+    offsets = offsets_of(is_chosen.sum(1)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, classes.take(np.nonzero(is_chosen)[1]))
 
 
 def _vectors(matrix: np.ndarray) -> pa.Array:

@@ -123,6 +123,18 @@ def outbox_of(folder: Location, staged: Path) -> Location:
     return Location(staged.as_posix()) if folder.local else folder / staged.parent.name
 
 
+@contextmanager
+def outbox_in(folder: Location) -> Iterator[Location]:
+    """A hidden folder inside `folder` that any node can write to, and that ends with the block."""
+    with _scratch(folder / "new") as scratch:
+        outbox = Location(scratch.as_posix()) if folder.local else folder / scratch.name
+        try:
+            yield outbox
+        finally:
+            with suppress(OSError):
+                outbox.remove()
+
+
 def visible_entries(folder: Location) -> list[str]:
     """The names in a folder, without what unfinished writes have left there."""
     return [name for name in folder.listing() if not name.startswith(SCRATCH_PREFIX)]

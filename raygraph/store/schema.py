@@ -11,7 +11,7 @@ from raygraph.store.manifest import Format
 SOURCES = "sources.json"  # a stamp of the files that the store was imported from
 GRAPH_FORMAT = Format(
     name="raygraph.graph",
-    version=1,
+    version=2,
     noun="graph store",
     remedy="import the graph again",
     derived=("plans", SOURCES),

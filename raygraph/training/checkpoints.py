@@ -15,8 +15,8 @@ from raygraph.training.lightning import pl
 class EverySoManySteps(pl.callbacks.Checkpoint):
     """Replaces one file, whole or not at all. An epoch's last step waits for the validation.
 
-    If `lost_input` gives a reason at the end of an epoch, it saves and stops the run. Cached
-    batches could otherwise carry the run to its test, which would fail with all weights unsaved.
+    It also saves after the last epoch, since the final evaluation may fail. If `lost_input` gives
+    a reason at the end of an epoch, it saves and stops the run.
     """
 
     def __init__(self, file: Location, steps: int, lost_input: Callable[[], str | None]) -> None:
@@ -34,7 +34,8 @@ class EverySoManySteps(pl.callbacks.Checkpoint):
 
     def on_train_epoch_end(self, trainer: pl.Trainer, *_: Any) -> None:
         reason = trainer.strategy.broadcast(self._lost_input() if trainer.is_global_zero else None)
-        if reason or self._is_due(trainer):
+        is_last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        if reason or is_last or self._is_due(trainer):
             self._save(trainer)
         if reason:
             trainer.strategy.barrier()  # The first error ends all ranks, and one is still writing.

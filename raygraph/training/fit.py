@@ -28,7 +28,7 @@ from raygraph.training.trainer import trainer_with
 if TYPE_CHECKING:
     from raygraph.training.job import Job
 
-_SHARES_OF_KEPT_BATCHES = {"train": 0.75, "val": 0.25, "test": 0}
+_SHARES_OF_KEPT_BATCHES = {"train": 0.75, "val": 0.25}
 
 
 def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
@@ -48,9 +48,6 @@ def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
         module = StockModule(model, job.setup.fit, list(loaders.values()), on_epoch)
         with job.checkpoint.on_disk(uuid.uuid4().hex) if resume else nullcontext() as path:
             trainer.fit(module, datamodule=data, ckpt_path=path, weights_only=True)
-        model.load_state_dict(module.best_weights)
-        if "test" in loaders:
-            trainer.test(module, datamodule=data, verbose=False)
     weights = io.BytesIO()
     torch.save(module.best_weights, weights)
     return weights.getvalue(), _summary(module, list(loaders.values()))
@@ -95,8 +92,7 @@ def _without_lightnings_advice() -> Iterator[None]:
 
 
 def _summary(module: StockModule, loaders: list[Loader]) -> dict[str, Any]:
-    summary: dict[str, Any] = {"best_epoch": module.best["epoch"], **module.test_metrics}
-    summary |= {name: value for name, value in module.best.items() if name.startswith("val_")}
+    summary: dict[str, Any] = {"best_epoch": module.best["epoch"]}
     warm = module.history[1:] or module.history
     waited = sum(epoch["seconds"] * epoch["data_wait_share"] for epoch in warm)
     summary["data_wait_share"] = waited / sum(epoch["seconds"] for epoch in warm)

@@ -56,6 +56,16 @@ class Job:
             )
         return None
 
+    @contextmanager
+    def naming_lost_input(self) -> Iterator[None]:
+        """Whatever could not be read for that, the error names the cause."""
+        try:
+            yield
+        except RaygraphError as error:
+            if (reason := self.lost_input()) is not None:
+                raise RaygraphError(reason) from error
+            raise
+
     def launch(self, runtime: Runtime, workers: int, gpu: bool) -> tuple[bytes, dict[str, Any]]:
         """Returns the best weights as a torch file, and the metrics."""
         if "val" not in self.splits._splits:
@@ -63,15 +73,10 @@ class Job:
         verb = "resume" if self.checkpoint.is_file() else "train"
         progress.say(f"Starting {counted(workers, 'worker')} to {verb} {self.setup.model.kind}.")
         start = time.perf_counter()
-        try:
-            with _epoch_reports(self.setup.fit.epochs) as report, _ctrl_c_interrupts():
-                weights, metrics = runtime.launch(
-                    self, workers=workers, gpu=gpu, report=report, checkpoint=self.checkpoint
-                )
-        except RaygraphError as error:
-            if (reason := self.lost_input()) is not None:  # Whatever could not be read for that.
-                raise RaygraphError(reason) from error
-            raise
+        with _epoch_reports(self.setup.fit.epochs) as report, _ctrl_c_interrupts():
+            weights, metrics = runtime.launch(
+                self, workers=workers, gpu=gpu, report=report, checkpoint=self.checkpoint
+            )
         if (epochs := len(metrics["epochs"])) < self.setup.fit.epochs:
             progress.say(f"Ended after epoch {epochs}, as validation had stopped improving.")
         return weights, {"seconds": time.perf_counter() - start, **metrics}

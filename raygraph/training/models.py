@@ -1,19 +1,32 @@
 """The stock models. Each maps a pipeline batch to one row for each of its output nodes."""
 
 import io
+import threading
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
+from raygraph.store.schema import PLAIN_EDGES, PLAIN_NODES
 from raygraph.tensors import seeded
 from raygraph.training.inputs import Features, input_layer
 from raygraph.training.layers import ReluDropout, combine, convolve, gather
 from raygraph.training.problem import Problem
 from raygraph.training.settings import ATTENTION_HEADS, ModelSettings
 from raygraph.training.tasks import task_for
+
+# Two threads that fork the one generator at once would not leave it as it was.
+_BUILDING = threading.Lock()
+
+
+class Layer(NamedTuple):
+    """A node's new value is `after(own(x) + the convolutions of the edge types into it)`."""
+
+    own: dict[str, nn.Module]  # by node type, where there is such a term
+    convs: dict[tuple[str, str, str], nn.Module]
+    after: dict[str, nn.Module]  # for each node type that the layer computes
 
 
 class StockModel(nn.Module):
@@ -31,6 +44,10 @@ class StockModel(nn.Module):
     def embed(self, batch: Any) -> tuple[Tensor, Tensor]:
         """The outputs, and what the last layer was given for the output nodes."""
         raise NotImplementedError
+
+    def offered_layers(self) -> list[Layer] | None:
+        """The model as a chain of layers after `inputs`, which exact inference needs."""
+        return None
 
     def precompute(self, batch: Any) -> Any:
         """The batch, with whatever part of the forward pass is the same in every epoch done."""
@@ -51,6 +68,10 @@ class PlainModel(StockModel):
             for depth, pair in enumerate(pairwise(widths), start=1)
         )
         self.activations = nn.ModuleList(_activation(settings) for _ in widths[1:-1])
+
+    def offered_layers(self) -> list[Layer]:
+        pairs = zip(self.convs, [*self.activations, nn.Identity()], strict=True)
+        return [Layer({}, {PLAIN_EDGES: conv}, {PLAIN_NODES: after}) for conv, after in pairs]
 
     def precompute(self, batch: Any) -> Any:
         """GraphSAGE's first aggregation of the features takes their place."""
@@ -103,11 +124,7 @@ class TypedModel(StockModel):
     def __init__(self, settings: ModelSettings, problem: Problem) -> None:
         super().__init__(settings, problem)
         edge_types = [(src, name, dst) for src, name, dst in problem.edge_types or ()]
-        needed = [[problem.node_type]]
-        for _ in range(settings.layers):
-            senders = [src for src, _, dst in edge_types if dst in needed[0]]
-            needed.insert(0, list(dict.fromkeys(needed[0] + senders)))
-        self._types = needed
+        self._types = needed = problem.types_at(settings.layers)
         self._edges = [[key for key in edge_types if key[2] in types] for types in needed[1:]]
         widths: dict[str, Any] = {}
         for given, layer in zip(problem.inputs, self.inputs, strict=True):
@@ -127,6 +144,17 @@ class TypedModel(StockModel):
             }
             self.layers.append(nn.ModuleDict({k: nn.ModuleList(v) for k, v in parts.items()}))
             widths = dict.fromkeys(types, width)
+
+    def offered_layers(self) -> list[Layer]:
+        layers: Any = self.layers
+        return [
+            Layer(
+                dict(zip(types, layer.own, strict=True)),
+                dict(zip(keys, layer.convs, strict=True)),
+                dict(zip(types, layer.after, strict=True)),
+            )
+            for layer, types, keys in zip(layers, self._types[1:], self._edges, strict=True)
+        ]
 
     def embed(self, batch: Any) -> tuple[Tensor, Tensor]:
         layers: Any = self.layers
@@ -153,7 +181,8 @@ def build_model(settings: ModelSettings, problem: Problem) -> StockModel:
 
 def trained_model(settings: ModelSettings, problem: Problem, weights: bytes) -> StockModel:
     """On the CPU, ready to predict. `weights` is a torch file."""
-    with seeded(0):  # Drawing the weights that are replaced must not move the caller's generator.
+    # Drawing the weights that are replaced must not move the caller's generator.
+    with _BUILDING, seeded(0):
         model = build_model(settings, problem)
     model.load_state_dict(torch.load(io.BytesIO(weights), weights_only=True))
     return model.eval()

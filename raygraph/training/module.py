@@ -35,7 +35,6 @@ class StockModule(pl.LightningModule):
         self.history: list[Metrics] = []
         self.best: Metrics = {}
         self.best_weights: dict[str, Tensor] = {}
-        self.test_metrics: Metrics = {}
         self._settings, self._loaders, self._on_epoch = settings, loaders, on_epoch
         self._sums: dict[str, Tensor] = {}
         self._mark = 0.0, 0.0
@@ -57,9 +56,6 @@ class StockModule(pl.LightningModule):
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         self._score("val", batch)
-
-    def test_step(self, batch: Any, batch_idx: int) -> None:
-        self._score("test", batch)
 
     def on_train_start(self) -> None:
         self._check_patience()  # of a run that is resumed
@@ -88,9 +84,6 @@ class StockModule(pl.LightningModule):
         self._on_epoch(metrics)
         self._check_patience()
 
-    def on_test_epoch_end(self) -> None:
-        self.test_metrics = self._metrics("test")
-
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         sums = {split: self._total(own).cpu() for split, own in self._sums.items()}
         checkpoint["progress"] = [self.history, self.best, self.best_weights, sums]
@@ -108,8 +101,7 @@ class StockModule(pl.LightningModule):
         out, y = self.model(batch), self.model.nodes_of(batch).y[: batch.batch_size]
         loss = self.model.task.loss(out, y)
         with torch.no_grad():
-            totals = torch.stack([loss.double() * len(y), loss.new_tensor(len(y)).double()])
-            own = torch.cat([totals, self.model.task.counts(out, y).double()])
+            own = self.model.task.sums(loss, out, y)
             self._sums[split] = own + self._sums[split].to(own) if split in self._sums else own
         return loss
 
@@ -117,9 +109,7 @@ class StockModule(pl.LightningModule):
         return self.trainer.strategy.reduce(own.to(self.device, copy=True), reduce_op="sum")
 
     def _metrics(self, split: str) -> Metrics:
-        total = self._total(self._sums.pop(split)).cpu()
-        metrics = {"loss": float(total[0] / total[1]), **self.model.task.metrics(total[2:])}
-        return {f"{split}_{name}": v for name, v in (metrics | {"nodes": int(total[1])}).items()}
+        return self.model.task.summary(split, self._total(self._sums.pop(split)).cpu())
 
     def _lap(self) -> tuple[float, float]:
         """The seconds since the last call, and how many of them went to waiting for batches."""

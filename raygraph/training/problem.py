@@ -67,6 +67,14 @@ class Problem:
         """Those that its batches have to carry."""
         return [FEATURES] if any(each.kind == "features" for each in self.inputs) else []
 
+    def types_at(self, layers: int) -> list[list[str]]:
+        """For the inputs and after each layer, the node types that can still reach an output."""
+        needed = [[self.node_type]]
+        for _ in range(layers):
+            senders = [src for src, _, dst in self.edge_types or () if dst in needed[0]]
+            needed.insert(0, list(dict.fromkeys(needed[0] + senders)))
+        return needed
+
     def check_applies_to(self, store: GraphStore) -> None:
         """For another graph than the one that was trained on."""
         for own in self.inputs:

@@ -11,6 +11,7 @@ from raygraph.errors import InputError, require_choice, require_integer
 ATTENTION_HEADS = 4
 DEFAULT_LR = 0.01
 DEFAULT_MODEL = "sage"
+INFERENCES = ("exact", "batches")
 NODE_FEATURES = ("auto", "embedding", "degree")
 
 # Validation is noisy over a few steps, and also over a few epochs, however long they are.
@@ -84,6 +85,8 @@ class FitSettings:
 
 # The first of these that a split has is its headline, and on validation picks the best epoch.
 _HEADLINES = {"roc_auc": "ROC AUC", "accuracy": "accuracy", "micro_f1": "micro F1", "rmse": "RMSE"}
+_METRIC_NAMES = _HEADLINES | {"mae": "MAE", "loss": "loss"}
+_SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
 def headline(metrics: Mapping[str, Any], split: str) -> str | None:
@@ -101,5 +104,19 @@ def described(metrics: Mapping[str, Any], split: str) -> str:
     """Such as ", validation accuracy 81.4%", or nothing."""
     if (name := headline(metrics, split)) is None:
         return ""
-    value = format(metrics[f"{split}_{name}"], ".1%" if name == "accuracy" else ".4g")
-    return f", {'validation' if split == 'val' else split} {_HEADLINES[name]} {value}"
+    return f", {_SPLIT_NAMES[split]} {_figure(name, metrics[f'{split}_{name}'])}"
+
+
+def described_by_split(metrics: Mapping[str, Any]) -> list[str]:
+    """Lines such as "Test: 1,000 labelled, accuracy 81.4%, loss 0.6123"."""
+    lines = []
+    for split, title in _SPLIT_NAMES.items():
+        names = [name for name in _METRIC_NAMES if f"{split}_{name}" in metrics]
+        if names:
+            figures = ", ".join(_figure(name, metrics[f"{split}_{name}"]) for name in names)
+            lines.append(f"{title.capitalize()}: {metrics[f'{split}_nodes']:,} labelled, {figures}")
+    return lines
+
+
+def _figure(name: str, value: float) -> str:
+    return f"{_METRIC_NAMES[name]} {value:{'.1%' if name == 'accuracy' else '.4g'}}"

@@ -30,6 +30,20 @@ class Task(nn.Module):
         """Probabilities, or quantities."""
         raise NotImplementedError
 
+    def sums(self, loss: Tensor, out: Tensor, y: Tensor) -> Tensor:
+        """The total loss, the number of nodes, and the counts."""
+        totals = torch.stack([loss.double() * len(y), loss.new_tensor(len(y)).double()])
+        return torch.cat([totals, self.counts(out, y).double()])
+
+    def summary(self, split: str, sums: Tensor) -> Metrics:
+        """Such as `val_loss`, `val_accuracy` and `val_nodes`."""
+        metrics = {
+            "loss": float(sums[0] / sums[1]),
+            **self.metrics(sums[2:]),
+            "nodes": int(sums[1]),
+        }
+        return {f"{split}_{name}": value for name, value in metrics.items()}
+
 
 class Multiclass(Task):
     def loss(self, out: Tensor, y: Tensor) -> Tensor:

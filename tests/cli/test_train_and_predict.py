@@ -1,6 +1,9 @@
 import json
 import os
+import shutil
+import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +15,27 @@ from pyarrow import csv, parquet
 from raygraph import Graph, NodeWise, Pipeline, Run
 from raygraph.cli import main
 from raygraph.synthetic import generate_graph
-from tests.clusters import ended_at_exit, wait_until
+from tests.clusters import ended_at_exit, processes_of, wait_until
 from tests.graphs import snapshot, write_table
 
 pytestmark = pytest.mark.usefixtures("two_cpus")
+EPOCHS = 40
+
+
+def kill_after_a_checkpoint(words, address):
+    checkpoint = Path("run/checkpoint/last.ckpt")
+    environment = os.environ | {"RAY_ADDRESS": address}
+    with ended_at_exit([sys.executable, "-m", "raygraph", *words], env=environment) as driver:
+        wait_until(checkpoint.exists, 200)
+        for process in [*processes_of("RayTrainWorker"), driver.pid]:
+            os.kill(process, signal.SIGKILL)
+    wait_until(lambda: ray.available_resources().get("CPU") == 2)
+    shutil.copy(checkpoint, "killed.ckpt")
 
 
 @pytest.fixture(scope="module")
 def job(two_cpus, tmp_path_factory):
-    """A trained run on string ids and labels, with features far from unit size."""
+    """A run that was killed and resumed, on string ids and features far from unit size."""
     folder = tmp_path_factory.mktemp("job")
     tables = generate_graph(
         num_nodes=900, num_edges=4000, num_features=8, num_classes=3, community_size=100
@@ -37,9 +52,11 @@ def job(two_cpus, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         assert main(["import", "--nodes", "nodes", "--edges", "edges", "--out", "graph"]) == 0
-        sizes = ["--batch-size", "200", "--eval-batch-size", "400", "--epochs", "12"]
+        sizes = ["--batch-size", "200", "--eval-batch-size", "400", "--epochs", str(EPOCHS)]
         flags = ["--model", "gat", "--workers", "2", *sizes]
-        assert main(["train", "graph", "--out", "run", *flags]) == 0
+        words = ["train", "graph", "--out", "run", *flags]
+        kill_after_a_checkpoint([*words, "--checkpoint-steps", "3"], two_cpus)
+        assert main([*words, "--resume"]) == 0
         assert main(["predict", "run", "--out", "predictions.parquet"]) == 0
     return folder
 
@@ -60,15 +77,12 @@ def test_the_checkpoint_is_that_of_the_best_epoch(job):
     run = Run.open(job / "run")
     metrics, model = run.metrics, run.model()
     best = max(metrics["epochs"], key=lambda epoch: (epoch["val_accuracy"], -epoch["val_loss"]))
-    assert metrics["best_epoch"] == best["epoch"] < len(metrics["epochs"]) == 12
+    assert metrics["best_epoch"] == best["epoch"] < len(metrics["epochs"]) == EPOCHS
 
-    with Pipeline(job / "graph", NodeWise(eval_batch_size=400)).prepare(
-        ["val", "test"]
-    ) as pipeline:
-        for split in ("val", "test"):
-            (batch,) = pipeline.loader(split)
-            loss = torch.nn.functional.cross_entropy(model(batch), batch.y[batch.output_node_mask])
-            assert loss.item() == pytest.approx(metrics[f"{split}_loss"], rel=1e-4)
+    with Pipeline(job / "graph", NodeWise(eval_batch_size=400)).prepare(["val"]) as pipeline:
+        (batch,) = pipeline.loader("val")
+        loss = torch.nn.functional.cross_entropy(model(batch), batch.y[batch.output_node_mask])
+        assert loss.item() == pytest.approx(best["val_loss"], rel=1e-4)
 
 
 def test_metrics_count_each_node_once(job):
@@ -92,7 +106,7 @@ def test_a_run_has_logs_a_plot_and_its_traffic(job):
 def test_a_newer_graph_is_scored_with_probabilities_and_embeddings(
     job, command, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("raygraph.training.predicting._NODES_PER_RANGE", 256)
+    monkeypatch.setattr("raygraph.training.inference.whole._NODES_PER_PIECE", 256)
     nodes = parquet.read_table(job / "nodes").take(np.arange(700)[::-1].copy())
     Graph.from_tables(
         nodes.select(["id", "features"]), job / "edges", tmp_path / "g", drop_dangling=True
@@ -124,10 +138,10 @@ def test_info_describes_the_store_and_its_plans(job, command):
     edges = parquet.read_table(job / "edges").to_pylist()
     pairs = {pair for e in edges for pair in ((e["src"], e["dst"]), (e["dst"], e["src"]))}
     assert (facts["num_nodes"], facts["num_edges"]) == (900, len(pairs))
-    assert [plan["split"] for plan in facts["plans"]] == ["all", "test", "train", "val"]
+    assert [plan["split"] for plan in facts["plans"]] == ["train", "val"]
     text = command("info", job / "graph")
     assert "3 classes: blue 33.3%, green 33.3%, red 33.3%" in text
-    (nodes,), train = facts["node_types"], facts["plans"][2]
+    (nodes,), train = facts["node_types"], facts["plans"][0]
     assert f"{nodes['splits']['train']['nodes']} outputs in 3 batches" in text
     assert nodes["in_degree"]["mean"] == pytest.approx(len(pairs) / 900)
     assert (nodes["partition_sizes"], 1 < train["overlap"] <= 3) == ([450, 450], True)
@@ -182,18 +196,8 @@ def test_predict_refuses_another_graph_or_file(job, refusal, numbered, tmp_path)
     assert snapshot(job) == before
 
 
-def test_a_killed_run_on_two_workers_resumes(job, two_cpus, tmp_path, command):
-    flags = ["--batching=neighbor", "--batch-size=50", "--epochs=4", "--checkpoint-steps=5"]
-    words = ["train", job / "graph", "--out", tmp_path, "--workers=2", "--hidden=16", *flags]
-    environment = os.environ | {"RAY_ADDRESS": two_cpus}
-    with ended_at_exit([sys.executable, "-m", "raygraph", *words], env=environment) as process:
-        wait_until((tmp_path / "checkpoint/last.ckpt").exists, 200)
-        process.kill()
-    wait_until(lambda: ray.available_resources().get("CPU") == 2)
-    saved = torch.load(tmp_path / "checkpoint/last.ckpt")
-    assert saved["epoch"] < 3
-    command(*words, "--resume")
-    epochs = Run.open(tmp_path).metrics["epochs"]
-    assert epochs[: saved["epoch"]] == saved["progress"][0]
-    splits = parquet.read_table(job / "nodes")["split"].to_pylist()
-    assert [epoch["train_nodes"] for epoch in epochs] == [splits.count("train")] * 4
+def test_a_killed_run_on_two_workers_resumes(job):
+    saved, epochs = torch.load(job / "killed.ckpt"), Run.open(job / "run").metrics["epochs"]
+    assert 0 < saved["global_step"] < 2 * EPOCHS - 16
+    assert epochs[: len(saved["progress"][0])] == saved["progress"][0]
+    assert [epoch["epoch"] for epoch in epochs] == list(range(1, EPOCHS + 1))

@@ -267,6 +267,7 @@ def test_the_samplers_on_their_own():
         IBMBWeightedSampler(-torch.ones(2, 2))
 
 
+@pytest.mark.slow
 def test_ray_is_not_imported_unasked():
     code = (
         "import sys, raygraph, torch_geometric as pyg\n"

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 from pyarrow import parquet
+from torch_geometric.data import Data
 
 from raygraph import (
     BatchWise,
@@ -16,7 +17,9 @@ from raygraph import (
     Neighbors,
     NodeWise,
     Pipeline,
+    Run,
     WindowPipeline,
+    train,
 )
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
@@ -26,6 +29,7 @@ from raygraph.store.plan import find_plan
 from raygraph.training.settings import STOCK_MODELS
 from tests.conftest import ROOT
 from tests.graphs import stored_edges, whole, write_table
+from tests.training.inference.runs import matrix, plain_forward
 
 
 @pytest.fixture
@@ -63,7 +67,9 @@ def test_run_version_1_predicts_what_it_did(sample, command, refusal):
     out = sample / "predictions.parquet"
     expected = parquet.read_table(out).to_pydict()
     assert "Say where it is with --graph" in refusal("predict", sample / "run", "--out", out)
-    command("predict", sample / "run", "--out", out, "--graph", sample / "graph")
+    command(
+        "predict", sample / "run", "--out", out, "--graph", sample / "graph", "--inference=batches"
+    )
     found = parquet.read_table(out).to_pydict()
     assert found == expected | {"score": pytest.approx(expected["score"], rel=1e-4)}
     assert json.loads((sample / "run/metrics.json").read_text())["val_nodes"] == 2
@@ -145,7 +151,7 @@ def test_a_concat_loader_resumes_a_released_state(sample):
 
 def test_a_released_gcn_predicts_what_it_did(sample, command):
     hubs = sample / "hubs"
-    flags = "--graph", hubs / "graph", "--probabilities"
+    flags = "--graph", hubs / "graph", "--probabilities", "--inference=batches"
     command("predict", hubs / "run", "--out", hubs / "again", *flags)
     found, expected = (parquet.read_table(hubs / name) for name in ("again", "predictions.parquet"))
     assert (found.schema, found["prediction"]) == (expected.schema, expected["prediction"])
@@ -167,3 +173,51 @@ def test_a_released_interrupted_run_ends_as_the_undisturbed_one_did(
     command("train", hubs / "graph", "--out", hubs / "interrupted", "--resume", *flags)
     found, expected = (torch.load(hubs / run / "best.pt") for run in ("interrupted", "run"))
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("folder", [".", "hubs"])
+def test_a_released_run_predicts_exactly_too(sample, folder):
+    run, graph = Run.open(sample / folder / "run"), Graph.open(sample / folder / "graph")
+    run.predict(sample / "exact", graph=graph, probabilities=True)
+    store = graph._store
+    edges = torch.tensor(stored_edges(store)).t()
+    expected, _ = plain_forward(
+        run, Data(x=torch.tensor(store.whole(store.nodes, "x")), edge_index=edges)
+    )
+    scored = run.score(graph.node_ids, graph=graph, probabilities=True)
+    for table in (parquet.read_table(sample / "exact"), scored):
+        torch.testing.assert_close(matrix(table["probabilities"]), expected)
+
+
+@pytest.fixture
+def second(tmp_path):
+    return shutil.copytree(ROOT / "tests/samples/v2", tmp_path / "v2")
+
+
+def test_graph_and_run_version_2_score_as_they_did(second):
+    run, expected = Run.open(second / "run"), json.loads((second / "scored.json").read_text())
+    new = {"who": ["g"], "size": [None]}, {"caller": ["g"], "callee": ["a"]}
+    found = run.score(["a", "g"], *new, graph=second / "graph")
+    assert found.to_pylist() == [
+        row | {"score": pytest.approx(row["score"], 1e-4)} for row in expected
+    ]
+
+
+def test_checkpoint_version_2_ends_as_the_undisturbed_run_did(second):
+    resumed = train(second / "graph", second / "interrupted", resume=True)
+    whole = Run.open(second / "run")
+    assert len(resumed.metrics["epochs"]) == len(whole.metrics["epochs"])
+    states = (run.model().state_dict() for run in (resumed, whole))
+    torch.testing.assert_close(*states, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["loader", "concat"])
+def test_states_of_version_2_resume_where_they_were(second, name):
+    saved = json.loads((second / "states.json").read_text())[name]
+    with Pipeline(second / "graph", NodeWise(batch_size=1)).prepare(runtime="local") as pipeline:
+        loader = pipeline.loader("train")
+        if name == "concat":
+            loader = ConcatLoader({"val": pipeline.loader("val"), "train": loader})
+        loader.load_state_dict(saved["state"])
+        left = [step[0] if name == "concat" else step for step in loader]
+        assert [batch.n_id.tolist() for batch in left] == saved["left"]

@@ -59,6 +59,7 @@ def test_each_moment_gets_the_mean_of_its_windows(alone):
     assert "test_mae/blank" not in scores
 
 
+@pytest.mark.slow
 def test_a_default_trainer_under_ddp_agrees(alone, tmp_path):
     subprocess.run(
         [sys.executable, "-m", "tests.recordings.recordings", tmp_path],

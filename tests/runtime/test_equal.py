@@ -1,17 +1,19 @@
 """With one worker and the same threads, the two runtimes give the very same run."""
 
 import shutil
+from functools import partial
 
 import pytest
 import torch
 from pyarrow import parquet
 
 import raygraph
-import raygraph.run
+from raygraph.runtime.choice import choose_runtime
+from raygraph.training.checkpoints import EverySoManySteps
 from tests.graphs import generated_tables
 
 pytestmark = pytest.mark.usefixtures("two_cpus")
-# Of 20 steps, the only checkpoint is after step 11, in the middle of an epoch.
+# Of 20 steps, the first checkpoint is after step 11, in the middle of an epoch.
 FLAGS = {"batch_size": 100, "epochs": 5, "dropout": 0.5, "checkpoint_steps": 11}
 
 
@@ -30,16 +32,28 @@ def graph(tmp_path_factory):
 
 
 def whole_and_interrupted(graph, folder, runtime):
-    """A finished run, and a copy of its folder from before it was finished."""
-    publish = raygraph.run.publish_folder
+    """A finished run, and its folder as it was at its first checkpoint."""
+    save = EverySoManySteps._save
 
-    def copy_first(*args, **options):
-        shutil.copytree(folder / "whole", folder / "interrupted")
-        return publish(*args, **options)
+    def save_and_copy(self, trainer):
+        save(self, trainer)
+        if trainer.global_step == 11:
+            shutil.copytree(folder / "whole", folder / "interrupted")
 
+    def fit_and_copy(job, report, gpu):  # It is sent to the worker.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(EverySoManySteps, "_save", save_and_copy)
+            return job(report, gpu)
+
+    chosen = choose_runtime(runtime)
+    launch = type(chosen).launch
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(raygraph.run, "publish_folder", copy_first)
-        run = raygraph.train(graph, folder / "whole", runtime=runtime, **FLAGS)
+        patch.setattr(
+            type(chosen),
+            "launch",
+            lambda self, job, **how: launch(self, partial(fit_and_copy, job), **how),
+        )
+        run = raygraph.train(graph, folder / "whole", runtime=chosen, **FLAGS)
     assert torch.load(folder / "interrupted/checkpoint/last.ckpt")["global_step"] == 11
     return run, folder / "interrupted"
 
@@ -70,7 +84,9 @@ def test_predictions_are_equal(runs, tmp_path):
     assert parquet.read_table(tmp_path / "local").equals(parquet.read_table(tmp_path / "ray"))
 
 
-@pytest.mark.parametrize(("begun", "resumed"), [("ray", "local"), ("local", "ray")])
+@pytest.mark.parametrize(
+    ("begun", "resumed"), [("ray", "local"), pytest.param("local", "ray", marks=pytest.mark.slow)]
+)
 def test_a_run_begun_on_one_resumes_on_the_other(runs, graph, begun, resumed):
     whole, interrupted = runs[begun]
     assert_equal(raygraph.train(graph, interrupted, resume=True, runtime=resumed), whole)

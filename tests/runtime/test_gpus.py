@@ -26,6 +26,7 @@ def two_gpus():
         yield
 
 
+@pytest.mark.slow
 def test_each_actor_holds_a_gpu_of_its_own_and_plans_as_one_process_does(numbered, tmp_path):
     store, root = numbered._store, Location.of(tmp_path)
     alone = Threads(store.topology(), 1, default_device())
@@ -56,6 +57,7 @@ def test_gpus_that_torch_cannot_use_are_not_taken(numbered, tmp_path, capsys, re
     assert "torch cannot use those of the node" in said
 
 
+@pytest.mark.slow
 def test_usable_gpus_are_taken_if_each_worker_gets_one(numbered, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(gpus, "_nodes_without_cuda", list)
     kind = partial(kind_of_plan, numbered, tmp_path)

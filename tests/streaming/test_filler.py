@@ -120,7 +120,8 @@ def test_a_real_nan_is_not_hidden():
     assert torch.cat([to_batch(CONTENTS, None).weight, torch.tensor([torch.nan])]).isnan().all()
 
 
-@pytest.mark.parametrize("whole_step", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("whole_step", [False, True])
 def test_a_compiled_model_takes_a_filler(whole_step):
     def step(model, x, edge_index, y):
         return F.cross_entropy(model(x, edge_index), y)

@@ -285,6 +285,7 @@ def test_batches_pass_through_ray_data_and_rows_through_actors(pipeline, monkeyp
     assert "MapBatches(make_batches): 3 tasks executed" in dataset.stats()
 
 
+@pytest.mark.slow
 @on_ray
 def test_batches_cached_by_a_process_that_has_ended_are_fetched_again(pipeline):
     @ray.remote(num_cpus=0)

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from raygraph import Graph, Neighbors, RaygraphError
+from raygraph import Graph, Neighbors
 from raygraph.batching.subgraphs import SampledSubgraphs
 from raygraph.kernels.subgraph import induce
 from raygraph.runtime.local import MappedFeatures
 from raygraph.streaming.batch import to_batch
 from raygraph.streaming.contents import Contents
 from raygraph.streaming.joining import JoinFeatures
-from raygraph.training.inference import infer
 from raygraph.training.inputs import Features
 from raygraph.training.models import build_model
 from raygraph.training.problem import Problem
@@ -53,16 +52,6 @@ def test_skipping_rows_changes_neither_logits_nor_gradients(kind, layers, num_ed
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
     assert torch.equal(model(model.precompute(batch)), found[0])
     assert ("x" not in batch) == (kind == "sage" and layers > 1)
-
-
-@pytest.mark.parametrize("value", [torch.nan, torch.inf])
-def test_a_prediction_that_is_not_finite_is_refused(value):
-    model = build_model(STOCK_MODELS["sage"], plain_problem(5, 3))
-    batch = random_batch(0)
-    batch.x[1] = value
-    extras = {"probabilities": False, "embeddings": False}
-    with pytest.raises(RaygraphError, match=f"row {batch.n_id[1] + 1} is not finite"):
-        next(infer(model, [batch], "cpu", **extras))
 
 
 def test_only_large_features_are_standardised():

@@ -46,7 +46,7 @@ def test_it_is_on_by_default_only_without_epochs():
 def test_a_run_ends_early_and_resumes_to_the_same_end_from_every_checkpoint(
     numbered, tmp_path, monkeypatch
 ):
-    save = EverySoManySteps.on_train_epoch_end
+    save = EverySoManySteps._save
 
     def save_and_copy(self, trainer, *rest):
         save(self, trainer, *rest)
@@ -54,11 +54,12 @@ def test_a_run_ends_early_and_resumes_to_the_same_end_from_every_checkpoint(
 
     flags = {"hidden": 8, "batch_size": 31, "patience": 4, "checkpoint_steps": 1}
     with monkeypatch.context() as patch:
-        patch.setattr(EverySoManySteps, "on_train_epoch_end", save_and_copy)
+        patch.setattr(EverySoManySteps, "_save", save_and_copy)
         whole = raygraph.train(numbered, tmp_path / "whole", **flags)
     epochs = whole.metrics["epochs"]
     assert len(epochs) == cool_down(epochs, 4)[1] < 20
     for step in range(2 * len(epochs) - 5, 2 * len(epochs) + 1):
+        assert (tmp_path / f"step-{step}").is_dir()
         resumed = raygraph.train(numbered, tmp_path / f"step-{step}", resume=True)
         assert [e["val_loss"] for e in resumed.metrics["epochs"]] == [e["val_loss"] for e in epochs]
         torch.testing.assert_close(

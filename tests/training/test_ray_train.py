@@ -182,6 +182,7 @@ def test_filler_steps_change_no_loss_or_metric(ranks, alone):
         assert rank["metrics"] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(150)  # A stuck collective would wait for 30 minutes.
 def test_an_error_on_one_rank_ends_the_run_with_that_error(pipelines, tmp_path):
     class Failing(Recorder):

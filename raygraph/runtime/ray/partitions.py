@@ -41,11 +41,11 @@ def start_partitions(source: Source, nodes: Sequence[str] | None = None) -> list
             max_restarts=-1,
             max_task_retries=-1,
         ).remote(source, partition)
-        for partition, node in zip(range(source.num_partitions), cycle(nodes or _live_nodes()))
+        for partition, node in zip(range(source.num_partitions), cycle(nodes or live_nodes()))
     ]
 
 
-def _live_nodes() -> list[str]:
+def live_nodes() -> list[str]:
     """Those that run work. A head without CPUs is meant to be left alone."""
     alive = [node for node in ray.nodes() if node["Alive"]]
     return [node["NodeID"] for node in [n for n in alive if n["Resources"].get("CPU")] or alive]

@@ -20,6 +20,7 @@ from raygraph.runtime.local import LocalRuntime
 from raygraph.runtime.ray import gpus, private, resources, sharing
 from raygraph.runtime.ray.cache import ObjectStoreCache
 from raygraph.runtime.ray.features import Features
+from raygraph.runtime.ray.hidden import HostedRows, hosted_rows
 from raygraph.runtime.ray.session import InObjectStore, connect, result_of
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
@@ -104,6 +105,9 @@ class RayRuntime:
 
     def serve_features(self, store: GraphStore) -> Features:
         return Features.serve(store)
+
+    def hidden_rows(self) -> AbstractContextManager[HostedRows]:
+        return hosted_rows()
 
     def batch_cache(self, budget: int | None) -> ObjectStoreCache:
         return ObjectStoreCache.start(budget)

@@ -155,6 +155,7 @@ class Worker:
         return self.store.lookup_features(torch.tensor(numbers) << 40).wait().tolist()
 
 
+@pytest.mark.slow
 def test_joined_stores_outlive_all_but_the_last_worker(tmp_path):
     workers = [Worker.remote() for _ in range(2)]
     features, _ = ray.get(

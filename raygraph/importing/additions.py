@@ -1,0 +1,203 @@
+"""New or changed rows and new edges for a stored graph, read as its import would read them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raygraph.errors import InputError
+from raygraph.importing.features import Matrix
+from raygraph.importing.id_search import IdSearch
+from raygraph.importing.ids import distinct_ids, read_ids, read_node_ids, rows_of
+from raygraph.importing.options import USUAL_NAMES
+from raygraph.importing.precision import as_if_stored
+from raygraph.importing.readers import cells
+from raygraph.importing.readers.table import Table
+from raygraph.importing.repeats import without_repeats
+from raygraph.progress import counted
+from raygraph.store.graph import GraphStore
+from raygraph.store.schema import FEATURES, EdgeType, NodeType, RowType
+
+
+@dataclass(frozen=True)
+class Additions:
+    """A type's new nodes are numbered on from its stored ones."""
+
+    new_ids: dict[str, pa.Array] = field(default_factory=dict)
+    features: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # nodes, rows
+    edges: dict[tuple[str, str, str], np.ndarray] = field(default_factory=dict)  # [2, E], by dst
+
+
+class StoredTables:
+    """Reads tables against one store. Threads can share it."""
+
+    def __init__(self, store: GraphStore) -> None:
+        self._store = store
+        self._searches: dict[str, IdSearch] = {}
+        self._inferred: dict[str, dict[str, Any]] = {}
+
+    def additions(self, nodes: Any, edges: Any) -> Additions:
+        """Each is None, a table, or in a heterogeneous graph a dict of tables by type."""
+        additions = Additions()
+        for kind, source in self._node_tables(nodes):
+            self._add_nodes(additions, kind, source)
+        for rows, source in self._edge_tables(edges):
+            self._add_edges(additions, rows, source)
+        return additions
+
+    def asked_for(self, source: Any, additions: Additions) -> tuple[np.ndarray, pa.Array]:
+        """The predicted type's nodes that a table lists, and their ids as the graph has them."""
+        kind, table = self._store.nodes, self._open(source, "the ids", self._store.nodes, "id")
+        column = table.columns[0] if len(table.columns) == 1 else self._column(table, kind, "id", 0)
+        nodes = self._nodes_in(table, column, kind, additions)
+        stored, new = self._search(kind).ids, additions.new_ids.get(kind.name)
+        is_new = nodes >= kind.count
+        if new is None or not is_new.any():
+            return nodes, stored.take(nodes)
+        parts = [stored.take(nodes[~is_new]), new.take(nodes[is_new] - kind.count)]
+        order = np.argsort(np.argsort(is_new, kind="stable"))
+        return nodes, _united(*parts).take(order)
+
+    def _add_nodes(self, additions: Additions, kind: NodeType, source: Any) -> None:
+        table = self._open(source, "the node table", kind, "id")
+        if not table.num_rows:
+            return
+        ids = read_node_ids(table, self._column(table, kind, "id", 0))
+        nodes = self._numbers(ids, kind, additions)
+        additions.new_ids[kind.name] = ids.filter(nodes < 0)
+        nodes[nodes < 0] = kind.count + np.arange(np.count_nonzero(nodes < 0))
+        if (attribute := kind.attribute(FEATURES)) is None:
+            return
+        # What came from a .npy file is one list for each node here.
+        names = dict.fromkeys(FEATURES if name == ".npy" else name for name in attribute.columns)
+        columns = [_required(table, [name]) for name in names]
+        fill = self._read_as(kind).get("fill_missing")
+        matrix = Matrix(table, columns, "Mend the values.", fill=fill)
+        if matrix.width != attribute.width:
+            raise InputError(
+                f"{table.name} has {counted(matrix.width, 'feature')} for each node, but the graph "
+                f"has {attribute.width:,}."
+            )
+        values = as_if_stored(matrix.whole(), matrix.dtype.name, attribute.dtype)
+        additions.features[kind.name] = nodes, values
+
+    def _add_edges(self, additions: Additions, edges: EdgeType, source: Any) -> None:
+        store, table = self._store, self._open(source, "the edge table", edges, "src", "dst")
+        if not table.num_rows:
+            return
+        ends = []
+        for place, (role, name) in enumerate((("src", edges.src), ("dst", edges.dst))):
+            kind, column = store.node_type(name), self._column(table, edges, role, place)
+            if self._read_as(kind).get("from_edges"):
+                self._add_ends(additions, kind, read_ids(table, column))
+            ends.append(self._nodes_in(table, column, kind, additions))
+        pairs, read_as = np.stack(ends), self._read_as(edges)
+        if "directed" in read_as:  # Edges that came from no table were kept exactly as given.
+            is_symmetric = edges.src == edges.dst and not read_as["directed"]
+            date_format = read_as.get("date_format")
+            pairs = without_repeats(store, edges, pairs, table, date_format, symmetric=is_symmetric)
+            if is_symmetric:
+                pairs = np.concatenate([pairs, pairs[::-1, pairs[0] != pairs[1]]], 1)
+        for other in store.edge_types:
+            is_reverse = (other.dst, other.reverse_of, other.src) == edges.key
+            if other == edges or is_reverse:
+                own = pairs[::-1] if is_reverse else pairs
+                additions.edges[other.key] = own[:, own[1].argsort(kind="stable")]
+
+    def _add_ends(self, additions: Additions, kind: NodeType, ends: pa.Array) -> None:
+        """For a type whose nodes are whatever its edges name."""
+        unknown = ends.filter(self._numbers(ends, kind, additions) < 0).drop_null()
+        if len(unknown):
+            new = distinct_ids([unknown])
+            earlier = additions.new_ids.get(kind.name, ())
+            additions.new_ids[kind.name] = _united(earlier, new) if len(earlier) else new
+
+    def _nodes_in(
+        self, table: Table, column: str, kind: NodeType, additions: Additions
+    ) -> np.ndarray:
+        ids = read_ids(table, column)
+        nodes = self._numbers(ids, kind, additions)
+        if (row := cells.first_true(nodes < 0)) is None:
+            return nodes
+        if not ids[row].is_valid:
+            raise InputError(f'{table.at(row)}: "{column}" is empty.')
+        of = f' "{kind.name}"' if self._store.typed else ""
+        count = counted(int(np.count_nonzero(nodes < 0)), "such row")
+        raise InputError(
+            f'{table.at(row)}: the graph has no{of} node "{ids[row]}" ({count}). Check the id, or '
+            "add the node."
+        )
+
+    def _numbers(self, ids: pa.Array, kind: NodeType, additions: Additions) -> np.ndarray:
+        """-1 for an id that is neither stored nor new."""
+        nodes = np.array(self._search(kind).rows_of(ids).fill_null(-1), np.int64)
+        if len(new := additions.new_ids.get(kind.name, ())) and (nodes < 0).any():
+            among_new = np.array(rows_of(ids, new).fill_null(-1), np.int64)
+            nodes = np.where((nodes < 0) & (among_new >= 0), kind.count + among_new, nodes)
+        return nodes
+
+    def _search(self, kind: NodeType) -> IdSearch:
+        if kind.name not in self._searches:
+            self._searches.setdefault(kind.name, IdSearch(self._store.ids(kind)))
+        return self._searches[kind.name]
+
+    def _read_as(self, rows: RowType) -> dict[str, Any]:
+        """A store of version 1 does not say, so there it is what its content shows."""
+        store = self._store
+        if store.tables is not None:
+            return store.tables.get(rows.folder, {})
+        if rows.folder not in self._inferred:
+            if isinstance(rows, EdgeType):
+                found = {"directed": not store.origin(rows)[1].any()}
+            else:
+                found = {"from_edges": not rows.attributes and not getattr(rows, "target", None)}
+            self._inferred[rows.folder] = found
+        return self._inferred[rows.folder]
+
+    def _names(self, rows: RowType, role: str) -> list[str]:
+        return list(filter(None, [self._read_as(rows).get(role), *USUAL_NAMES[role]]))
+
+    def _open(self, source: Any, noun: str, rows: RowType, *roles: str) -> Table:
+        return Table(source, noun, [name for role in roles for name in self._names(rows, role)])
+
+    def _column(self, table: Table, rows: RowType, role: str, place: int) -> str:
+        return _required(table, self._names(rows, role) if table.has_header else [str(place + 1)])
+
+    def _node_tables(self, given: Any) -> list[tuple[NodeType, Any]]:
+        store = self._store
+        if store.typed and isinstance(given, Mapping):
+            return [(store.node_type(name), source) for name, source in given.items()]
+        return [] if given is None else [(store.nodes, given)]
+
+    def _edge_tables(self, given: Any) -> list[tuple[EdgeType, Any]]:
+        if given is None:
+            return []
+        types = [edges for edges in self._store.edge_types if edges.reverse_of is None]
+        by_name = given if self._store.typed and isinstance(given, Mapping) else {None: given}
+        found: dict[str, tuple[EdgeType, Any]] = {}
+        for name, source in by_name.items():
+            named = [edges for edges in types if name in (None, edges.name, edges.key)]
+            if len(named) != 1 or named[0].folder in found:
+                raise InputError(
+                    f"edges must be a dict with one table for each edge type, by its name or its "
+                    f"key among {[edges.key for edges in types]}, not {name or 'one table'!r}."
+                )
+            found[named[0].folder] = named[0], source
+        return list(found.values())
+
+
+def _required(table: Table, names: list[str]) -> str:
+    if (column := table.find(names, "its exact name")) is None:
+        shown = ", ".join(f'"{name[:60]}"' for name in table.columns[:12]) or "none"
+        raise InputError(f'{table.name} has no column "{names[0]}". Its columns are {shown}.')
+    return column
+
+
+def _united(first: pa.Array, second: pa.Array) -> pa.Array:
+    """In the first one's type, or as text if that cannot hold the second."""
+    try:
+        return pa.concat_arrays([first, second.cast(first.type)])
+    except pa.ArrowException:
+        return pa.concat_arrays([first.cast(pa.string()), second.cast(pa.string())])

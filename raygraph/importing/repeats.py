@@ -1,0 +1,75 @@
+"""Which new edges an import would merge: with one another, or with those that are stored."""
+
+from typing import Any
+
+import numpy as np
+
+from raygraph.errors import InputError
+from raygraph.importing.attributes import read_attribute
+from raygraph.importing.readers.table import Table
+from raygraph.store.graph import GraphStore
+from raygraph.store.schema import Attribute, EdgeType
+
+
+def without_repeats(
+    store: GraphStore,
+    edges: EdgeType,
+    pairs: np.ndarray,
+    table: Table,
+    date_format: str | None,
+    *,
+    symmetric: bool,
+) -> np.ndarray:
+    """`pairs` has the ends of the table's rows. Its other columns matter only where ends repeat."""
+    stored = store.incoming(edges)
+    known = np.flatnonzero(pairs[1] < stored.num_rows)
+    src, dst = pairs[:, known]
+    runs = zip(known.tolist(), stored.search(dst, src), stored.search(dst, src + 1), strict=True)
+    alike = [(row, edge) for row, low, high in runs for edge in range(low, high)]
+    ends = list(map(tuple, (np.sort(pairs, 0) if symmetric else pairs).T.tolist()))
+    if not alike and len(set(ends)) == len(ends):
+        return pairs
+
+    ids = np.array([edge for _, edge in alike], np.int64)
+    old = [_stored_values(store, edges, attribute, ids) for attribute in edges.attributes]
+    new = [_given_values(table, attribute, date_format) for attribute in edges.attributes]
+    seen = set(zip([ends[row] for row, _ in alike], *old, strict=True))
+    kept = []
+    for row, edge in enumerate(zip(ends, *new, strict=True)):
+        if edge not in seen:
+            seen.add(edge)
+            kept.append(row)
+    return pairs[:, kept]
+
+
+def _stored_values(
+    store: GraphStore, edges: EdgeType, attribute: Attribute, ids: np.ndarray
+) -> list[Any]:
+    values = np.empty((len(ids), *attribute.shape), attribute.storage)
+    owners = store.owners(edges, ids)
+    for owner in np.unique(owners).tolist():
+        values[owners == owner] = store.read(owner, edges, attribute.name, ids[owners == owner])
+    return _comparable(
+        values, store.categories(edges, attribute.name) if attribute.categorical else None
+    )
+
+
+def _given_values(table: Table, attribute: Attribute, date_format: str | None) -> list[Any]:
+    has_it = attribute.name in table.columns
+    if (found := read_attribute(table, attribute.name, date_format) if has_it else None) is None:
+        raise InputError(
+            f'{table.name} has no column "{attribute.name}", which decides whether an edge that '
+            "the graph has already is a repeat or another event. Add that column."
+        )
+    is_float = found.categories is None and attribute.storage.kind == "f"
+    return _comparable(
+        found.values.astype(attribute.storage) if is_float else found.values, found.categories
+    )
+
+
+def _comparable(values: np.ndarray, categories: Any) -> list[Any]:
+    """A tuple for each row, with None for what is missing."""
+    if categories is not None:
+        return [(None if code < 0 else categories[code].as_py(),) for code in values.tolist()]
+    rows = values.reshape(len(values), int(np.prod(values.shape[1:]))).tolist()
+    return [tuple(None if value != value else value for value in row) for row in rows]

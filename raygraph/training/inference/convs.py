@@ -1,0 +1,124 @@
+"""PyG's convolutions in two halves: what a node sends, and what it makes of what it receives.
+
+Between the two, all nodes' messages are stored. So where a layer narrows, its product comes before
+the aggregation, and each edge carries the narrow row.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu, linear
+from torch_geometric.nn import GATConv, GCNConv, SAGEConv
+
+from raygraph.training.inference.incoming import Incoming, bag_sums
+
+INPUT = "input"  # the column of a convolution that sends its input as it is
+
+Loops = Callable[[], tuple[Tensor, Tensor]]  # `[nodes, 1]` each: the edges into them, and the loops
+
+
+class Halves(Protocol):
+    def send(self, x: Tensor, loops: Loops) -> dict[str, Tensor]:
+        """Columns with a row for each node. `loops` is only for edges within one node type."""
+
+    def receive(self, x: Tensor, edges: Incoming, loops: Loops) -> Tensor:
+        """The convolution's output for the receivers, whose input is `x`."""
+
+
+class Sage:
+    def __init__(self, conv: Any) -> None:
+        self._conv = conv
+        self._width_out, self._width_in = conv.lin_l.weight.shape
+
+    def send(self, x: Tensor, loops: Loops) -> dict[str, Tensor]:
+        if self._width_out < self._width_in:
+            return {"product": linear(x, self._conv.lin_l.weight)}
+        return {INPUT: x}
+
+    def receive(self, x: Tensor, edges: Incoming, loops: Loops) -> Tensor:
+        conv, narrows = self._conv, self._width_out < self._width_in
+        total = edges.total("product" if narrows else INPUT, min(self._width_out, self._width_in))
+        mean = total.div_(edges.degree.clamp(min=1)).to(x.device)
+        out = mean if narrows else linear(mean, conv.lin_l.weight)
+        if conv.lin_l.bias is not None:
+            out += conv.lin_l.bias
+        return out.addmm_(x, conv.lin_r.weight.T) if conv.root_weight else out
+
+
+class Gcn:
+    """As in PyG, each node has exactly one loop, however many the graph gives it."""
+
+    def __init__(self, conv: Any) -> None:
+        self._conv = conv
+        self._width = min(conv.in_channels, conv.out_channels)
+        self._narrows = conv.out_channels < conv.in_channels
+
+    def send(self, x: Tensor, loops: Loops) -> dict[str, Tensor]:
+        degree, count = loops()
+        rows = self._conv.lin(x) if self._narrows else x
+        return {"scaled": rows * (degree - count + 1).rsqrt().to(x.device)}
+
+    def receive(self, x: Tensor, edges: Incoming, loops: Loops) -> Tensor:
+        degree, count = loops()
+        total = edges.total("scaled", self._width)
+        total.addcmul_(edges.rows("scaled", edges.receivers), 1 - count)
+        out = total.mul_((degree - count + 1).rsqrt()).to(x.device)
+        return (out if self._narrows else self._conv.lin(out)).add_(self._conv.bias)
+
+
+class Gat:
+    """The softmax is carried from chunk to chunk as a running maximum, sum and weighted sum."""
+
+    def __init__(self, conv: Any) -> None:
+        self._conv, self._heads, self._width = conv, conv.heads, conv.out_channels
+        self._of_senders = conv.lin_src if conv.lin is None else conv.lin
+        of_receivers = conv.lin_dst if conv.lin is None else conv.lin
+        by_head = of_receivers.weight.view(self._heads, self._width, -1)
+        self._receiver_scores = (conv.att_dst[0, :, :, None] * by_head).sum(1).detach()
+
+    def send(self, x: Tensor, loops: Loops) -> dict[str, Tensor]:
+        values = self._of_senders(x)
+        scores = (values.view(-1, self._heads, self._width) * self._conv.att_src).sum(2)
+        return {"values": values, "scores": scores}
+
+    def receive(self, x: Tensor, edges: Incoming, loops: Loops) -> Tensor:
+        conv, shape = self._conv, (len(x), self._heads)
+        own = linear(x, self._receiver_scores).cpu()
+        if conv.add_self_loops:
+            peak = leaky_relu(edges.rows("scores", edges.receivers) + own, conv.negative_slope)
+            mass = torch.ones(shape)
+            total = edges.rows("values", edges.receivers).view(*shape, -1)
+        else:
+            peak = torch.full(shape, torch.finfo(torch.float32).min)
+            mass = torch.zeros(shape)
+            total = torch.zeros(*shape, self._width)
+        for rows, offsets, senders in edges.chunks():
+            dst = torch.from_numpy(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)))
+            scores = leaky_relu(edges.rows("scores", senders) + own[rows][dst], conv.negative_slope)
+            if conv.add_self_loops:  # The added loop takes the place of the graph's.
+                scores[torch.from_numpy(edges.receivers[rows][dst.numpy()] == senders)] = -torch.inf
+            higher = peak[rows].scatter_reduce(0, dst[:, None].expand_as(scores), scores, "amax")
+            fading, weights = (peak[rows] - higher).exp(), (scores - higher[dst]).exp()
+            peak[rows] = higher
+            mass[rows].mul_(fading).index_add_(0, dst, weights)
+            total[rows] *= fading[:, :, None]
+            matrix, places = edges.read("values", senders)
+            by_head = np.asarray(matrix).reshape(-1, self._width)
+            for head, share in enumerate(weights.T.contiguous()):
+                at = places.astype(np.int64) * self._heads + head
+                total[rows, head] += bag_sums(by_head, at, offsets, share)
+        out = total.div_(mass.clamp(min=1e-16)[:, :, None]).view(len(x), -1).to(x.device)
+        if conv.res is not None:
+            out += conv.res(x)
+        return out if conv.bias is None else out.add_(conv.bias)
+
+
+# As the stock models set them up.
+HALVES: dict[type[nn.Module], Callable[[Any], Halves]] = {
+    SAGEConv: Sage,
+    GCNConv: Gcn,
+    GATConv: Gat,
+}

@@ -1,0 +1,130 @@
+"""A model's forward pass for any nodes, one layer at a time.
+
+Depth 0 is the inputs, and depth `d` what layer `d` gives. Between two depths, rows wait in tables.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raygraph.store.schema import EdgeType, NodeType
+from raygraph.training.inference.convs import HALVES, INPUT, Halves
+from raygraph.training.inference.incoming import Incoming
+from raygraph.training.inference.view import GraphView
+from raygraph.training.models import Layer, StockModel
+
+_NODES_PER_BLOCK = 8192
+
+
+class Tables(Protocol):
+    def gather(self, name: str, count: int, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix and each id's row in it, from a table that has `count` rows in all."""
+
+
+class Block(NamedTuple):
+    nodes: np.ndarray
+    values: Tensor
+    inputs: Tensor  # what the layer was given for these nodes
+
+
+def layers_of(model: StockModel) -> list[Layer] | None:
+    """None if the model does not offer its layers, or one of them has no two halves."""
+    layers = model.offered_layers()
+    convs = [conv for layer in layers or () for conv in layer.convs.values()]
+    return layers if all(type(conv) in HALVES for conv in convs) else None
+
+
+class Forward:
+    """Holds no state that changes, so threads can share one."""
+
+    def __init__(self, model: StockModel, layers: list[Layer], graph: GraphView) -> None:
+        self._model, self._layers, self._graph = model, layers, graph
+        self._device = next(model.parameters()).device
+        by_key = {edges.key: edges for edges in graph.store.edge_types}
+        self._convs: list[list[tuple[EdgeType, Halves]]] = [
+            [(by_key[key], HALVES[type(conv)](conv)) for key, conv in layer.convs.items()]
+            for layer in layers
+        ]
+
+    @property
+    def depth(self) -> int:
+        return len(self._layers)
+
+    def edges_into(self, depth: int, kind: NodeType) -> list[EdgeType]:
+        return [edges for edges, _ in self._convs[depth - 1] if edges.dst == kind.name]
+
+    def blocks(
+        self, depth: int, kind: NodeType, nodes: np.ndarray, tables: Tables
+    ) -> Iterator[Block]:
+        """The nodes' values at that depth. `tables` has what `to_keep` gave at the one before."""
+        for start in range(0, len(nodes), _NODES_PER_BLOCK):
+            yield self._block(depth, kind, nodes[start : start + _NODES_PER_BLOCK], tables)
+
+    @torch.inference_mode()
+    def to_keep(self, depth: int, kind: NodeType, block: Block) -> dict[str, np.ndarray]:
+        """By table, the rows that the next layer needs of these nodes."""
+        kept = {}
+        if depth and kind.name in self._layers[depth].after:  # Inputs are read again instead.
+            kept[_table(depth, kind, None, INPUT)] = block.values
+        for edges, conv in self._convs[depth]:
+            if edges.src == kind.name:
+                sent = conv.send(block.values, partial(self._loops, edges, block.nodes))
+                kept |= {_table(depth, kind, edges, column): rows for column, rows in sent.items()}
+        return {name: rows.cpu().numpy() for name, rows in kept.items()}
+
+    @torch.inference_mode()
+    def _block(self, depth: int, kind: NodeType, nodes: np.ndarray, tables: Tables) -> Block:
+        if depth <= 1:
+            x = self._inputs(kind, nodes)
+        else:
+            matrix, places = self._read(tables, depth - 1, kind, None, INPUT, nodes)
+            x = torch.from_numpy(matrix.take(places, axis=0)).to(self._device)
+        if depth == 0:
+            return Block(nodes, x, x)
+        layer = self._layers[depth - 1]
+        terms = [layer.own[kind.name](x)] if kind.name in layer.own else []
+        for edges, conv in self._convs[depth - 1]:
+            if edges.dst == kind.name:
+                senders = self._graph.store.node_type(edges.src)
+                read = partial(self._read, tables, depth - 1, senders, edges)
+                incoming = Incoming(nodes, self._graph.incoming(edges, nodes), read)
+                terms.append(conv.receive(x, incoming, partial(self._loops, edges, nodes)))
+        return Block(nodes, layer.after[kind.name](sum(terms[1:], terms[0])), x)
+
+    def _inputs(self, kind: NodeType, nodes: np.ndarray) -> Tensor:
+        graph, inputs = self._graph, self._model.problem.inputs
+        place = [given.name for given in inputs].index(kind.name)
+        fields: dict[str, Any] = {"n_id": nodes.copy()}
+        if inputs[place].kind == "features":
+            fields["x"] = graph.features_of(kind, nodes)
+        elif inputs[place].kind == "degree":
+            into = [edges for edges in graph.store.edge_types if edges.dst == kind.name]
+            fields["in_degree"] = sum((graph.in_degree(e, nodes) for e in into), 0 * nodes)
+        tensors = {name: torch.from_numpy(rows).to(self._device) for name, rows in fields.items()}
+        return self._model.inputs[place](SimpleNamespace(**tensors), len(nodes))
+
+    def _loops(self, edges: EdgeType, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
+        degree, loops = self._graph.in_degree(edges, nodes), self._graph.loops(edges, nodes)
+        return torch.from_numpy(degree).float()[:, None], torch.from_numpy(loops).float()[:, None]
+
+    @staticmethod
+    def _read(
+        tables: Tables,
+        depth: int,
+        kind: NodeType,
+        edges: EdgeType | None,
+        column: str,
+        ids: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return tables.gather(_table(depth, kind, edges, column), kind.count, ids)
+
+
+def _table(depth: int, kind: NodeType, edges: EdgeType | None, column: str) -> str:
+    """A file's name, which starts with the depth and a dash. Convolutions share their input."""
+    owner = kind if edges is None or column == INPUT else edges
+    return f"{depth}-{owner.folder.replace('/', '')}-{column}"

@@ -1,0 +1,88 @@
+"""The driver's side of predicting all nodes: which way, where the rows go, and trying again."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from raygraph import progress
+from raygraph.runtime.interface import Features, RowsLostError, Runtime
+from raygraph.store.location import Location
+from raygraph.store.predictions import publish_parts, publish_predictions
+from raygraph.streaming.splits import Splits
+from raygraph.training.inference.batches import batch_pieces
+from raygraph.training.inference.output import Piece, Predictor, Sums, added
+from raygraph.training.inference.whole import exact_pieces, offers_layers
+
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Inference:
+    """`prepare_batches` gives a pipeline for all nodes. `features` may be served already."""
+
+    runtime: Runtime
+    predictor: Predictor
+    workers: int
+    prepare_batches: Callable[[], Splits]
+    exact: bool = True
+    features: Features | None = None
+
+    def metrics(self) -> dict[str, float]:
+        return self._tried(lambda: self._drained(replace(self.predictor, keeps_rows=False)))
+
+    def to_folder(self, folder: Location) -> dict[str, float]:
+        def write() -> Sums:
+            with publish_parts(folder) as parts:
+                self.runtime.require_shared(folder, "the predictions")
+                return self._drained(replace(self.predictor, parts=parts))
+
+        return self._tried(write)
+
+    def to_file(self, file: Location, source: str) -> dict[str, float]:
+        def write() -> Sums:
+            total: Sums = {}
+
+            def rows(pieces: Iterator[Piece]) -> Iterator[pa.RecordBatch]:
+                for piece in pieces:
+                    total.update(added([total, piece.sums]))
+                    if piece.rows is not None:
+                        yield piece.rows
+
+            with self._pieces(self.predictor) as pieces:
+                publish_predictions(file, rows(pieces), source)
+            return total
+
+        return self._tried(write)
+
+    def _drained(self, predictor: Predictor) -> Sums:
+        with self._pieces(predictor) as pieces:
+            return added(piece.sums for piece in pieces)
+
+    def _tried(self, work: Callable[[], Sums]) -> dict[str, float]:
+        for _ in range(_TRIES - 1):
+            try:
+                return self.predictor.metrics(work())
+            except RowsLostError as error:
+                progress.warn(f"{error} Starting again from the first layer.")
+        return self.predictor.metrics(work())
+
+    @contextmanager
+    def _pieces(self, predictor: Predictor) -> Iterator[Generator[Piece, None, None]]:
+        runtime, workers = self.runtime, self.workers
+        with ExitStack() as stack:
+            features = self.features
+            if self.exact and features is None:  # Its actors start while a worker loads the model.
+                runtime.require_shared(predictor.store.location, "the graph")
+                features = stack.enter_context(closing(runtime.serve_features(predictor.store)))
+            if self.exact and features is not None and offers_layers(runtime, predictor, workers):
+                pieces = exact_pieces(runtime, predictor, features, workers)
+            else:
+                if self.exact:
+                    progress.say(
+                        "The model does not offer its layers, so it predicts from batches."
+                    )
+                splits = stack.enter_context(self.prepare_batches())
+                pieces = batch_pieces(runtime, predictor, splits, workers)
+            yield stack.enter_context(closing(pieces))

@@ -1,0 +1,70 @@
+"""Runs with random weights, and the plain forward pass that inference has to equal."""
+
+import io
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from torch_geometric.data import HeteroData
+
+from raygraph import Run
+from raygraph.store.run import write_run
+from raygraph.training.models import build_model
+from raygraph.training.setup import Setup
+
+
+def untrained(graph, folder, **flags):
+    """No weight is 0 or 1, so that each one shows in the outputs."""
+    setup = Setup.of(graph._store, flags, 1)
+    setup = replace(setup, model=replace(setup.model, dropout=0.5))
+    torch.manual_seed(0)
+    state = build_model(setup.model, setup.problem).state_dict()
+    for name, values in state.items():
+        values.add_(torch.randn_like(values), alpha=0.2)
+        if name.endswith("scale"):
+            values.mul_(0.02)
+    weights = io.BytesIO()
+    torch.save(state, weights)
+    folder.mkdir()
+    write_run(folder, setup.record(graph._store, None, 1), weights.getvalue(), {"epochs": [{}]})
+    return Run.open(folder)
+
+
+@torch.no_grad()
+def plain_forward(run, data):
+    """PyG's own layers on the whole graph: the probabilities, and the last layer's input."""
+    model, is_typed = run.model(), isinstance(data, HeteroData)
+    stores = dict(data.node_items()) if is_typed else {"node": data}
+    edges = data.edge_index_dict if is_typed else {("node", "to", "node"): data.edge_index}
+    x = {}
+    for given, layer in zip(model.problem.inputs, model.inputs, strict=True):
+        count = stores[given.name].num_nodes
+        into = [index[1] for key, index in edges.items() if key[2] == given.name]
+        degree = torch.bincount(torch.cat([torch.zeros(0).long(), *into]), minlength=count)
+        nodes = {"x": stores[given.name].get("x"), "n_id": torch.arange(count), "in_degree": degree}
+        x[given.name] = layer(SimpleNamespace(**nodes), count)
+    if not is_typed:
+        hidden = x["node"]
+        for conv, activation in zip(model.convs, model.activations, strict=False):
+            hidden = activation(conv(hidden, data.edge_index))
+        return model.convs[-1](hidden, data.edge_index).softmax(1), hidden
+    for layer, types, keys in zip(model.layers, model._types[1:], model._edges, strict=True):
+        hidden = x
+        x = {name: own(hidden[name]) for name, own in zip(types, layer.own, strict=True)}
+        for key, conv in zip(keys, layer.convs, strict=True):
+            x[key[2]] += conv((hidden[key[0]], hidden[key[2]]), edges[key])
+        x = {name: after(x[name]) for name, after in zip(types, layer.after, strict=True)}
+    return x[model.problem.node_type].softmax(1), hidden[model.problem.node_type]
+
+
+def matrix(column):
+    return torch.tensor(np.stack(column.to_numpy(zero_copy_only=False)))
+
+
+def assert_same(found, expected):
+    assert found.schema == expected.schema
+    assert found["id"].equals(expected["id"])
+    torch.testing.assert_close(
+        matrix(found["probabilities"]), matrix(expected["probabilities"]), rtol=1e-4, atol=1e-5
+    )
