@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import (
     actors,
+    context,
     features,
     graphs,
     loaders,
@@ -23,7 +24,7 @@ from benchmarks import (
 from raygraph import Graph
 
 PARTS = [
-    *["job", "ray", "predict", "score", "products"],
+    *["job", "ray", "predict", "score", "products", "context"],
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
 ]
@@ -77,6 +78,7 @@ def main() -> None:
             "predict": lambda: predicting.beside_pyg(large(), args.peer, scratch),
             "score": lambda: predicting.a_few_nodes(graph("wordnet"), scratch),
             "products": lambda: predicting.beside_a_checkout(args.baseline.resolve(), scratch),
+            "context": lambda: context.planning(large()),
             "ppr": lambda: ppr.beside_pyg(large()),
             "size": lambda: ppr.by_graph_size(scratch),
             "actors": lambda: actors.one_and_two(large()),

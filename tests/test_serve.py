@@ -2,12 +2,17 @@
 
 import json
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
 
 import raygraph
+from tests.clusters import ended_at_exit, wait_until
+from tests.conftest import ROOT
 from tests.graphs import generated_tables
 
 pytestmark = pytest.mark.slow
@@ -23,23 +28,25 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ask(run, two_cpus):
-    from ray import serve
-
-    from jobs.serve import build
-
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    serve.start(http_options={"host": "127.0.0.1", "port": port})
-    serve.run(build({"run": run.path}))
-
     def ask(body, method="POST"):
-        connection = HTTPConnection("127.0.0.1", port, timeout=60)
+        connection = HTTPConnection("127.0.0.1", 8000, timeout=60)
         connection.request(method, "/", body if isinstance(body, bytes) else json.dumps(body))
         response = connection.getresponse()
-        return response.status, json.loads(response.read())
+        content = response.read()
+        return response.status, json.loads(content) if content[:1] in b"[{" else content
 
-    yield ask
-    serve.shutdown()
+    def is_up():
+        assert server.poll() is None
+        with suppress(OSError):
+            return ask({"ids": []})[0] == 200
+
+    with socket.create_server(("127.0.0.1", 8000)):  # Fails if that port is somebody else's.
+        pass
+    serve = Path(sys.executable).with_name("serve")
+    words = [serve, "run", "--address", two_cpus, "jobs.serve:build", f"run={run.path}"]
+    with ended_at_exit(words, cwd=ROOT) as server:
+        wait_until(is_up, 200)
+        yield ask
 
 
 def about(table):

@@ -22,6 +22,10 @@ class Scorer:
     def table(self, ids: Any, nodes: Any, edges: Any, **columns: bool) -> pa.Table:
         if isinstance(ids, str | bytes) or not hasattr(ids, "__len__"):
             raise InputError(f"ids must be a list or an array of ids, such as [{ids!r}].")
+        try:
+            ids = pa.array(ids.tolist() if hasattr(ids, "tolist") else ids)
+        except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+            raise InputError(f"Cannot use the ids: {error}. Give integers, or strings.") from error
         self._predictor.model  # noqa: B018 - Loaded once, here, for all choices of columns.
         predictor = with_columns(self._predictor, **columns)
         additions = self._tables.additions(nodes, edges)

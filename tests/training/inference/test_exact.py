@@ -64,7 +64,7 @@ def test_the_file_and_score_are_the_plain_forward_pass(tmp_path, case, model):
     run.predict(tmp_path / "out", **EXTRAS)
     assert_is_the_forward_pass(parquet.read_table(tmp_path / "out"), run, data)
     asked = [49, 7, 0, 7, 9]
-    scored = run.score(asked, **EXTRAS)
+    scored = run.score(torch.tensor(asked), **EXTRAS)
     assert scored["id"].to_pylist() == asked
     assert scored.schema == parquet.read_schema(tmp_path / "out")
     assert_is_the_forward_pass(scored, run, data, asked)
