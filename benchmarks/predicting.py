@@ -74,7 +74,7 @@ def beside_a_checkout(baseline: Path, scratch: Path) -> Table:
     table = Table("`predict` at ogbn-products' size", "Command", "Seconds", "Peak GB", "Ratio")
     large, small, earlier = scratch / "products", scratch / "small", {"PYTHONPATH": str(baseline)}
     write_tables(large, *SIZES["products"])
-    write_tables(small, 4000, 20_000, SIZES["products"][2], 2000)
+    write_tables(small, 8000, 40_000, SIZES["products"][2], 4000)  # It has all 40 classes.
     for folder in (large, small):
         measured(folder, "import --nodes nodes --edges edges --out graph", **earlier)
     measured(small, "train graph --out run --epochs 1", **earlier)

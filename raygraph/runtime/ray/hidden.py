@@ -6,6 +6,7 @@ A worker maps the rows of its own node, and asks the actors for the others, each
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,11 @@ class HostedRows:
 
     actors: list[Any]
     nodes: list[str]
-    files: list[RowFiles]
+    opening: list[ray.ObjectRef]  # each actor's `RowFiles`, once it has started
+
+    @cached_property
+    def files(self) -> list[RowFiles]:
+        return _results(self.opening)
 
     def put(self, name: str, count: int, start: int, rows: np.ndarray) -> None:
         calls = []
@@ -88,7 +93,7 @@ def hosted_rows() -> Iterator[HostedRows]:
     actor: Any = ray.remote(num_cpus=0, memory=1 << 20)(RowsActor)
     actors = [actor.options(scheduling_strategy=on_node(node)).remote() for node in nodes]
     try:
-        yield HostedRows(actors, nodes, _results([each.files.remote() for each in actors]))
+        yield HostedRows(actors, nodes, [each.files.remote() for each in actors])
     finally:
         for each, call in [(each, each.close.remote()) for each in actors]:
             with suppress(RayError):

@@ -21,6 +21,8 @@ Loops = Callable[[], tuple[Tensor, Tensor]]  # `[nodes, 1]` each: the edges into
 
 
 class Halves(Protocol):
+    sends_input: bool
+
     def send(self, x: Tensor, loops: Loops) -> dict[str, Tensor]:
         """Columns with a row for each node. `loops` is only for edges within one node type."""
 
@@ -32,14 +34,13 @@ class Sage:
     def __init__(self, conv: Any) -> None:
         self._conv = conv
         self._width_out, self._width_in = conv.lin_l.weight.shape
+        self.sends_input = self._width_out >= self._width_in
 
     def send(self, x: Tensor, loops: Loops) -> dict[str, Tensor]:
-        if self._width_out < self._width_in:
-            return {"product": linear(x, self._conv.lin_l.weight)}
-        return {INPUT: x}
+        return {INPUT: x} if self.sends_input else {"product": linear(x, self._conv.lin_l.weight)}
 
     def receive(self, x: Tensor, edges: Incoming, loops: Loops) -> Tensor:
-        conv, narrows = self._conv, self._width_out < self._width_in
+        conv, narrows = self._conv, not self.sends_input
         total = edges.total("product" if narrows else INPUT, min(self._width_out, self._width_in))
         mean = total.div_(edges.degree.clamp(min=1)).to(x.device)
         out = mean if narrows else linear(mean, conv.lin_l.weight)
@@ -50,6 +51,8 @@ class Sage:
 
 class Gcn:
     """As in PyG, each node has exactly one loop, however many the graph gives it."""
+
+    sends_input = False
 
     def __init__(self, conv: Any) -> None:
         self._conv = conv
@@ -71,6 +74,8 @@ class Gcn:
 
 class Gat:
     """The softmax is carried from chunk to chunk as a running maximum, sum and weighted sum."""
+
+    sends_input = False
 
     def __init__(self, conv: Any) -> None:
         self._conv, self._heads, self._width = conv, conv.heads, conv.out_channels

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from raygraph.store.schema import EdgeType, NodeType
+from raygraph.tensors import for_reading
 from raygraph.training.inference.convs import HALVES, INPUT, Halves
 from raygraph.training.inference.incoming import Incoming
 from raygraph.training.inference.view import GraphView
@@ -29,7 +30,7 @@ class Tables(Protocol):
 class Block(NamedTuple):
     nodes: np.ndarray
     values: Tensor
-    inputs: Tensor  # what the layer was given for these nodes
+    inputs: Tensor  # what the layer was given for these nodes, which may be a mapped file
 
 
 def layers_of(model: StockModel) -> list[Layer] | None:
@@ -79,11 +80,13 @@ class Forward:
 
     @torch.inference_mode()
     def _block(self, depth: int, kind: NodeType, nodes: np.ndarray, tables: Tables) -> Block:
-        if depth <= 1:
+        if depth == 0 or (depth == 1 and not self._keeps_inputs(kind)):
             x = self._inputs(kind, nodes)
         else:
             matrix, places = self._read(tables, depth - 1, kind, None, INPUT, nodes)
-            x = torch.from_numpy(matrix.take(places, axis=0)).to(self._device)
+            is_a_run = places[-1] - places[0] + 1 == len(places)
+            rows = matrix[places[0] : places[-1] + 1] if is_a_run else matrix.take(places, axis=0)
+            x = torch.from_numpy(for_reading(rows)).to(self._device)
         if depth == 0:
             return Block(nodes, x, x)
         layer = self._layers[depth - 1]
@@ -95,6 +98,9 @@ class Forward:
                 incoming = Incoming(nodes, self._graph.incoming(edges, nodes), read)
                 terms.append(conv.receive(x, incoming, partial(self._loops, edges, nodes)))
         return Block(nodes, layer.after[kind.name](sum(terms[1:], terms[0])), x)
+
+    def _keeps_inputs(self, kind: NodeType) -> bool:
+        return any(edges.src == kind.name and conv.sends_input for edges, conv in self._convs[0])
 
     def _inputs(self, kind: NodeType, nodes: np.ndarray) -> Tensor:
         graph, inputs = self._graph, self._model.problem.inputs

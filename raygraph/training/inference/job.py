@@ -70,19 +70,23 @@ class Inference:
 
     @contextmanager
     def _pieces(self, predictor: Predictor) -> Iterator[Generator[Piece, None, None]]:
-        runtime, workers = self.runtime, self.workers
         with ExitStack() as stack:
-            features = self.features
-            if self.exact and features is None:  # Its actors start while a worker loads the model.
-                runtime.require_shared(predictor.store.location, "the graph")
-                features = stack.enter_context(closing(runtime.serve_features(predictor.store)))
-            if self.exact and features is not None and offers_layers(runtime, predictor, workers):
-                pieces = exact_pieces(runtime, predictor, features, workers)
-            else:
-                if self.exact:
-                    progress.say(
-                        "The model does not offer its layers, so it predicts from batches."
-                    )
+            pieces = self._exactly(predictor, stack) if self.exact else None
+            if pieces is None:
                 splits = stack.enter_context(self.prepare_batches())
-                pieces = batch_pieces(runtime, predictor, splits, workers)
+                pieces = batch_pieces(self.runtime, predictor, splits, self.workers)
             yield stack.enter_context(closing(pieces))
+
+    def _exactly(
+        self, predictor: Predictor, stack: ExitStack
+    ) -> Generator[Piece, None, None] | None:
+        runtime, features = self.runtime, self.features
+        # Any actors start while a worker loads the model.
+        if features is None:
+            runtime.require_shared(predictor.store.location, "the graph")
+            features = stack.enter_context(closing(runtime.serve_features(predictor.store)))
+        hidden = stack.enter_context(runtime.hidden_rows())
+        if offers_layers(runtime, predictor, self.workers):
+            return exact_pieces(runtime, predictor, features, hidden, self.workers)
+        progress.say("The model does not offer its layers, so it predicts from batches.")
+        return None

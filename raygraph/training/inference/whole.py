@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from raygraph import progress
+from raygraph.bounded import thread_map
 from raygraph.runtime.interface import Features, HiddenRows, Runtime
 from raygraph.training.inference.output import Answers, Piece, Predictor
 from raygraph.training.inference.view import GraphView
@@ -30,7 +31,7 @@ def offers_layers(runtime: Runtime, predictor: Predictor, workers: int) -> bool:
 
 
 def exact_pieces(
-    runtime: Runtime, predictor: Predictor, features: Features, workers: int
+    runtime: Runtime, predictor: Predictor, features: Features, hidden: HiddenRows, workers: int
 ) -> Generator[Piece, None, None]:
     """In the order of the nodes. The pieces are the same for any runtime and workers."""
     store, size = predictor.store, _NODES_PER_PIECE
@@ -45,10 +46,7 @@ def exact_pieces(
             predictor.setup.problem.types_at(predictor.setup.model.layers)
         )
     ]
-    with (
-        runtime.hidden_rows() as hidden,
-        progress.stage("Predicting", sum(map(len, passes)), "pieces") as advance,
-    ):
+    with progress.stage("Predicting", sum(map(len, passes)), "pieces") as advance:
         worker = _Worker(predictor, GraphView(store, features), hidden, size)
         for depth, work in enumerate(passes):
             for piece in runtime.map(worker, work, workers=workers, gpu=predictor.gpu):
@@ -74,9 +72,14 @@ class _Worker:
         if depth == forward.depth:
             answers = Answers.joined(answers_of(self.predictor, *block) for block in blocks)
             return self.predictor.piece(answers, start // self.piece_size)
-        for block in blocks:
-            for table, rows in forward.to_keep(depth, kind, block).items():
-                self.hidden.put(table, kind.count, int(block.nodes[0]), rows)
+        kept = (
+            (table, kind.count, int(block.nodes[0]), rows)
+            for block in blocks
+            for table, rows in forward.to_keep(depth, kind, block).items()
+        )
+        # One block's rows are written while the next is computed.
+        for _ in thread_map(lambda rows: self.hidden.put(*rows), kept, threads=1, ahead=2):
+            pass
         return None
 
     def _forward(self) -> "Forward":
