@@ -78,7 +78,8 @@ def test_weights_are_equal_though_rows_come_another_way(runs):
     assert local.metrics["features"]["local_rows"] == on_ray.metrics["features"]["remote_rows"] > 0
 
 
-def test_predictions_are_equal(runs, tmp_path):
+def test_predictions_are_equal(runs, tmp_path, monkeypatch):
+    monkeypatch.setattr("raygraph.training.inference.job._BYTES_WORTH_A_WORKER", 0)
     for runtime, (run, _) in runs.items():
         run.predict(tmp_path / runtime, runtime=runtime, probabilities=True, embeddings=True)
     assert parquet.read_table(tmp_path / "local").equals(parquet.read_table(tmp_path / "ray"))

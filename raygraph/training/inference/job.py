@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from raygraph import progress
+from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import Features, RowsLostError, Runtime
 from raygraph.store.location import Location
 from raygraph.store.predictions import publish_parts, publish_predictions
@@ -16,6 +17,8 @@ from raygraph.training.inference.output import Piece, Predictor, Sums, added
 from raygraph.training.inference.whole import exact_pieces, offers_layers
 
 _TRIES = 3
+# One process predicts a smaller store sooner than a worker would start.
+_BYTES_WORTH_A_WORKER = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,9 @@ class Inference:
         self, predictor: Predictor, stack: ExitStack
     ) -> Generator[Piece, None, None] | None:
         runtime, features = self.runtime, self.features
+        is_small = predictor.store.num_bytes < _BYTES_WORTH_A_WORKER
+        if is_small and self.workers == 1 and not predictor.gpu:
+            runtime, features = choose_runtime("local"), None
         # Any actors start while a worker loads the model.
         if features is None:
             runtime.require_shared(predictor.store.location, "the graph")

@@ -45,6 +45,7 @@ def test_a_lost_host_costs_only_time(cluster, numbered, tmp_path, monkeypatch, c
             killed.append(processes_of("RowsActor")[-1])
             os.kill(killed[0], signal.SIGKILL)
 
+    monkeypatch.setattr("raygraph.training.inference.job._BYTES_WORTH_A_WORKER", 0)
     monkeypatch.setattr(hidden.HostedRows, "drop", kill_once)
     for runtime in ("ray", "local"):
         run.predict(tmp_path / runtime, runtime=runtime, probabilities=True)
