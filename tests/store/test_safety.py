@@ -63,7 +63,7 @@ def test_one_altered_bit_is_noticed(folder, monkeypatch, recorded):
 def test_a_manifest_with_absurd_claims_is_refused(folder, change, message):
     manifest = json.loads((folder / "manifest.json").read_text())
     change(manifest)
-    described = manifest.keys() - {"format", "version", "files", "fingerprint"}
+    described = manifest.keys() - {"format", "version", "files", "fingerprint", "tables"}
     manifest["fingerprint"] = digest_of({name: manifest[name] for name in described})
     (folder / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(RaygraphError, match=message):
