@@ -9,14 +9,14 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch_geometric.data import Data
 
 from benchmarks.measure import PeakMemory, Table, ray_session
 from raygraph import Graph, Partitioner, Pipeline, serve_features
-from raygraph.importing.edges import arrange
-from raygraph.importing.write import EdgeInput, GraphInput
+from raygraph.importing.edges import edges_as_given
+from raygraph.importing.ids import numbered_ids
+from raygraph.importing.write import GraphInput
 from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.schema import PLAIN_EDGES, Attribute
@@ -92,14 +92,15 @@ def large_store(scratch: Path) -> Table:
             )
 
     nodes = Nodes(
-        ids=pa.array(np.arange(count)),
+        ids=numbered_ids(count),
         columns=[Column(Attribute(name="x", dtype="float32", shape=[width]), read)],
     )
-    loop = np.zeros(1, np.int64)
-    edges = EdgeInput(PLAIN_EDGES, arrange(loop, loop, (count, count), loop, add_reverses=False))
-    graph = Graph._write(
-        lambda _: GraphInput([nodes], [edges]), lambda _: None, scratch / "large", {}
-    )
+
+    def read_graph(workspace, _):
+        loop = np.zeros((2, 1), np.int64)
+        return GraphInput([nodes], [edges_as_given(workspace, PLAIN_EDGES, loop, (count, count))])
+
+    graph = Graph._write(read_graph, lambda _: None, scratch / "large", {}, is_tables=False)
     with PeakMemory() as memory, ray_session(), serve_features(graph) as features:
         for ids in torch.randperm(count).split(20_000):
             if not torch.equal(features.lookup_features(ids).wait()[:, -1].long(), ids):

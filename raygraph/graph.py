@@ -9,16 +9,17 @@ import pyarrow as pa
 from raygraph.errors import InputError, require_choice
 from raygraph.importing.nodes import with_labels
 from raygraph.importing.ogb import read_ogb
-from raygraph.importing.options import StoreOptions, TableOptions
+from raygraph.importing.options import StoreOptions, TableOptions, TextOptions, WorkOptions
 from raygraph.importing.schema_file import tables_in_schema
 from raygraph.importing.sources import Files, files_of_tables, files_under, stamp_of
 from raygraph.importing.tables import Given, read_tables
 from raygraph.importing.write import GraphInput
-from raygraph.runtime.importing import import_graph
+from raygraph.runtime.importing import Input, import_graph
 from raygraph.store.description import describe
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
 from raygraph.store.schema import FEATURES, PLAIN_EDGES, PLAIN_NODES
+from raygraph.store.workspace import Workspace
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data, HeteroData
@@ -34,14 +35,16 @@ class Graph:
 
     - `partitions`: The number of feature partitions; by default one for each 2 GiB, or two.
     - `layout`: "ranges" gives each partition a run of rows. "metis" keeps linked nodes together.
-    - `num_actors`: Partitions and writes features in this many Ray processes. Without it, only
-      features of 2 GiB or more go to a cluster that is there already.
+    - `num_actors`: Imports tables and partitions in this many Ray processes. Without it, only
+      files of 256 MiB or more go to a cluster that is there already.
+    - `memory`, `spill`: What each process may use, in bytes or like "2GB", which is the default;
+      and the folder for what does not fit. Neither changes the store.
     - `dtype`: Stores and sends the features as "float32", "float16" or "bfloat16".
     - `split_shares`, `split_seed`: For a random split where the input has none; by default 0.2
       of the labelled nodes for validation and 0.2 for testing.
     - `overwrite`: Whether to replace a graph store at `out`. Nothing else is ever replaced.
     - `resume`: Keeps a store at `out`, with its plans, if this import would make the same one.
-    - `runtime`: With "local", features never go to a cluster. By default "auto".
+    - `runtime`: With "local", no work goes to a cluster. By default "auto".
 
     Example:
         >>> graph = Graph.from_tables("nodes.parquet", "edges.csv", "graph")
@@ -69,13 +72,13 @@ class Graph:
                 Dataset; or None, to take the nodes from the edges.
             edges: The same, with a row for each edge. Its other columns become edge attributes.
             **options: Also `id`, `src`, `dst`, `label`, `split`, `features`, `attributes`, `task`,
-                `directed`, `drop_dangling`, `fill_missing`, `delimiter`, `header`, `encoding`,
-                `decimal` and `date_format`, which are the flags of docs/import.md.
+                `directed`, `drop_dangling`, `fill_missing`, `delimiter`, `quote`, `header`,
+                `encoding`, `decimal` and `date_format`, which are the flags of docs/import.md.
         """
 
-        def read(chosen: TableOptions) -> GraphInput:
+        def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:
             return read_tables(
-                {PLAIN_NODES: Given(nodes, chosen)}, {PLAIN_EDGES: Given(edges, chosen)}
+                workspace, {PLAIN_NODES: Given(nodes, chosen)}, {PLAIN_EDGES: Given(edges, chosen)}
             )
 
         def files(chosen: TableOptions) -> Files:
@@ -88,8 +91,8 @@ class Graph:
         """Imports the tables that a YAML file names. Table options are defaults for all of them."""
         file = Location.of(schema)
 
-        def read(chosen: TableOptions) -> GraphInput:
-            return read_tables(*tables_in_schema(file, chosen))
+        def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:
+            return read_tables(workspace, *tables_in_schema(file, chosen))
 
         def files(chosen: TableOptions) -> Files:
             nodes, edges = tables_in_schema(file, chosen)
@@ -102,7 +105,10 @@ class Graph:
         """Imports a folder with the `raw` and `split` files of an OGB node property dataset."""
         folder = Location.of(root)
         return cls._write(
-            lambda chosen: read_ogb(folder, chosen), lambda _: files_under(folder), out, options
+            lambda workspace, chosen: read_ogb(workspace, folder, chosen),
+            lambda _: files_under(folder),
+            out,
+            options,
         )
 
     @classmethod
@@ -115,10 +121,12 @@ class Graph:
         """
         from raygraph.importing import pyg  # Loads torch, which tables do not need.
 
-        def read(_: TableOptions) -> GraphInput:
-            return pyg.read_data(pyg.named_dataset(data) if isinstance(data, str) else data)
+        def read(workspace: Workspace, _: TableOptions) -> GraphInput:
+            return pyg.read_data(
+                workspace, pyg.named_dataset(data) if isinstance(data, str) else data
+            )
 
-        return cls._write(read, lambda _: None, out, options, takes=())
+        return cls._write(read, lambda _: None, out, options, takes=(), is_tables=False)
 
     @classmethod
     def from_partitions(
@@ -138,17 +146,17 @@ class Graph:
         from raygraph.importing.partitions import read_partitions
         from raygraph.store.pyg_folder import PygFolder
 
-        def read(chosen: TableOptions) -> GraphInput:
+        def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:
             if options.get("partitions") or options.get("layout", "ranges") != "ranges":
                 raise InputError("The folder's partitions are kept, so they cannot be chosen.")
-            graph = read_partitions(PygFolder(Location.of(root)))
+            graph = read_partitions(workspace, PygFolder(Location.of(root)))
             if nodes is None:
                 return graph
             names, labelled = [each.name for each in graph.nodes], list(graph.nodes)
             if node_type is not None or len(names) > 1:
                 require_choice("--node-type", node_type, names)
             place = names.index(node_type or names[0])
-            labelled[place] = with_labels(labelled[place], nodes, chosen)
+            labelled[place] = with_labels(workspace, labelled[place], nodes, chosen)
             return replace(graph, nodes=labelled)
 
         def files(chosen: TableOptions) -> Files:
@@ -156,30 +164,30 @@ class Graph:
             is_stamped = labels is not None and node_type is None
             return [*files_under(Location.of(root)), *(labels or ())] if is_stamped else None
 
-        takes = "id", "label", "split", "task", "delimiter", "header", "encoding", "decimal"
-        return cls._write(read, files, out, options, takes)
+        takes = "id", "label", "split", "task", *(field.name for field in fields(TextOptions))
+        return cls._write(read, files, out, options, takes, is_tables=False)
 
     @classmethod
     def _write(
         cls,
-        read: Callable[[TableOptions], GraphInput],
+        read: Callable[[Workspace, TableOptions], GraphInput],
         files: Callable[[TableOptions], Files],
         out: PathLike,
         options: dict[str, Any],
         takes: tuple[str, ...] = tuple(field.name for field in fields(TableOptions)),
+        *,
+        is_tables: bool = True,
     ) -> "Graph":
-        how = {
-            name: options.pop(name)
-            for name in ("overwrite", "resume", "runtime")
-            if name in options
-        }
+        how = {field.name for field in fields(WorkOptions)} & options.keys()
+        work = WorkOptions(**{name: options.pop(name) for name in how})
         known = {*takes, *(field.name for field in fields(StoreOptions))}
         if unknown := sorted(options.keys() - known):
             raise InputError(f'The option "{unknown[0]}" does not apply to this kind of input.')
         tables = TableOptions(**{k: v for k, v in options.items() if k in takes})
         storage = StoreOptions(**{k: v for k, v in options.items() if k not in takes})
-        stamp = stamp_of(files(tables), options) if how.get("resume") else None
-        return cls(import_graph(lambda: read(tables), Location.of(out), storage, stamp, **how))
+        stamp = stamp_of(files(tables), options) if work.resume else None
+        given = Input(lambda workspace: read(workspace, tables), lambda: files(tables), is_tables)
+        return cls(import_graph(given, Location.of(out), storage, work, stamp))
 
     @property
     def path(self) -> str:

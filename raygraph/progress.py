@@ -10,12 +10,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tqdm import tqdm
 
 _SECONDS_BETWEEN_LINES = 10.0
 
 logger = logging.getLogger("raygraph")
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class _Bar(tqdm):
@@ -32,10 +34,22 @@ def warn(message: str) -> None:
     _tell(logging.WARNING, f"Warning: {message}")
 
 
+@contextmanager
+def collected() -> Iterator[list[str]]:
+    """Keeps the block's messages, for a worker to return them. Stages show nothing meanwhile."""
+    token = _collected.set(messages := list[str]())
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
 def _tell(level: int, message: str) -> None:
     if not _is_wanted(level):
         return
-    if logger.handlers:
+    if (messages := _collected.get()) is not None:
+        messages.append(message)
+    elif logger.handlers:
         logger.handle(logger.makeRecord(logger.name, level, __file__, 0, message, (), None))
     else:
         _Bar.write(message, file=sys.stderr)
@@ -50,6 +64,7 @@ def stage(
     name: str, total: int, unit: str, *, in_logs: bool = True
 ) -> Iterator[Callable[[int], None]]:
     """Yields `advance(count)`, which moves a bar on a terminal and writes sparse lines in a log."""
+    in_logs = in_logs and _collected.get() is None
     on_terminal = sys.stderr.isatty() and _is_wanted(logging.INFO)
     done, last_line = 0, time.monotonic()
 
@@ -62,7 +77,8 @@ def stage(
             last_line = time.monotonic()
             say(f"{name}: {done:,} of {total:,} {unit}")
 
-    with _Bar(desc=name, total=total, unit=f" {unit}", leave=False, disable=not on_terminal) as bar:
+    shown = {"desc": name, "total": total, "unit": f" {unit}", "disable": not on_terminal}
+    with _Bar(**shown, leave=False, delay=0.2) as bar:
         yield advance
 
 

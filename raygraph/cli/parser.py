@@ -155,6 +155,7 @@ def _import_flags(parser: ArgumentParser) -> None:
     add("--drop-dangling", action="store_true", help="drop edges with an unknown end")
     add("--fill-missing", type=float, metavar="X", help="the value for missing features")
     add("--delimiter", metavar="C", help="a character, tab or space (default: judged)")
+    add("--quote", choices=["double", "none"], help="whether cells can be quoted (default: judged)")
     add("--header", choices=["yes", "no"], help="whether text files have one (default: judged)")
     add("--encoding", metavar="NAME", help="(default: UTF-8, UTF-16 or Windows-1252)")
     add("--decimal", choices=["point", "comma"], help="(default: judged)")
@@ -167,6 +168,8 @@ def _import_flags(parser: ArgumentParser) -> None:
     add("--split-shares", nargs=2, type=float, metavar=("VAL", "TEST"), help="(default: 0.2 0.2)")
     add("--split-seed", type=int, metavar="S", help="of a random split (default: 0)")
     add("--actors", type=int, dest="num_actors", metavar="N", help="work in N Ray processes")
+    add("--memory", metavar="SIZE", help="for each process of the import (default: 2GB)")
+    add("--spill", metavar="FOLDER", help="for what does not fit (default: beside --out)")
 
 
 def _training_flags(parser: ArgumentParser) -> None:

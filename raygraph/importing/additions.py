@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raygraph.errors import InputError
 from raygraph.importing.features import Matrix
 from raygraph.importing.id_search import IdSearch
-from raygraph.importing.ids import distinct_ids, read_ids, read_node_ids, rows_of
+from raygraph.importing.ids import read_ids, read_node_ids, rows_of
 from raygraph.importing.options import USUAL_NAMES
 from raygraph.importing.precision import as_if_stored
 from raygraph.importing.readers import cells
@@ -19,6 +20,7 @@ from raygraph.importing.repeats import without_repeats
 from raygraph.progress import counted
 from raygraph.store.graph import GraphStore
 from raygraph.store.schema import FEATURES, EdgeType, NodeType, RowType
+from raygraph.store.workspace import Workspace, temporary_workspace
 
 
 @dataclass(frozen=True)
@@ -41,17 +43,23 @@ class StoredTables:
     def additions(self, nodes: Any, edges: Any) -> Additions:
         """Each is None, a table, or in a heterogeneous graph a dict of tables by type."""
         additions = Additions()
-        for kind, source in self._node_tables(nodes):
-            self._add_nodes(additions, kind, source)
-        for rows, source in self._edge_tables(edges):
-            self._add_edges(additions, rows, source)
+        with temporary_workspace() as workspace:
+            for kind, source in self._node_tables(nodes):
+                table = self._open(workspace, source, "the node table", kind, "id")
+                self._add_nodes(additions, kind, table)
+            for rows, source in self._edge_tables(edges):
+                table = self._open(workspace, source, "the edge table", rows, "src", "dst")
+                self._add_edges(additions, rows, table)
         return additions
 
     def asked_for(self, source: Any, additions: Additions) -> tuple[np.ndarray, pa.Array]:
         """The predicted type's nodes that a table lists, and their ids as the graph has them."""
-        kind, table = self._store.nodes, self._open(source, "the ids", self._store.nodes, "id")
-        column = table.columns[0] if len(table.columns) == 1 else self._column(table, kind, "id", 0)
-        nodes = self._nodes_in(table, column, kind, additions)
+        kind = self._store.nodes
+        with temporary_workspace() as workspace:
+            table = self._open(workspace, source, "the ids", kind, "id")
+            is_alone = len(table.columns) == 1
+            column = table.columns[0] if is_alone else self._column(table, kind, "id", 0)
+            nodes = self._nodes_in(table, column, kind, additions)
         stored, new = self._search(kind).ids, additions.new_ids.get(kind.name)
         is_new = nodes >= kind.count
         if new is None or not is_new.any():
@@ -60,11 +68,10 @@ class StoredTables:
         order = np.argsort(np.argsort(is_new, kind="stable"))
         return nodes, _united(*parts).take(order)
 
-    def _add_nodes(self, additions: Additions, kind: NodeType, source: Any) -> None:
-        table = self._open(source, "the node table", kind, "id")
+    def _add_nodes(self, additions: Additions, kind: NodeType, table: Table) -> None:
         if not table.num_rows:
             return
-        ids = read_node_ids(table, self._column(table, kind, "id", 0))
+        ids = read_node_ids(table, self._column(table, kind, "id", 0)).whole()
         nodes = self._numbers(ids, kind, additions)
         additions.new_ids[kind.name] = ids.filter(nodes < 0)
         nodes[nodes < 0] = kind.count + np.arange(np.count_nonzero(nodes < 0))
@@ -83,8 +90,8 @@ class StoredTables:
         values = as_if_stored(matrix.whole(), matrix.dtype.name, attribute.dtype)
         additions.features[kind.name] = nodes, values
 
-    def _add_edges(self, additions: Additions, edges: EdgeType, source: Any) -> None:
-        store, table = self._store, self._open(source, "the edge table", edges, "src", "dst")
+    def _add_edges(self, additions: Additions, edges: EdgeType, table: Table) -> None:
+        store = self._store
         if not table.num_rows:
             return
         ends = []
@@ -110,7 +117,7 @@ class StoredTables:
         """For a type whose nodes are whatever its edges name."""
         unknown = ends.filter(self._numbers(ends, kind, additions) < 0).drop_null()
         if len(unknown):
-            new = distinct_ids([unknown])
+            new = pc.unique(unknown).sort()
             earlier = additions.new_ids.get(kind.name, ())
             additions.new_ids[kind.name] = _united(earlier, new) if len(earlier) else new
 
@@ -159,8 +166,11 @@ class StoredTables:
     def _names(self, rows: RowType, role: str) -> list[str]:
         return list(filter(None, [self._read_as(rows).get(role), *USUAL_NAMES[role]]))
 
-    def _open(self, source: Any, noun: str, rows: RowType, *roles: str) -> Table:
-        return Table(source, noun, [name for role in roles for name in self._names(rows, role)])
+    def _open(
+        self, workspace: Workspace, source: Any, noun: str, rows: RowType, *roles: str
+    ) -> Table:
+        expected = [name for role in roles for name in self._names(rows, role)]
+        return Table.open(workspace, source, noun, expected)
 
     def _column(self, table: Table, rows: RowType, role: str, place: int) -> str:
         return _required(table, self._names(rows, role) if table.has_header else [str(place + 1)])

@@ -9,10 +9,10 @@ from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.readers import cells
 from raygraph.progress import counted
-from raygraph.store.columns import Reader
+from raygraph.store.columns import Reader, aligned
 from raygraph.store.location import Location
 
-_PIECE_BYTES = 32 << 20
+_PIECE_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -55,23 +55,14 @@ class NumpyRows:
             progress.say(f"Filled {counted(filled, 'missing value')} with {self.fill:g}.")
 
 
-@dataclass(frozen=True)
-class SideBySide:
-    """Several readers' columns in one matrix, whatever the sizes of their pieces."""
+def side_by_side(readers: Sequence[Reader], dtype: np.dtype) -> Reader:
+    """Several readers' columns in one matrix."""
 
-    readers: Sequence[Reader]
-    dtype: np.dtype
+    def read(start: int, stop: int) -> Iterator[np.ndarray]:
+        for chunks in aligned(*(reader(start, stop) for reader in readers)):
+            yield np.concatenate(chunks, axis=1, dtype=dtype)
 
-    def __call__(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        sources = [iter(reader(start, stop)) for reader in self.readers]
-        ready = [next(source, None) for source in sources]
-        while pieces := [piece for piece in ready if piece is not None]:
-            count = min(map(len, pieces))
-            yield np.concatenate([piece[:count] for piece in pieces], axis=1, dtype=self.dtype)
-            ready = [
-                p[count:] if len(p) > count else next(s, None)
-                for p, s in zip(pieces, sources, strict=True)
-            ]
+    return read
 
 
 def narrowed(dtype: np.dtype) -> np.dtype:

@@ -1,81 +1,103 @@
 """Columns that keep their name and their type: an edge table's, and chosen ones of a node table."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from raygraph import progress
 from raygraph.errors import InputError
-from raygraph.importing.features import Matrix, holds_vectors
+from raygraph.importing.distinct import distinct, places_among, sources_of
+from raygraph.importing.features import Matrix, as_lists, holds_vectors
+from raygraph.importing.numbers import TextNumbers
 from raygraph.importing.readers import cells
+from raygraph.importing.readers.names import declared_type, is_bookkeeping
 from raygraph.importing.readers.table import Table
-from raygraph.importing.readers.times import holds_dates, microseconds
+from raygraph.importing.readers.times import holds_dates, time_parser
 from raygraph.progress import counted
+from raygraph.store.columns import Column
 
-_NUMBER_LIKE = f"{cells.NUMBER}|{cells.WITH_COMMAS}"
-
-
-class Values(NamedTuple):
-    name: str
-    values: np.ndarray  # one row for each row of the input
-    categories: pa.Array | None = None
+Parse = Callable[[pa.Array], pa.Array]
 
 
-def read_attribute(table: Table, column: str, date_format: str | None) -> Values | None:
+def read_attribute(table: Table, column: str, date_format: str | None) -> Column | None:
     """The column as numbers, or None if it has no such form.
 
     Numbers keep their type, but become float64 with NaN if some are missing. Strings become
     places in a sorted list, and dates become microseconds since 1970.
     """
-    if cells.is_saved_index(column):
+    if is_bookkeeping(column):
         return None
     if holds_vectors(table, column):
-        dtype = np.int64 if _all_integers(table.read(column)) else None
-        return Values(column, Matrix(table, [column], "Mend the values.", dtype=dtype).whole())
-    values = table.read(column)
-    if holds_dates(values):
-        values = microseconds(table, column, values, date_format)
-    elif table.is_text:
-        values = _parse(table, column, table.numbers(values))
-    if cells.is_text(values.type):
-        return Values(column, *cells.categorize(values))
-    if not cells.is_number(values.type):
-        return None
-    if pa.types.is_decimal(values.type) or (
-        values.null_count and not pa.types.is_floating(values.type)
-    ):
-        values = _as_float64(table, column, values)
-    if missing := pc.sum(values.is_null(nan_is_null=True)).as_py():
-        progress.warn(f'{table.name}: "{column}" lacks {counted(missing, "value")}, kept as NaN.')
-    return Values(column, values.to_numpy(zero_copy_only=False))
+        dtype = np.int64 if _all_integers(table, column) else None
+        matrix = Matrix(table, [column], "Mend the values.", dtype=dtype)
+        return Column.of(column, column, matrix, matrix.dtype, [matrix.width])
+    kind = table.type(column)
+    if holds_dates(table.filled_sample(column)):
+        return _numbers(table, column, time_parser(table, column, date_format), pa.int64())
+    if table.is_text and declared_type(column) != "string":
+        numbers = TextNumbers.of(table, column)
+        if not cells.is_text(numbers.type):
+            return _numbers(table, column, numbers.parse, numbers.type)
+        if numbers.answers["other"].rows and numbers.mostly("number", "comma"):
+            raise InputError(
+                f"{numbers.first('other')}, which is not a plain number as most of the column is. "
+                "Mend it, see --decimal, or use Parquet to make it text."
+            )
+    if cells.is_text(kind):
+        return categorical(table, column, column, lambda text: text, kind)
+    return _numbers(table, column, lambda values: values, kind) if cells.is_number(kind) else None
 
 
-def _all_integers(vectors: pa.Array) -> bool:
-    if cells.is_text(vectors.type):
-        return bool(
-            cells.matches(vectors, r"^\s*\[\s*(-?\d{1,18}(\s*,\s*|\s+))*-?\d{1,18}\s*\]\s*$").all()
+def categorical(table: Table, column: str, name: str, parse: Parse, kind: pa.DataType) -> Column:
+    """Each cell's place among the sorted distinct values, or -1 where `parse` gives null."""
+    sources = sources_of(table, column, lambda values, _: parse(values))
+    categories = distinct(table.workspace, sources, kind)
+
+    def read(start: int, stop: int) -> Iterator[np.ndarray]:
+        for chunk in table.chunks([column], start, stop):
+            yield places_among(categories, parse(chunk[0]))
+
+    return Column.of(name, column, read, np.int64, categories=categories)
+
+
+def _numbers(table: Table, column: str, parse: Parse, kind: pa.DataType) -> Column:
+    def questions(chunk: pa.RecordBatch, _: int) -> dict[str, np.ndarray]:
+        if cells.is_text(chunk[0].type):
+            return {"missing": cells.is_missing(chunk[0])}
+        return {"missing": np.asarray(chunk[0].is_null(nan_is_null=True))}
+
+    if (missing := table.survey([column], questions)["missing"]).rows:
+        progress.warn(
+            f'{table.name}: "{column}" lacks {counted(missing.rows, "value")}, kept as NaN.'
         )
-    return bool(pa.types.is_integer(vectors.type.value_type) and not vectors.flatten().null_count)
+    widens = pa.types.is_decimal(kind) or (missing.rows and not pa.types.is_floating(kind))
+    stored = pa.float64() if widens else kind
+
+    def read(start: int, stop: int) -> Iterator[np.ndarray]:
+        for chunk in table.chunks([column], start, stop):
+            values = parse(chunk[0])
+            try:
+                values = values.cast(stored, safe=pa.types.is_integer(kind))
+            except pa.ArrowInvalid as error:
+                raise InputError(
+                    f'{table.at(missing.first)}: column "{column}" is empty, and its other '
+                    "integers are too large to be kept beside NaN. Fill it in."
+                ) from error
+            yield values.to_numpy(zero_copy_only=False)
+
+    return Column.of(column, column, read, stored.to_pandas_dtype())
 
 
-def _as_float64(table: Table, column: str, values: pa.Array) -> pa.Array:
-    try:
-        return values.cast(pa.float64(), safe=pa.types.is_integer(values.type))
-    except pa.ArrowInvalid as error:
-        raise InputError(
-            f'{table.at(cells.first_true(values.is_null()) or 0)}: column "{column}" is empty, and '
-            "its other integers are too large to be kept beside NaN. Fill it in."
-        ) from error
+def _all_integers(table: Table, column: str) -> bool:
+    kind = table.type(column)
+    if not cells.is_text(kind) and not pa.types.is_integer(kind.value_type):
+        return False
 
+    def questions(chunk: pa.RecordBatch, _: int) -> dict[str, np.ndarray]:
+        values = as_lists(chunk[0]).flatten()
+        if cells.is_text(values.type):
+            return {"other": ~cells.matches(values, r"^-?\d{1,18}$")}
+        return {"other": ~cells.is_valid(values)}
 
-def _parse(table: Table, column: str, text: pa.Array) -> pa.Array:
-    values = cells.numbers_if_all_are(text)
-    looks_numeric = cells.is_text(values.type) and cells.mostly(text, _NUMBER_LIKE)
-    if looks_numeric and (row := cells.first_non_number(text)) is not None:
-        raise InputError(
-            f'{table.at(row)}: column "{column}" holds "{text[row]}", which is not a plain number '
-            "as most of the column is. Mend it, see --decimal, or use Parquet to make it text."
-        )
-    return values
+    return not table.survey([column], questions)["other"].rows

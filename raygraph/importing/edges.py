@@ -1,60 +1,159 @@
-"""From an edge list to stored edges: repeats merged, reverses added, sorted by destination."""
+"""From an edge list to stored edges: repeats merged, reverses added, sorted by destination.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+An edge's tag is twice its input row, plus one if it is that row's reverse. Its attributes travel
+as one payload of bytes. Comparing those lets NaN agree with NaN, and works for any mix of types.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from raygraph.kernels.csr import CSR, index_dtype
-from raygraph.kernels.edges import edge_order, starts_of_runs
+from raygraph.importing.sorting import Emit, SortedEdges, sort_edges
+from raygraph.kernels.csr import index_dtype
+from raygraph.store.columns import Column, aligned, row_numbers
+from raygraph.store.graph_writer import Edges
+from raygraph.store.workspace import Workspace
+
+# One task's rows. It passes their `src`, `dst`, row numbers and any payload to its argument.
+Rows = Callable[[Emit], Any]
+
+_ALL = "FROM edges ORDER BY dst, src, tag"
+_MERGED = "SELECT src, dst, min(tag) AS tag FROM edges GROUP BY ALL ORDER BY dst, src"
+_MERGED_IF_ALIKE = """
+    FROM (SELECT src, dst, min(tag) AS tag, payload FROM edges GROUP BY ALL)
+    ORDER BY dst, src, tag & 1, tag
+"""
 
 
-@dataclass(frozen=True)
-class ArrangedEdges:
-    """Stored edge `e` is input row `origin[e]`, turned around if `reversed[e]`."""
+@dataclass(frozen=True, kw_only=True)
+class EdgeInput:
+    key: tuple[str, str, str]
+    edges: SortedEdges
+    num_rows: int  # of the input
+    attributes: Sequence[Column] = ()  # in the input's order
+    reverse_of: str | None = None
+    has_reverses: bool = False  # whether each edge is known to have one, in any type
+    table: Mapping[str, Any] = field(default_factory=dict)  # how it was read, if from a table
 
-    incoming: CSR
-    origin: np.ndarray
-    reversed: np.ndarray
+    def flipped(self, workspace: Workspace) -> "EdgeInput":
+        """The reverses of edges between two types of nodes, as a type of their own."""
+        edges, (src, name, dst) = self.edges, self.key
+
+        def flip(span: tuple[int, int], emit: Emit) -> None:
+            for sources, destinations, tags, *payload in edges.arrays(edges.table.columns, *span):
+                emit(destinations, sources, tags | 1, *payload)
+
+        turned = sort_edges(
+            workspace,
+            [partial(flip, span) for span in edges.table.spans(edges.table.columns)],
+            size=(edges.size[1], edges.size[0]),
+            count=self.num_rows,
+            query=_ALL,
+            payload_bytes=edges.payload_bytes,
+        )
+        return replace(self, key=(dst, f"rev_{name}", src), edges=turned, reverse_of=name, table={})
+
+    def stored(self) -> Edges:
+        tags, payloads = self.edges.reader("tag"), self.edges.reader("payload")
+
+        def origin(start: int, stop: int) -> Iterator[np.ndarray]:
+            return (chunk >> 1 for chunk in tags(start, stop))
+
+        def unpack(column: Column, offset: int, start: int, stop: int) -> Iterator[np.ndarray]:
+            attribute = column.attribute
+            for payload in payloads(start, stop):
+                own = np.ascontiguousarray(payload[:, offset : offset + attribute.row_bytes])
+                yield own.view(attribute.storage).reshape(-1, *attribute.shape)
+
+        offsets = np.cumsum([0, *(column.attribute.row_bytes for column in self.attributes)])
+        return Edges(
+            key=self.key,
+            reverse_of=self.reverse_of,
+            incoming=self.edges.adjacency,
+            origin=Column.of("origin", "", origin, index_dtype(self.num_rows)),
+            reversed=lambda start, stop: (chunk & 1 for chunk in tags(start, stop)),
+            columns=[
+                replace(column, read=partial(unpack, column, offset))
+                for column, offset in zip(self.attributes, offsets.tolist(), strict=False)
+            ],
+            table=self.table,
+        )
 
 
-def distinct_rows(
-    src: np.ndarray,
-    dst: np.ndarray,
-    size: tuple[int, int],
-    attributes: Sequence[np.ndarray],
+def payload_bytes(attributes: Sequence[Column]) -> int:
+    return sum(column.attribute.row_bytes for column in attributes)
+
+
+def payloads(attributes: Sequence[Column], start: int, stop: int) -> list[Iterator[np.ndarray]]:
+    """The chunks of those rows' payload in a list, or an empty list if there is none."""
+
+    def pack(chunks: list[np.ndarray]) -> np.ndarray:
+        typed = (
+            np.ascontiguousarray(chunk, column.attribute.storage)
+            for chunk, column in zip(chunks, attributes, strict=True)
+        )
+        return np.hstack([chunk.reshape(len(chunk), -1).view(np.uint8) for chunk in typed])
+
+    chunks = [column.read(start, stop) for column in attributes]
+    return [map(pack, aligned(*chunks))] if attributes else []
+
+
+def merged_edges(
+    workspace: Workspace,
+    tasks: Sequence[Rows],
     *,
-    directed: bool,
-) -> np.ndarray:
-    """The first row of each set that has the same ends and agrees in every attribute."""
-    if not directed:
-        src, dst = np.minimum(src, dst), np.maximum(src, dst)
-    order = edge_order(dst, src, size[1], size[0]).indices
-    keep = starts_of_runs(src[order], dst[order])
-    if attributes and not keep.all():
-        in_long_run = np.flatnonzero(~keep | np.append(~keep[1:], False))
-        keys = [
-            np.cumsum(keep)[in_long_run],
-            *(values[order[in_long_run]] for values in attributes),
-        ]
-        # Comparing bytes lets NaN agree with NaN, and works for any mix of types.
-        rows = np.hstack([key.reshape(len(in_long_run), -1).view(np.uint8) for key in keys])
-        _, firsts = np.unique(rows.view(f"V{rows.shape[1]}"), return_index=True)
-        keep[in_long_run[firsts]] = True
-    return np.sort(order[keep])
+    size: tuple[int, int],
+    num_rows: int,
+    attributes: Sequence[Column],
+    add_reverses: bool,
+    check: Callable[[list[Any]], None],
+) -> SortedEdges:
+    """Of the rows that agree in their ends and attributes, the first. A loop is its own reverse."""
 
+    def tagged(rows: Rows, emit: Emit) -> Any:
+        def take(src: np.ndarray, dst: np.ndarray, row: np.ndarray, *payload: np.ndarray) -> None:
+            tag = 2 * row.astype(np.int64)
+            emit(src, dst, tag, *payload)
+            if add_reverses:
+                other = src != dst
+                emit(*(column[other] for column in (dst, src, tag + 1, *payload)))
 
-def arrange(
-    src: np.ndarray, dst: np.ndarray, size: tuple[int, int], rows: np.ndarray, *, add_reverses: bool
-) -> ArrangedEdges:
-    """Lays out the given rows among `size` sources and destinations. A loop is its own reverse."""
-    rows = rows.astype(index_dtype(len(src)), copy=False)
-    turned = rows[src[rows] != dst[rows]] if add_reverses else rows[:0]
-    sources = np.concatenate([src[rows], dst[turned]], dtype=index_dtype(size[0]))
-    destinations = np.concatenate([dst[rows], src[turned]], dtype=index_dtype(size[1]))
-    order = edge_order(destinations, sources, size[1], size[0])
-    return ArrangedEdges(
-        incoming=CSR(order.indptr, sources[order.indices]),
-        origin=np.concatenate([rows, turned])[order.indices],
-        reversed=order.indices >= len(rows),
+        return rows(take)
+
+    return sort_edges(
+        workspace,
+        [partial(tagged, rows) for rows in tasks],
+        size=size,
+        count=num_rows * (1 + add_reverses),
+        query=_MERGED_IF_ALIKE if attributes else _MERGED,
+        payload_bytes=payload_bytes(attributes),
+        check=check,
     )
+
+
+def edges_as_given(
+    workspace: Workspace,
+    key: tuple[str, str, str],
+    pairs: np.ndarray,
+    size: tuple[int, int],
+    attributes: Sequence[Column] = (),
+) -> EdgeInput:
+    """For `[2, edges]` node numbers in memory. Nothing is added or merged."""
+    count = pairs.shape[1]
+
+    def source(emit: Emit) -> None:
+        for rows, *payload in aligned(row_numbers(0, count), *payloads(attributes, 0, count)):
+            emit(pairs[0, rows], pairs[1, rows], 2 * rows, *payload)
+
+    edges = sort_edges(
+        workspace,
+        [source],
+        size=size,
+        count=count,
+        query=_ALL,
+        payload_bytes=payload_bytes(attributes),
+    )
+    return EdgeInput(key=key, edges=edges, num_rows=count, attributes=attributes)

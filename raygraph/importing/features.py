@@ -1,4 +1,4 @@
-"""Numeric columns as one matrix, read in pieces."""
+"""Numeric columns as one matrix, read in chunks."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,11 +10,15 @@ import pyarrow.compute as pc
 from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.readers import cells
+from raygraph.importing.readers.names import declared_type
 from raygraph.importing.readers.table import Table
 from raygraph.importing.readers.times import holds_dates
 from raygraph.progress import counted
 
-_BRACKETED = r"(?s)^\[\s*[-+.\d].*\]$"
+_BRACKETED = r"(?s)^(\[\s*[-+.\d].*\]|\{\s*[-+.\d][^:]*\})$"
+_ONE = r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*"
+_LISTED = rf"^{_ONE}((;{_ONE})+|(,{_ONE}){{2,}})$"  # "1,2" is a number with a comma
+_THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?\s*$"
 # "1,200.5" and "0,5" are ambiguous. Counting them as numbers gets them an error and not ignored.
 # The same goes for numbers with a unit, a currency, grouped digits or a typographic minus.
 _DECORATED = r"^\(?[+\-\x{2212}]?[$€£]? ?\d[\d.,' \x{a0}\x{202f}]* ?[%$€£]?\)?$"
@@ -23,30 +27,45 @@ _NUMBER_OR_TRUTH = rf"{cells.NUMBER}|{_DECORATED}|^(true|false)$"
 
 def is_numeric(table: Table, column: str) -> bool:
     """Whether the column holds numbers or lists of numbers."""
-    sample = cells.plain(table.sample[column])
-    if table.is_text:
-        if cells.is_missing(sample).all():  # Then the first rows tell nothing.
-            sample = table.read(column)
-        filled = not cells.is_missing(sample).all()
-        return (
-            filled
-            and not holds_dates(sample)
-            and cells.mostly(sample, f"{_NUMBER_OR_TRUTH}|{_BRACKETED}")
-        )
-    return cells.is_number(sample.type) or holds_vectors(table, column)
+    if declared_type(column) == "string":
+        return False
+    if not table.is_text:
+        return cells.is_number(table.type(column)) or holds_vectors(table, column)
+    sample = table.filled_sample(column)
+    if set(pc.unique(sample).drop_null().to_pylist()) == {"t", "f"} and not sample.null_count:
+        return True
+    if cells.mostly(sample, f"{_NUMBER_OR_TRUTH}|{_BRACKETED}") and not holds_dates(sample):
+        return not cells.mostly(sample, r"^\{") or holds_vectors(table, column)
+    return holds_vectors(table, column)
 
 
-def holds_vectors(table: Table, column: str) -> bool:
-    sample = cells.plain(table.sample[column])
-    if cells.is_text(sample.type):
-        return bool(cells.matches(sample, _BRACKETED).any()) and cells.mostly(sample, _BRACKETED)
-    return cells.is_vector(sample.type)
+def holds_vectors(table: Table, column: str, *, bare: bool = True) -> bool:
+    """In text, "[1, 2]" is one. So are "{1,2}" and the `bare` "1;2", if they have one length."""
+    if not cells.is_text(kind := table.type(column)):
+        return cells.is_vector(kind)
+    sample = table.filled_sample(column)
+    if not cells.matches(sample, r"[\[{;,]").any():
+        return False
+    if cells.mostly(sample, r"(?s)^\[\s*[-+.\d].*\]$"):
+        return True
+    is_bare = bare and cells.mostly(sample, _LISTED) and not cells.mostly(sample, _THOUSANDS)
+    if not (is_bare or cells.mostly(sample, _BRACKETED)):
+        return False
+    lengths = pc.list_value_length(as_lists(sample)).drop_null().to_numpy()
+    return bool(np.mean(lengths == lengths[0]) > 0.9)
+
+
+def as_lists(values: pa.Array) -> pa.Array:
+    if not cells.is_text(values.type):
+        return values
+    inside = pc.utf8_trim(pc.if_else(cells.is_missing(values), None, values), "[]{} \t\r\n")
+    return pc.split_pattern_regex(inside, r"\s*[,;]\s*|\s+")
 
 
 class Matrix:
     """The given columns side by side: float16 if they all are, else float32, unless told.
 
-    Calling it reads some rows as `[rows, width]` pieces. A value that is not a finite number is
+    Calling it reads some rows as `[rows, width]` chunks. A value that is not a finite number is
     an error that ends with `remedy`, and so is a missing one unless there is a `fill` for it.
     """
 
@@ -61,7 +80,7 @@ class Matrix:
     ) -> None:
         self._table, self._columns, self._remedy, self._fill = table, list(columns), remedy, fill
         self._is_vector = {column: holds_vectors(table, column) for column in columns}
-        samples = [self._cells(column, table.sample[column]) for column in columns]
+        samples = [self._cells(column, table.filled_sample(column)) for column in columns]
         self._widths = [
             self._width(column, sample) for column, sample in zip(columns, samples, strict=True)
         ]
@@ -71,26 +90,29 @@ class Matrix:
 
     def __call__(self, start: int, stop: int) -> Iterator[np.ndarray]:
         filled = 0
-        for piece in self._table.pieces(self._columns, start, stop):
-            blocks = []
-            for column, width in zip(self._columns, self._widths, strict=True):
-                block, count = self._block(column, self._cells(column, piece[column]), width, start)
-                blocks.append(block)
-                filled += count
-            yield blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
-            start += len(piece)
+        for chunk, first_row in self._table.numbered(self._columns, start, stop):
+            block, count = self.of(chunk, first_row)
+            filled += count
+            yield block
         if filled and self._fill == self._fill:
             progress.say(f"Filled {counted(filled, 'missing value')} with {self._fill:g}.")
+
+    def of(self, chunk: pa.RecordBatch, first_row: int) -> tuple[np.ndarray, int]:
+        """With the number of values that were filled."""
+        blocks, filled = [], 0
+        for column, values, width in zip(self._columns, chunk.columns, self._widths, strict=True):
+            block, count = self._block(column, self._cells(column, values), width, first_row)
+            blocks.append(block)
+            filled += count
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1), filled
 
     def whole(self) -> np.ndarray:
         nothing = np.empty((0, self.width), self.dtype)
         return np.concatenate([nothing, *self(0, self._table.num_rows)])
 
-    def _cells(self, column: str, values: pa.Array | pa.ChunkedArray) -> pa.Array:
-        values = cells.plain(values)
+    def _cells(self, column: str, values: pa.Array) -> pa.Array:
         if cells.is_text(values.type) and self._is_vector[column]:
-            inside = pc.utf8_trim(pc.if_else(cells.is_missing(values), None, values), "[] \t\r\n")
-            return pc.split_pattern_regex(inside, r"\s*[,;]\s*|\s+")
+            return as_lists(values)
         if pa.types.is_null(values.type):
             return values.cast(pa.float32())
         if not any(test(values.type) for test in (cells.is_text, cells.is_number, cells.is_vector)):
@@ -111,7 +133,6 @@ class Matrix:
     def _block(
         self, column: str, values: pa.Array, width: int, first_row: int
     ) -> tuple[np.ndarray, int]:
-        """With the number of values that were filled."""
         present = np.ones(len(values), bool)
         if self._is_vector[column]:
             present = np.asarray(values.is_valid()) | (self._fill is None)
@@ -158,8 +179,8 @@ def _parse(text: pa.Array) -> pa.Array:
         return text.cast(pa.float64())
     except pa.ArrowInvalid:
         text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
-        text = pc.if_else(pc.equal(text, "true"), "1", text)
-        text = pc.if_else(pc.equal(text, "false"), "0", text)
+        text = pc.if_else(cells.matches(text, "^t(rue)?$"), "1", text)  # Postgres writes t and f.
+        text = pc.if_else(cells.matches(text, "^f(alse)?$"), "0", text)
         return pc.if_else(cells.matches(text, cells.NUMBER), text, None).cast(pa.float64())
 
 

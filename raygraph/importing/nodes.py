@@ -1,6 +1,6 @@
 """A node table: which column is what."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,22 +9,28 @@ import pyarrow as pa
 
 from raygraph import progress
 from raygraph.errors import InputError
-from raygraph.importing.arrays import NumpyRows, SideBySide, narrowed
+from raygraph.importing.arrays import NumpyRows, narrowed, side_by_side
 from raygraph.importing.attributes import read_attribute
 from raygraph.importing.features import Matrix, is_numeric
-from raygraph.importing.ids import read_node_ids, rows_of, unknown
-from raygraph.importing.labels import read_splits, read_target
+from raygraph.importing.ids import Ids, numbered_ids, read_node_ids, rows_of, unknown
+from raygraph.importing.labels import read_target
 from raygraph.importing.options import TableOptions
 from raygraph.importing.readers import cells
+from raygraph.importing.readers.names import is_bookkeeping, spellings
 from raygraph.importing.readers.table import Table
+from raygraph.importing.splits import Splits, in_memory, mask_columns, read_masks, read_splits
 from raygraph.store.columns import Column, Reader
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.location import Location
 from raygraph.store.schema import FEATURES, PLAIN_NODES, UNLABELLED, Attribute
+from raygraph.store.workspace import Workspace
 
 
-def open_table(source: Any, noun: str, options: TableOptions, *roles: str) -> Table:
-    table = Table(source, noun, [name for role in roles for name in options.names(role)], options)
+def open_table(
+    workspace: Workspace, source: Any, noun: str, options: TableOptions, *roles: str
+) -> Table:
+    expected = [name for role in roles for name in options.names(role)]
+    table = Table.open(workspace, source, noun, expected, options)
     if table.notes:
         progress.say(f"Reading {table.name}: {', '.join(table.notes)}.")
     return table
@@ -37,7 +43,10 @@ def role_of(table: Table, options: TableOptions, role: str, place: int) -> str:
     return table.require(options.names(role), f"--{role}")
 
 
-def read_nodes(kind: str, table: Table, options: TableOptions) -> Nodes:
+def read_nodes(
+    kind: str, table: Table, options: TableOptions, keys: Collection[str] = ()
+) -> tuple[Nodes, Ids]:
+    """Columns that are named like `keys` are ends of edges, and features only on request."""
     if not table.columns:
         raise InputError(f"{table.name} has no rows, and a graph needs at least one node.")
     id = role_of(table, options, "id", 0)
@@ -48,15 +57,15 @@ def read_nodes(kind: str, table: Table, options: TableOptions) -> Nodes:
         raise InputError(f'"{label}" is the label, so it cannot be among --features too.')
     kept = [table.require(name, "--attributes") for name in options.attributes or ()]
     if options.attributes is None:
-        times = {cells.simplified(name) for name in options.names("time")}
+        times = {spelling for name in options.names("time") for spelling in spellings(name)}
         kept = [
-            c
-            for c in table.columns
-            if cells.simplified(c) in times and c not in (id, label, *features)
+            c for c in table.columns if spellings(c) & times and c not in (id, label, *features)
         ]
+    masks = {s: c for s, c in mask_columns(table).items() if c not in (label, *features, *kept)}
     if options.features is None:
-        free = (c for c in table.columns if c not in (id, label, split, *kept))
-        features = [c for c in free if not cells.is_saved_index(c) and is_numeric(table, c)]
+        taken = {id, label, split, *kept, *masks.values(), *keys}
+        free = (c for c in table.columns if c not in taken and not is_bookkeeping(c))
+        features = [column for column in free if is_numeric(table, column)]
 
     ids = read_node_ids(table, id)
     attributes = [
@@ -65,58 +74,59 @@ def read_nodes(kind: str, table: Table, options: TableOptions) -> Nodes:
     if FEATURES in kept:
         raise InputError(f'An attribute cannot be called "{FEATURES}", as the features are.')
     fill = options.fill_missing
+    splits, split_columns = _splits(table, split, masks)
     nodes = Nodes(
         name=kind,
         ids=ids,
-        columns=_features(kind, table, features, options, len(ids))
-        + [Column.whole(n, v, n, c) for n, v, c in attributes],
+        columns=_features(table.workspace, kind, table, features, options, ids.count) + attributes,
         target=read_target(table, label, options.task) if label else None,
-        splits=read_splits(table, split) if split else None,
+        splits=splits,
         table={"id": id, "fill_missing": None if fill is None else float(fill)},
     )
-    if attributes:
-        progress.say(f"Node attributes: {listed([each.name for each in attributes])}.")
-    report_unused(table, [id, label, split, *features, *(each.name for each in attributes)])
-    return nodes
+    if names := [column.attribute.name for column in attributes]:
+        progress.say(f"Node attributes: {listed(names)}.")
+    report_unused(table, [id, label, *split_columns, *features, *names])
+    return nodes, ids
 
 
-def bare_nodes(kind: str, ids: pa.Array, options: TableOptions) -> Nodes:
+def bare_nodes(
+    workspace: Workspace, kind: str, ids: Ids, options: TableOptions
+) -> tuple[Nodes, Ids]:
     """Nodes without a table. With .npy features, row `i` there is the node with the id `i`."""
     named = [name for name in options.features or () if not name.endswith(".npy")]
     if named or options.label or options.split or options.attributes:
         raise InputError("Columns of nodes are named, but there is no node table. Pass --nodes.")
     if options.features:
         count = len(NumpyRows(Location.of(options.features[0]), None).array())
-        if not pa.types.is_integer(ids.type) or ids[0].as_py() < 0 or ids[-1].as_py() >= count:
+        ends = [end.as_py() for chunk in ids.chunks() for end in (chunk[0], chunk[-1])]
+        if not pa.types.is_integer(ids.type) or ends[0] < 0 or ends[-1] >= count:
             raise InputError(
                 f"Without a node table, ids must be row numbers of {options.features[0]}, "
-                f'from 0 to {count - 1}, but they run from "{ids[0]}" to "{ids[-1]}". Pass --nodes.'
+                f'from 0 to {count - 1}, but they run from "{ends[0]}" to "{ends[-1]}". Pass --nodes.'
             )
-        ids = pa.array(np.arange(count))
-    columns = _features(kind, None, [], options, len(ids))
-    return Nodes(name=kind, ids=ids, columns=columns, table={"from_edges": not columns})
+        ids = numbered_ids(count)
+    columns = _features(workspace, kind, None, [], options, ids.count)
+    return Nodes(name=kind, ids=ids, columns=columns, table={"from_edges": not columns}), ids
 
 
-def with_labels(nodes: Nodes, source: Any, options: TableOptions) -> Nodes:
-    """Adds labels and splits from a table of some of the nodes, in any order."""
-    table = open_table(source, "the node table", options, "id", "label", "split")
+def with_labels(workspace: Workspace, nodes: Nodes, source: Any, options: TableOptions) -> Nodes:
+    """Adds labels and splits from a table of some of the numbered nodes, in any order."""
+    table = open_table(workspace, source, "the node table", options, "id", "label", "split")
     label = table.require(options.names("label"), "--label")
-    split = _optional(table, options, "split")
     ids = read_node_ids(table, id := role_of(table, options, "id", 0))
-    if (rows := rows_of(ids, nodes.ids)).null_count:
-        raise InputError(unknown(table, id, ids, rows, nodes.ids, "the partitions"))
-    target, rows = read_target(table, label, options.task), rows.to_numpy()
-    given, absent = target.values(len(ids)), UNLABELLED if target.attribute.categorical else np.nan
-    values = np.full((len(nodes.ids), *given.shape[1:]), absent, given.dtype)
+    if (found := rows_of(ids.whole(), nodes.ids.whole())).null_count:
+        known = replace(numbered_ids(nodes.ids.count), where="the partitions")
+        row = cells.first_true(found.is_null()) or 0
+        raise InputError(unknown(table, id, row, found.null_count, known))
+    target, rows = read_target(table, label, options.task), found.to_numpy()
+    given, absent = target.values(ids.count), UNLABELLED if target.attribute.categorical else np.nan
+    values = np.full((nodes.ids.count, *given.shape[1:]), absent, target.attribute.storage)
     values[rows] = given
-    splits = (
-        {name: rows[members] for name, members in read_splits(table, split).items()}
-        if split
-        else None
-    )
-    return replace(
-        nodes, target=replace(target, read=Column.whole("", values, "").read), splits=splits
-    )
+    splits, _ = _splits(table, _optional(table, options, "split"), mask_columns(table))
+    if splits is not None:
+        splits = in_memory({name: rows[np.concatenate([*read()])] for name, read in splits.items()})
+    target = replace(target, read=Column.whole("", values, "").read)
+    return replace(nodes, target=target, splits=splits)
 
 
 def report_unused(table: Table, used: Sequence[str | None]) -> None:
@@ -138,8 +148,25 @@ def _optional(table: Table, options: TableOptions, role: str) -> str | None:
     return table.find(options.names(role), f"--{role}")
 
 
+def _splits(
+    table: Table, column: str | None, masks: dict[str, str]
+) -> tuple[Splits | None, list[str]]:
+    """With the columns that they come from."""
+    if column is not None:
+        return read_splits(table, column), [column]
+    if not masks:
+        return None, []
+    progress.say(f"Splits: from {listed(list(masks.values()))}.")
+    return read_masks(table, masks), list(masks.values())
+
+
 def _features(
-    kind: str, table: Table | None, columns: list[str], options: TableOptions, count: int
+    workspace: Workspace,
+    kind: str,
+    table: Table | None,
+    columns: list[str],
+    options: TableOptions,
+    count: int,
 ) -> list[Column]:
     readers: list[tuple[Reader, np.dtype, int]] = []
     if table is not None and columns:
@@ -148,9 +175,10 @@ def _features(
         readers.append((matrix, matrix.dtype, matrix.width))
     files = [Location.of(name) for name in options.features or () if name.endswith(".npy")]
     for file in files:
-        array = (rows := NumpyRows(file, options.fill_missing)).array()
+        array = NumpyRows(file, None).array()
         if len(array) != count:
             raise InputError(f"{file.name} has {len(array):,} rows, but there are {count:,} nodes.")
+        rows = NumpyRows(workspace.reachable(file), options.fill_missing)
         readers.append((rows, narrowed(array.dtype), array.shape[1]))
     subject = "Features" if kind == PLAIN_NODES else f"Features of {kind}"
     if not readers:
@@ -162,5 +190,4 @@ def _features(
         f"{subject}: {sum(widths):,} ({dtype}) from {listed(columns + [f.name for f in files])}."
     )
     attribute = Attribute(name=FEATURES, dtype=dtype.name, shape=[sum(widths)], columns=sources)
-    read = reads[0] if len(reads) == 1 else SideBySide(reads, dtype)
-    return [Column(attribute, read, in_files=table is None or table.in_files or not columns)]
+    return [Column(attribute, reads[0] if len(reads) == 1 else side_by_side(reads, dtype))]

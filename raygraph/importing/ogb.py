@@ -1,26 +1,32 @@
 """Import from the raw files of one of OGB's homogeneous node property datasets."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from raygraph import progress
 from raygraph.errors import InputError, require_choice
-from raygraph.importing.attributes import Values
+from raygraph.importing.distinct import distinct, sources_of
 from raygraph.importing.features import Matrix
-from raygraph.importing.labels import numeric_target, read_target
+from raygraph.importing.ids import numbered_ids
+from raygraph.importing.labels import matrix_target, read_target
 from raygraph.importing.options import TableOptions
 from raygraph.importing.readers.table import Table
-from raygraph.importing.tables import Given, edges_among
+from raygraph.importing.tables import EdgeTable, Given
 from raygraph.importing.write import GraphInput
 from raygraph.store.columns import Column
-from raygraph.store.graph_writer import Nodes
+from raygraph.store.graph_writer import Chunks, Nodes
 from raygraph.store.location import Location
-from raygraph.store.schema import FEATURES, SPLITS, Attribute
+from raygraph.store.schema import FEATURES, PLAIN_EDGES, SPLITS
+from raygraph.store.workspace import Workspace
+
+_REMEDY = "Mend the file."
 
 
-def read_ogb(root: Location, options: TableOptions) -> GraphInput:
+def read_ogb(workspace: Workspace, root: Location, options: TableOptions) -> GraphInput:
     """`options.split` names a folder under split/, if there are several."""
     plain = replace(options, delimiter=",", header=False)
     listing = root.listing(recursive=True)
@@ -31,7 +37,9 @@ def read_ogb(root: Location, options: TableOptions) -> GraphInput:
         )
 
     def table(name: str) -> Table | None:
-        return None if (found := path(name)) is None else Table(found, options=plain)
+        return (
+            None if (found := path(name)) is None else Table.open(workspace, found, options=plain)
+        )
 
     if (edges := path("raw/edge")) is None or (counts := table("raw/num-node-list")) is None:
         raise InputError(
@@ -43,7 +51,7 @@ def read_ogb(root: Location, options: TableOptions) -> GraphInput:
         raise InputError(
             f"{root} holds {counts.num_rows:,} graphs. Use LightningDataset for those."
         )
-    count = int(_whole(counts, np.int64)[0, 0])
+    count = int(_numbers(counts).whole()[0, 0])
     for each in (features, labels):
         if each is not None and each.num_rows != count:
             raise InputError(
@@ -54,18 +62,15 @@ def read_ogb(root: Location, options: TableOptions) -> GraphInput:
 
     columns = []
     if features is not None:
-        matrix = Matrix(features, features.columns, "Mend the file.", fill=options.fill_missing)
-        attribute = Attribute(
-            name=FEATURES, dtype="float32", shape=[matrix.width], columns=["node-feat"]
-        )
-        columns.append(Column(attribute, matrix, in_files=True))
+        matrix = Matrix(features, features.columns, _REMEDY, fill=options.fill_missing)
+        columns.append(Column.of(FEATURES, "node-feat", matrix, np.float32, [matrix.width]))
     for name in ("node_year", "node_species"):
         if (extra := table(f"raw/{name}")) is not None and extra.num_rows == count:
-            columns.append(Column.whole(name, _whole(extra, np.int64)[:, 0], name))
+            columns.append(Column.of(name, name, partial(_first_column, extra), np.int64))
     if len(labels.columns) == 1:
         target = read_target(labels, "1", options.task)
     else:
-        target = numeric_target(_whole(labels, np.float32, np.nan), "node-label", options.task)
+        target = matrix_target(labels, labels.columns, "node-label", options.task, _REMEDY)
 
     splits = None
     if schemes := sorted({name.split("/")[1] for name in listing if name.startswith("split/")}):
@@ -85,19 +90,32 @@ def read_ogb(root: Location, options: TableOptions) -> GraphInput:
             for name, file in files
             if file is not None and file.num_rows
         }
-    nodes = Nodes(ids=pa.array(np.arange(count)), columns=columns, target=target, splits=splits)
-    rows = table("raw/edge-feat")
-    extras = [] if rows is None else [Values("edge_attr", _whole(rows, np.float32))]
-    return GraphInput([nodes], edges_among(nodes, Given(edges, plain), extras))
+    ids, edge_table, extras = numbered_ids(count), EdgeTable(workspace, Given(edges, plain)), []
+    if (rows := table("raw/edge-feat")) is not None:
+        if rows.num_rows != (num_edges := edge_table.table.num_rows):
+            raise InputError(f"{rows.name} has {rows.num_rows:,} rows for {num_edges:,} edges.")
+        matrix = _numbers(rows)
+        extras.append(Column.of("edge_attr", "edge_attr", matrix, np.float32, [matrix.width]))
+    nodes = Nodes(ids=ids, columns=columns, target=target, splits=splits)
+    return GraphInput([nodes], edge_table.arranged(PLAIN_EDGES, {nodes.name: ids}, extras))
 
 
-def _whole(table: Table, dtype: type, fill: float | None = None) -> np.ndarray:
-    values = Matrix(table, table.columns, "Mend the file.", fill=fill, dtype=np.float64).whole()
-    return values.astype(dtype)
+def _numbers(table: Table) -> Matrix:
+    return Matrix(table, table.columns, _REMEDY, dtype=np.float64)
 
 
-def _members(file: Table, count: int) -> np.ndarray:
-    members = _whole(file, np.int64)[:, 0]
-    if (wrong := np.flatnonzero((members < 0) | (members >= count))).size:
-        raise InputError(f"{file.at(wrong[0])}: there is no node {members[wrong[0]]}.")
-    return np.unique(members)
+def _first_column(table: Table, start: int, stop: int) -> Iterator[np.ndarray]:
+    return (chunk[:, 0].astype(np.int64) for chunk in _numbers(table)(start, stop))
+
+
+def _members(file: Table, count: int) -> Chunks:
+    matrix = Matrix(file, ["1"], _REMEDY, dtype=np.float64)
+
+    def checked(values: pa.Array, first: int) -> pa.Array:
+        members = matrix.of(pa.record_batch({"1": values}), first)[0][:, 0].astype(np.int64)
+        if (wrong := np.flatnonzero((members < 0) | (members >= count))).size:
+            raise InputError(f"{file.at(first + wrong[0])}: there is no node {members[wrong[0]]}.")
+        return pa.array(members)
+
+    found = distinct(file.workspace, sources_of(file, "1", checked), pa.int64())
+    return lambda: (chunk.to_numpy() for chunk in found.chunks())

@@ -1,12 +1,16 @@
 """What a user can say about an import. `Graph`'s docstrings and docs/import.md explain each."""
 
+import codecs
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from raygraph.batching.settings import check_shares
-from raygraph.errors import require_choice, require_integer
-from raygraph.importing.readers.dialect import TextOptions
+from raygraph.batching.settings import RUNTIMES, check_shares
+from raygraph.errors import InputError, require_choice, require_integer
 from raygraph.store.tasks import TASKS
+from raygraph.store.workspace import DEFAULT_MEMORY
 
 # Looked for when a column has its default name.
 USUAL_NAMES = {
@@ -39,6 +43,40 @@ USUAL_NAMES = {
     "split": ["split", "subset"],
     "time": ["time", "timestamp", "date"],
 }
+
+
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
+_LEAST_MEMORY = 500 * 10**6
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextOptions:
+    """What settles an ambiguous file. None judges from the file."""
+
+    delimiter: str | None = None
+    quote: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            require_choice("--decimal", self.decimal, ("point", "comma"))
+        if self.quote is not None:
+            require_choice("--quote", self.quote, ("double", "none"))
+        if self.delimiter is not None and len(self.character) != 1:
+            raise InputError(
+                f'--delimiter must be one character, tab or space, not "{self.delimiter}".'
+            )
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError as error:
+            raise InputError(f'--encoding "{self.encoding}" is unknown.') from error
+
+    @property
+    def character(self) -> str:
+        given = self.delimiter or ""
+        return _SPELLED.get(given, given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,3 +124,32 @@ class StoreOptions:
         object.__setattr__(self, "split_shares", check_shares("split_shares", self.split_shares))
         seed = require_integer("split_seed", self.split_seed, minimum=0)
         object.__setattr__(self, "split_seed", seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkOptions:
+    """How an import runs. None of it changes the store."""
+
+    overwrite: bool = False
+    resume: bool = False
+    runtime: Any = "auto"
+    memory: int | str = DEFAULT_MEMORY
+    spill: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.runtime, str):
+            require_choice("runtime", self.runtime, RUNTIMES)
+        if self.memory_bytes < _LEAST_MEMORY:
+            raise InputError(
+                f"--memory must be a size of at least {_LEAST_MEMORY // 10**6}MB, such as 8GB, not "
+                f"{self.memory!r}."
+            )
+        if self.spill is not None and "://" in os.fspath(self.spill):
+            raise InputError(f"--spill must be a folder on a local disk, not {self.spill}.")
+
+    @property
+    def memory_bytes(self) -> int:
+        size = re.fullmatch(r"(\d+\.?\d*) *(?:([kmgt])(i?))?b?", str(self.memory).lower())
+        if size is None:
+            return 0
+        return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))

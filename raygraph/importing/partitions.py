@@ -4,27 +4,32 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from raygraph.errors import InputError
-from raygraph.importing.attributes import Values
-from raygraph.importing.edges import arrange
+from raygraph.importing.edges import EdgeInput, edges_as_given
+from raygraph.importing.ids import numbered_ids
 from raygraph.importing.precision import widened
 from raygraph.importing.pyg import in_pieces
-from raygraph.importing.write import EdgeInput, GraphInput
+from raygraph.importing.write import GraphInput
+from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.pyg_folder import PygFolder
 from raygraph.store.schema import Attribute, EdgeType, NodeType, RowType, group_of
+from raygraph.store.workspace import Workspace
 
 
-def read_partitions(folder: PygFolder) -> GraphInput:
+def read_partitions(workspace: Workspace, folder: PygFolder) -> GraphInput:
     node_types = [rows for rows in folder.row_types if isinstance(rows, NodeType)]
     counts = {nodes.name: nodes.count for nodes in node_types}
-    owners = [folder.owners(nodes, np.arange(nodes.count)) for nodes in node_types]
+    owners = [partial(folder.owners, nodes) for nodes in node_types]
     return GraphInput(
         [_nodes(folder, nodes) for nodes in node_types],
-        [_edges(folder, rows, counts) for rows in folder.row_types if isinstance(rows, EdgeType)],
-        (folder.num_partitions, np.concatenate(owners)),
+        [
+            _edges(workspace, folder, rows, counts)
+            for rows in folder.row_types
+            if isinstance(rows, EdgeType)
+        ],
+        (folder.num_partitions, list(owners)),
     )
 
 
@@ -37,10 +42,12 @@ def _nodes(folder: PygFolder, nodes: NodeType) -> Nodes:
         )
         for each in nodes.attributes
     ]
-    return Nodes(name=nodes.name, ids=pa.array(np.arange(nodes.count)), columns=columns)
+    return Nodes(name=nodes.name, ids=numbered_ids(nodes.count), columns=columns)
 
 
-def _edges(folder: PygFolder, edges: EdgeType, counts: dict[str, int]) -> EdgeInput:
+def _edges(
+    workspace: Workspace, folder: PygFolder, edges: EdgeType, counts: dict[str, int]
+) -> EdgeInput:
     pairs, size = np.full((2, edges.count), -1), (counts[edges.src], counts[edges.dst])
     for part in range(folder.num_partitions):
         if (own := folder.edges(part).get(group_of(edges, typed=folder.typed))) is not None:
@@ -52,11 +59,12 @@ def _edges(folder: PygFolder, edges: EdgeType, counts: dict[str, int]) -> EdgeIn
             "unknown node. Partition the graph again."
         )
     attributes = [
-        Values(each.name, widened(_rows(folder, edges, each, 0, edges.count), each.dtype))
+        Column.whole(
+            each.name, widened(_rows(folder, edges, each, 0, edges.count), each.dtype), each.name
+        )
         for each in edges.attributes
     ]
-    arranged = arrange(pairs[0], pairs[1], size, np.arange(edges.count), add_reverses=False)
-    return EdgeInput(edges.key, arranged, attributes)
+    return edges_as_given(workspace, edges.key, pairs, size, attributes)
 
 
 def _rows(

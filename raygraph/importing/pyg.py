@@ -17,21 +17,23 @@ from torch_geometric.data import Data, HeteroData
 from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.arrays import rows_per_piece
-from raygraph.importing.attributes import Values
-from raygraph.importing.edges import arrange
-from raygraph.importing.labels import numeric_target
+from raygraph.importing.edges import EdgeInput, edges_as_given
+from raygraph.importing.ids import numbered_ids
+from raygraph.importing.labels import not_flags, with_task
 from raygraph.importing.precision import widened
 from raygraph.importing.readers import cells
-from raygraph.importing.write import EdgeInput, GraphInput
-from raygraph.store.columns import Column
+from raygraph.importing.splits import in_memory
+from raygraph.importing.write import GraphInput
+from raygraph.store.columns import Column, Values
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.schema import FEATURES, PLAIN_EDGES, PLAIN_NODES, TARGET, UNLABELLED, Attribute
+from raygraph.store.workspace import Workspace
 from raygraph.tensors import SPLIT_KEYS, as_stored, check_range, dtype_name
 
 _MAX_CLASSES = 1 << 24
 
 
-def read_data(data: Data | HeteroData) -> GraphInput:
+def read_data(workspace: Workspace, data: Data | HeteroData) -> GraphInput:
     if not isinstance(data, Data | HeteroData):
         raise InputError(f"Expected a PyG Data or HeteroData, not {type(data).__name__}.")
     if not data.num_nodes:
@@ -39,11 +41,14 @@ def read_data(data: Data | HeteroData) -> GraphInput:
     used: set[str] = set()
     if isinstance(data, Data):
         nodes = [_nodes(PLAIN_NODES, "data", data, used)]
-        edges = [_edges(PLAIN_EDGES, "data", data, {PLAIN_NODES: data.num_nodes}, used)]
+        edges = [_edges(workspace, PLAIN_EDGES, "data", data, {PLAIN_NODES: data.num_nodes}, used)]
     else:
         nodes = [_nodes(name, f"data[{name!r}]", data[name], used) for name in data.node_types]
-        counts = {each.name: len(each.ids) for each in nodes}
-        edges = [_edges(key, f"data[{key}]", data[key], counts, used) for key in data.edge_types]
+        counts = {each.name: each.ids.count for each in nodes}
+        edges = [
+            _edges(workspace, key, f"data[{key}]", data[key], counts, used)
+            for key in data.edge_types
+        ]
     if unused := sorted(set(data.keys()) - used - {"edge_index", "num_nodes"}):
         progress.say(f"Not used, for lack of a row for each node or edge: {', '.join(unused)}.")
     return GraphInput(nodes, edges)
@@ -112,16 +117,23 @@ def _nodes(name: str, at: str, store: Any, used: set[str]) -> Nodes:
         target = _target(f"{at}.y", _numpy(_rows(f"{at}.y", store[TARGET], count)))
     return Nodes(
         name=name,
-        ids=pa.array(np.arange(count)),
+        ids=numbered_ids(count),
         columns=[_column(at, key, _rows(f"{at}.{key}", store[key], count)) for key in keys],
         target=target,
-        splits={split: _members(f"{at}.{k}", store[k], count) for split, k in split_keys.items()}
+        splits=in_memory(
+            {split: _members(f"{at}.{k}", store[k], count) for split, k in split_keys.items()}
+        )
         or None,
     )
 
 
 def _edges(
-    key: tuple[str, str, str], at: str, store: Any, counts: Mapping[str, int], used: set[str]
+    workspace: Workspace,
+    key: tuple[str, str, str],
+    at: str,
+    store: Any,
+    counts: Mapping[str, int],
+    used: set[str],
 ) -> EdgeInput:
     if (given := getattr(store, "edge_index", None)) is None:
         raise InputError(f"{at} has no edge_index. Convert its adjacency to one.")
@@ -131,7 +143,7 @@ def _edges(
             f"{at}.edge_index must hold integers in shape [2, num_edges], not "
             f"{edges.dtype} in shape {list(edges.shape)}."
         )
-    src, dst = edges.astype(np.int64, copy=False)
+    src, dst = edges = edges.astype(np.int64, copy=False)
     size = counts.get(key[0], 0), counts.get(key[2], 0)
     for name, ids, count in zip(key[::2], (src, dst), size, strict=True):
         if not count:
@@ -139,17 +151,15 @@ def _edges(
         check_range(f"{at}.edge_index", ids, count)
     taken = used if isinstance(store, Data) else set()
     attributes = [
-        Values(name, _numpy(value))
+        Column.whole(name, _numpy(value), name)
         for name, value in sorted(store.items())
         if name not in {"edge_index", *taken}
         and _has_rows(value)
         and len(value) == len(src)
         and store.is_edge_attr(name)
     ]
-    used.update(attribute.name for attribute in attributes)
-    return EdgeInput(
-        key, arrange(src, dst, size, np.arange(len(src)), add_reverses=False), attributes
-    )
+    used.update(column.attribute.name for column in attributes)
+    return edges_as_given(workspace, key, edges, size, attributes)
 
 
 def _has_rows(value: object) -> bool:
@@ -179,7 +189,8 @@ def _column(at: str, key: str, tensor: Tensor) -> Column:
 
 def _target(name: str, y: np.ndarray) -> Column:
     if y.dtype.kind == "f" or y.size != len(y):
-        return numeric_target(y, TARGET, None)
+        binary = y.ndim == 2 and not not_flags(y).any()
+        return with_task(Column.whole(TARGET, y, TARGET), None, binary=binary)
     # Classes keep their numbers, so that a model written for `data` fits the batches.
     places = np.maximum(y.reshape(-1).astype(np.int64), UNLABELLED)
     if places.max() >= _MAX_CLASSES:
@@ -187,7 +198,7 @@ def _target(name: str, y: np.ndarray) -> Column:
             f"{name} holds class {places.max()}. Number the classes from 0, or make y a float "
             "tensor if it holds quantities."
         )
-    return Column.whole(TARGET, places, TARGET, pa.array(np.arange(places.max() + 1)))
+    return Column.whole(TARGET, places, TARGET, Values.of(pa.array(np.arange(places.max() + 1))))
 
 
 def _members(name: str, given: Tensor, count: int) -> np.ndarray:

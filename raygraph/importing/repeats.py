@@ -61,10 +61,11 @@ def _given_values(table: Table, attribute: Attribute, date_format: str | None) -
             f'{table.name} has no column "{attribute.name}", which decides whether an edge that '
             "the graph has already is a repeat or another event. Add that column."
         )
-    is_float = found.categories is None and attribute.storage.kind == "f"
-    return _comparable(
-        found.values.astype(attribute.storage) if is_float else found.values, found.categories
-    )
+    values = found.values(table.num_rows)
+    if found.categories is not None:
+        return _comparable(values, found.categories.whole())
+    is_float = attribute.storage.kind == "f"
+    return _comparable(values.astype(attribute.storage) if is_float else values, None)
 
 
 def _comparable(values: np.ndarray, categories: Any) -> list[Any]:

@@ -1,5 +1,7 @@
 """The YAML file that names a heterogeneous graph's tables. See docs/import.md."""
 
+import re
+from collections.abc import Collection
 from dataclasses import fields, replace
 from typing import Any
 
@@ -11,21 +13,24 @@ from raygraph.importing.tables import Given
 from raygraph.store.location import Location
 
 _MOST_BYTES = 1 << 20
+_MOST_LEVELS = 20
+_MOST_VALUES = 1_000_000  # with each alias written out
+
+
+class _Loader(yaml.SafeLoader):
+    """Every value stays text, so that a column called "on" or "007" keeps its name."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile("^<<$"), ["<"])
 
 
 def tables_in_schema(
     file: Location, defaults: TableOptions
 ) -> tuple[dict[str, Given], dict[tuple[str, str, str], Given]]:
     """The node tables and the edge tables, by type."""
-    try:
-        with file.open() as source:
-            text = source.read(_MOST_BYTES + 1)
-        # Every value stays text, so that a column called "on" or "007" keeps its name.
-        content: Any = yaml.load(text, yaml.BaseLoader) if len(text) <= _MOST_BYTES else None
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(
-            f"Cannot read {file.name} as YAML: {' '.join(str(error).split())}"
-        ) from error
+    content = _load(file)
     shaped = isinstance(content, dict) and content.keys() <= {"nodes", "edges"}
     if not (
         shaped
@@ -42,6 +47,7 @@ def tables_in_schema(
     for number, entry in enumerate(content["edges"], start=1):
         if not isinstance(entry, dict) or not entry.keys() >= {"file", "from", "to"}:
             raise InputError(f'{file.name}: edge table {number} needs "file", "from" and "to".')
+        entry = dict(entry)  # An alias may stand for it again.
         key = str(entry.pop("from")), str(entry.pop("name", "to")), str(entry.pop("to"))
         for kind in set(key[::2]) - set(nodes) if nodes else ():
             raise InputError(f'{file.name}: "{kind}" is not among the nodes {list(nodes)}.')
@@ -51,6 +57,46 @@ def tables_in_schema(
     if not nodes and not edges:
         raise InputError(f"{file.name} names no table.")
     return nodes, edges
+
+
+def _load(file: Location) -> Any:
+    """Without the top-level entries that are there only to be referred to."""
+    try:
+        with file.open() as source:
+            text = source.read(_MOST_BYTES + 1)
+        if len(text) > _MOST_BYTES:
+            raise InputError(f"{file.name} has more than 1 MiB, which is the most for a schema.")
+        anchors = _check_limits(text, file.name)
+        content = yaml.load(text, _Loader)
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(
+            f"Cannot read {file.name} as YAML: {' '.join(str(error).split())}"
+        ) from error
+    if isinstance(content, dict) and anchors:
+        return {key: value for key, value in content.items() if key in ("nodes", "edges")}
+    return content
+
+
+def _check_limits(text: bytes, name: str) -> Collection[str]:
+    """Returns the anchors. It builds nothing, so no nesting and no alias can make it slow."""
+    total, sizes = 0, {}
+    unclosed: list[tuple[str | None, int]] = []  # each one's anchor, and the total at its start
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, total))
+            sizes[event.anchor] = _MOST_VALUES  # Inside itself, it is endless.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unclosed.pop()
+            sizes[anchor] = total - before
+        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(unclosed) > _MOST_LEVELS:
+            raise InputError(f"{name} is nested more than {_MOST_LEVELS} levels deep. Flatten it.")
+        if total > _MOST_VALUES:
+            raise InputError(
+                f"With its aliases written out, {name} has more than {_MOST_VALUES:,} values. "
+                "Use fewer aliases."
+            )
+    return [anchor for anchor in sizes if anchor]
 
 
 def _given(schema: Location, entry: Any, defaults: TableOptions) -> Given:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from raygraph.importing.readers.table import files_of
+from raygraph.importing.readers.files import files_of
 from raygraph.importing.tables import Given
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
@@ -18,7 +18,7 @@ Files = Sequence[Location] | None  # None where some input is not a file
 
 
 def files_of_tables(tables: Iterable[Given]) -> Files:
-    files = []
+    files: list[Location] = []
     for table in tables:
         if table.source is not None:
             if not isinstance(table.source, str | os.PathLike):

@@ -1,17 +1,17 @@
 """Import from node tables and edge tables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from raygraph import progress
 from raygraph.errors import InputError
-from raygraph.importing.attributes import Values, read_attribute
-from raygraph.importing.edges import arrange, distinct_rows
-from raygraph.importing.ids import distinct_ids, read_ids, rows_of, unknown
+from raygraph.importing.attributes import read_attribute
+from raygraph.importing.edges import EdgeInput, merged_edges
+from raygraph.importing.ids import Ids, ids_of_ends, unknown
+from raygraph.importing.matching import combined, matching_tasks
 from raygraph.importing.nodes import (
     bare_nodes,
     listed,
@@ -21,10 +21,13 @@ from raygraph.importing.nodes import (
     role_of,
 )
 from raygraph.importing.options import TableOptions
-from raygraph.importing.write import EdgeInput, GraphInput
+from raygraph.importing.readers.table import Hits
+from raygraph.importing.write import GraphInput
 from raygraph.progress import counted
+from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.schema import PLAIN_EDGES
+from raygraph.store.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -34,29 +37,35 @@ class Given:
 
 
 def read_tables(
-    nodes: Mapping[str, Given], edges: Mapping[tuple[str, str, str], Given]
+    workspace: Workspace, nodes: Mapping[str, Given], edges: Mapping[tuple[str, str, str], Given]
 ) -> GraphInput:
-    tables = {key: _EdgeTable(given) for key, given in edges.items()}
-    found, names = {}, {}
+    tables = {key: EdgeTable(workspace, given) for key, given in edges.items()}
+    found: dict[str, Nodes] = {}
+    ids: dict[str, Ids] = {}
     for kind, given in nodes.items():
         if given.source is not None:
-            table = open_table(
-                given.source, "the node table", given.options, "id", "label", "split"
-            )
-            found[kind], names[kind] = read_nodes(kind, table, given.options), table.name
+            roles = "id", "label", "split"
+            table = open_table(workspace, given.source, "the node table", given.options, *roles)
+            keys = [
+                column
+                for key, other in tables.items()
+                if kind in key[::2] and key != PLAIN_EDGES
+                for column in other.ends
+            ]
+            found[kind], ids[kind] = read_nodes(kind, table, given.options, keys)
     for kind in dict.fromkeys([*nodes, *(end for key in edges for end in key[::2])]):
         if kind not in found:
             ends = [
-                e
-                for key, table in tables.items()
-                for k, e in zip(key[::2], table.ends, strict=True)
-                if k == kind
+                (other.table, column)
+                for key, other in tables.items()
+                for end, column in zip(key[::2], other.ends, strict=False)
+                if end == kind and other.table.num_rows
             ]
-            if not sum(len(each) - each.null_count for each in ends):
+            if not ends or not (named := ids_of_ends(ends)).count:
                 raise InputError(f'There are no edges to take the nodes "{kind}" from.')
             options = nodes[kind].options if kind in nodes else TableOptions()
-            found[kind], names[kind] = bare_nodes(kind, distinct_ids(ends), options), "the nodes"
-    stored = [each for key in edges for each in tables.pop(key).arranged(key, found, names)]
+            found[kind], ids[kind] = bare_nodes(workspace, kind, named, options)
+    stored = [each for key, table in tables.items() for each in table.arranged(key, ids)]
     if len({each.key for each in stored}) < len(stored):
         raise InputError(
             "An edge type is named like the reverse of another. Mark them as directed."
@@ -64,99 +73,88 @@ def read_tables(
     return GraphInput(list(found.values()), stored)
 
 
-def edges_among(nodes: Nodes, given: Given, attributes: Sequence[Values]) -> list[EdgeInput]:
-    """For a homogeneous graph whose nodes and edge attributes come from elsewhere."""
-    return _EdgeTable(given, attributes).arranged(
-        PLAIN_EDGES, {nodes.name: nodes}, {nodes.name: "the nodes"}
-    )
-
-
-class _EdgeTable:
-    def __init__(self, given: Given, attributes: Sequence[Values] = ()) -> None:
-        self._attributes = attributes
+class EdgeTable:
+    def __init__(self, workspace: Workspace, given: Given) -> None:
         self._options = options = given.options
-        self._table = table = open_table(given.source, "the edge table", options, "src", "dst")
-        self._columns: list[str] = []
-        self.ends = [pa.array([], pa.int64())] * 2
+        self.table = table = open_table(
+            workspace, given.source, "the edge table", options, "src", "dst"
+        )
+        self.ends: list[str] = []  # the columns of the sources and the destinations
         if table.columns:
-            self._columns = [role_of(table, options, "src", 0), role_of(table, options, "dst", 1)]
-            if self._columns[0] == self._columns[1]:
+            self.ends = [role_of(table, options, "src", 0), role_of(table, options, "dst", 1)]
+            if self.ends[0] == self.ends[1]:
                 raise InputError(
-                    f'--src and --dst both name "{self._columns[0]}". An edge needs two columns.'
+                    f'--src and --dst both name "{self.ends[0]}". An edge needs two columns.'
                 )
-            self.ends = [read_ids(table, column) for column in self._columns]
 
     def arranged(
-        self, key: tuple[str, str, str], nodes: Mapping[str, Nodes], names: Mapping[str, str]
+        self, key: tuple[str, str, str], nodes: Mapping[str, Ids], extras: Sequence[Column] = ()
     ) -> list[EdgeInput]:
-        table, options = self._table, self._options
-        src, dst = (
-            self._rows(side, nodes[key[2 * side]].ids, names[key[2 * side]]) for side in (0, 1)
-        )
-        others = [column for column in table.columns if column not in self._columns]
+        """The edge type, and maybe its reverse. `extras` are attributes from elsewhere."""
+        table, options, ids = self.table, self._options, (nodes[key[0]], nodes[key[2]])
+        others = [column for column in table.columns if column not in self.ends]
         attributes = [
             found for name in others if (found := read_attribute(table, name, options.date_format))
         ]
-        for name, given, _ in self._attributes:
-            if len(given) != len(src):
-                raise InputError(
-                    f'There are {len(given):,} rows of "{name}" for {len(src):,} edges.'
-                )
-        attributes += self._attributes
-        if dangling := int(np.count_nonzero((src < 0) | (dst < 0))):
-            kept = np.flatnonzero((src >= 0) & (dst >= 0))
-            src, dst = src[kept], dst[kept]
-            attributes = [
-                Values(name, values[kept], categories) for name, values, categories in attributes
-            ]
+        attributes += extras
+        within, dangling = key[0] == key[2], []
 
-        size, within = (len(nodes[key[0]].ids), len(nodes[key[2]].ids)), key[0] == key[2]
-        values = [attribute.values for attribute in attributes]
-        rows = distinct_rows(src, dst, size, values, directed=options.directed or not within)
-        forward = arrange(src, dst, size, rows, add_reverses=within and not options.directed)
-        how = dict(zip(("src", "dst"), self._columns, strict=False))
-        read_as = {**how, "directed": bool(options.directed), "date_format": options.date_format}
-        stored = [EdgeInput(key, forward, attributes, table=read_as)]
-        if not within and not options.directed:
-            backward = arrange(dst, src, size[::-1], rows, add_reverses=False)
-            backward = replace(backward, reversed=~backward.reversed)
-            stored.append(
-                EdgeInput((key[2], f"rev_{key[1]}", key[0]), backward, attributes, key[1])
-            )
-        self._report(dangling, len(src) - len(rows), stored, [each.name for each in attributes])
-        return stored
+        def check(results: list[Any]) -> None:
+            *by_side, either = combined(results)
+            for column, side, hits in zip(self.ends, ids, by_side, strict=False):
+                self._check_known(column, side, hits)
+            dangling.append(either.rows)
 
-    def _rows(self, side: int, ids: pa.Array, where: str) -> np.ndarray:
-        ends, self.ends[side] = self.ends[side], None
-        rows = rows_of(ends, ids)
-        if rows.null_count and (not self._options.drop_dangling or rows.null_count == len(rows)):
-            fault = unknown(self._table, self._columns[side], ends, rows, ids, where)
-            remedy = (
-                "No edge would be left"
-                if self._options.drop_dangling
-                else "Add the nodes, or pass --drop-dangling"
-            )
-            raise InputError(f"{fault} {remedy}.")
-        return rows.fill_null(-1).to_numpy()
-
-    def _report(
-        self, dangling: int, repeats: int, stored: Sequence[EdgeInput], names: list[str]
-    ) -> None:
-        reverses = counted(
-            sum(int(each.arranged.reversed.sum()) for each in stored), "reverse edge"
+        edges = merged_edges(
+            table.workspace,
+            matching_tasks(table, self.ends, ids, attributes),
+            size=(ids[0].count, ids[1].count),
+            num_rows=table.num_rows,
+            attributes=attributes,
+            add_reverses=within and not options.directed,
+            check=check,
         )
-        steps = [f"read {self._table.num_rows:,}"]
-        steps += [f"dropped {dangling:,} dangling"] * self._options.drop_dangling
-        steps.append(f"merged {counted(repeats, 'repeat')}")
+        how = dict(zip(("src", "dst"), self.ends, strict=False))
+        forward = EdgeInput(
+            key=key,
+            edges=edges,
+            num_rows=table.num_rows,
+            attributes=attributes,
+            has_reverses=not options.directed,
+            table={**how, "directed": bool(options.directed), "date_format": options.date_format},
+        )
+        self._report(forward, dangling[0])
+        return (
+            [forward] if within or options.directed else [forward, forward.flipped(table.workspace)]
+        )
+
+    def _check_known(self, column: str, ids: Ids, missing: Hits) -> None:
+        drops = self._options.drop_dangling
+        if missing.rows and (not drops or missing.rows == self.table.num_rows):
+            fault = unknown(self.table, column, missing.first, missing.rows, ids)
+            remedy = "No edge would be left" if drops else "Add the nodes, or pass --drop-dangling"
+            raise InputError(f"{fault} {remedy}.")
+
+    def _report(self, forward: EdgeInput, dangling: int) -> None:
+        def questions(chunk: pa.RecordBatch, _: int) -> dict[str, Any]:
+            return {"turned": chunk[0].to_numpy() & 1}
+
+        turned = forward.edges.table.survey(["tag"], questions)["turned"].rows
+        kept = forward.edges.count - turned
+        steps = [f"read {self.table.num_rows:,}"]
+        if self._options.drop_dangling:
+            steps.append(f"dropped {dangling:,} dangling")
+        steps.append(f"merged {counted(self.table.num_rows - dangling - kept, 'repeat')}")
+        reverses = counted(turned if forward.key[0] == forward.key[2] else kept, "reverse edge")
         steps.append(
             "kept their direction"
             if self._options.directed
             else f"added {reverses} (--directed adds none)"
         )
+        names = [column.attribute.name for column in forward.attributes]
         attributes = f"; attributes {listed(names)}" if names else ""
-        ends = f" from {self._columns[0]} to {self._columns[1]}" * (
-            self._columns not in ([], ["src", "dst"])
-        )
-        kind = "" if (key := stored[0].key) == PLAIN_EDGES else f" ({' '.join(key)})"
+        is_usual = self.ends in ([], ["src", "dst"])
+        ends = "" if is_usual else f" from {self.ends[0]} to {self.ends[1]}"
+        kind = "" if forward.key == PLAIN_EDGES else f" ({' '.join(forward.key)})"
         progress.say(f"Edges{kind}{ends}: {', '.join(steps)}{attributes}.")
-        report_unused(self._table, [*self._columns, *names])
+        report_unused(self.table, [*self.ends, *names])

@@ -1,91 +1,78 @@
 """The last stage of every import: partition the graph, write it, and say what it holds."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
-
-import numpy as np
 
 from raygraph import progress
-from raygraph.importing.attributes import Values
-from raygraph.importing.edges import ArrangedEdges
-from raygraph.importing.labels import random_splits
+from raygraph.importing.edges import EdgeInput
+from raygraph.importing.layout import Layout
+from raygraph.importing.options import StoreOptions
 from raygraph.importing.precision import with_precision
-from raygraph.kernels.csr import Topology, offsets_of
-from raygraph.kernels.edges import topology_of, unite
+from raygraph.importing.splits import random_splits
+from raygraph.importing.topology import symmetrized, united
+from raygraph.kernels.csr import index_dtype
 from raygraph.progress import counted
-from raygraph.store.columns import Column
+from raygraph.store.columns import Column, ranges
 from raygraph.store.graph import GraphStore
-from raygraph.store.graph_writer import Edges, GraphWriter, Nodes
-from raygraph.store.schema import PLAIN_EDGES, is_labelled
+from raygraph.store.graph_writer import GraphWriter, Nodes, Owners
+from raygraph.store.location import Location
+from raygraph.store.schema import PLAIN_EDGES, NodeType, is_labelled
+from raygraph.store.workspace import Workspace
 
-# From the topology, each type's number of nodes, and the bytes of their attributes, to the number
-# of partitions and each node's.
-Layout = Callable[[Topology, list[int], int], tuple[int, np.ndarray]]
-
-
-class Elsewhere(Protocol):
-    """Has other processes write shards."""
-
-    sizes: dict[str, int]  # of the files that they have written
-
-    def __call__(self, column: Column, owners: np.ndarray, files: list[str]) -> list[str]: ...
-
-
-@dataclass(frozen=True)
-class EdgeInput:
-    key: tuple[str, str, str]
-    arranged: ArrangedEdges
-    attributes: Sequence[Values] = ()
-    reverse_of: str | None = None
-    table: Mapping[str, Any] = field(default_factory=dict)  # how it was read, if from a table
+_BYTES_AT_ONCE = 8 << 20
 
 
 @dataclass(frozen=True)
 class GraphInput:
     nodes: Sequence[Nodes]
     edges: Sequence[EdgeInput]
-    partitioned: tuple[int, np.ndarray] | None = None  # as from a `Layout`, if the input says
+    partitioned: tuple[int, list[Owners]] | None = None  # as from a `Layout`, if the input says
 
 
-def prepared(
-    graph: GraphInput, dtype: str | None, shares: tuple[float, float], seed: int
-) -> GraphInput:
+def prepared(workspace: Workspace, graph: GraphInput, options: StoreOptions) -> GraphInput:
     """With features of the chosen type, and a random split of labelled nodes that have none."""
-    all_nodes = []
+    all_nodes, seed = [], options.split_seed
     for nodes in graph.nodes:
         if nodes.target is not None and nodes.splits is None:
-            values = nodes.target.values(len(nodes.ids))
-            categorical = nodes.target.attribute.categorical
-            labelled = np.flatnonzero(is_labelled(values, categorical=categorical))
-            nodes = replace(nodes, splits=random_splits(labelled, shares, seed))
+            count, shares = nodes.ids.count, options.split_shares
+            splits = random_splits(workspace, nodes.target, count, shares, seed)
+            nodes = replace(nodes, splits=splits)
             progress.say(f"The input has no split, so one was drawn with --split-seed {seed}.")
-        all_nodes.append(with_precision(nodes, dtype))
+        all_nodes.append(with_precision(nodes, options.dtype))
     return replace(graph, nodes=all_nodes)
 
 
-def feature_bytes(graph: GraphInput) -> int:
-    return sum(len(n.ids) * column.attribute.row_bytes for n in graph.nodes for column in n.columns)
-
-
 def write_graph(
-    folder: Path, graph: GraphInput, layout: Layout, elsewhere: Elsewhere | None
+    workspace: Workspace, graph: GraphInput, layout: Layout, staged: Path, outbox: Location
 ) -> None:
-    counts, topology = [len(nodes.ids) for nodes in graph.nodes], _topology(graph)
-    partitions, partition = graph.partitioned or layout(topology, counts, feature_bytes(graph))
-    writer = GraphWriter(folder, partitions, elsewhere)
-    for nodes, owners in zip(graph.nodes, np.split(partition, np.cumsum(counts)[:-1]), strict=True):
-        writer.add_nodes(nodes, owners)
+    """The manifest goes to `staged`, and the other files to `outbox`."""
+    counts = {nodes.name: nodes.ids.count for nodes in graph.nodes}
+    writer = GraphWriter(outbox, workspace)
+    for nodes in graph.nodes:
+        writer.add_nodes(nodes)
     for edges in graph.edges:
-        writer.add_edges(_stored(edges))
-    writer.finish(topology, None if elsewhere is None else elsewhere.sizes)
+        writer.add_edges(edges.stored())
+    if len(counts) == 1 and [edges.key for edges in graph.edges] == [PLAIN_EDGES]:
+        whole = graph.edges[0].edges
+    else:
+        whole = united(workspace, graph.edges, counts)
+        edge_ids = Column.of("", "", whole.reader("tag"), index_dtype(whole.count))
+        writer.add_union(whole.adjacency, edge_ids)
+    is_symmetric = all(edges.has_reverses for edges in graph.edges)
+    if not is_symmetric and (pairs := symmetrized(workspace, whole)) is not None:
+        writer.add_symmetric(pairs.adjacency)
+    size = sum(
+        n.ids.count * column.attribute.row_bytes for n in graph.nodes for column in n.columns
+    )
+    partitions, owners = graph.partitioned or layout(writer.topology, [*counts.values()], size)
+    writer.finish(staged, partitions, dict(zip(counts, owners, strict=True)))
 
 
 def report(store: GraphStore) -> None:
     trainable = False
     for nodes in store.node_types:
-        labelled = {name: len(store.labelled(nodes, name)) for name in nodes.splits}
+        labelled = {name: _count_labelled(store, nodes, name) for name in nodes.splits}
         trainable |= bool(labelled.get("train"))
         if nodes.target:
             classes = store.classes(nodes)
@@ -107,28 +94,10 @@ def report(store: GraphStore) -> None:
     )
 
 
-def _topology(graph: GraphInput) -> Topology:
-    if len(graph.nodes) == 1 and [edges.key for edges in graph.edges] == [PLAIN_EDGES]:
-        return topology_of(graph.edges[0].arranged.incoming)
-    offsets = offsets_of(np.array([len(nodes.ids) for nodes in graph.nodes])).tolist()
-    start = {nodes.name: offset for nodes, offset in zip(graph.nodes, offsets, strict=False)}
-    relations = [(e.arranged.incoming, start[e.key[0]], start[e.key[2]]) for e in graph.edges]
-    return unite(relations, offsets[-1])
-
-
-def _stored(edges: EdgeInput) -> Edges:
-    (src, name, dst), arranged = edges.key, edges.arranged
-    return Edges(
-        name=name,
-        src=src,
-        dst=dst,
-        reverse_of=edges.reverse_of,
-        incoming=arranged.incoming,
-        origin=arranged.origin,
-        reversed=arranged.reversed,
-        table=edges.table,
-        columns=[
-            Column.whole(column, values[arranged.origin], column, categories)
-            for column, values, categories in edges.attributes
-        ],
-    )
+def _count_labelled(store: GraphStore, nodes: NodeType, split: str) -> int:
+    members, target = store.split(nodes, split), store.target(nodes)
+    if target is None or nodes.target is None:
+        return 0
+    chunks = ranges(0, len(members), _BYTES_AT_ONCE // nodes.target.row_bytes + 1)
+    labels = (target[members[start:stop]] for start, stop in chunks)
+    return sum(int(is_labelled(y, categorical=nodes.target.categorical).sum()) for y in labels)

@@ -1,27 +1,37 @@
-"""Running an import: in this process, with large features written by a runtime's workers."""
+"""Running an import: in this process, or as tasks on a runtime's workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from raygraph import progress
-from raygraph.batching.settings import RUNTIMES
-from raygraph.errors import RaygraphError, require_choice
+from raygraph.errors import RaygraphError
 from raygraph.importing.layout import Layout
-from raygraph.importing.options import StoreOptions
-from raygraph.importing.sources import has_stamp, write_stamp
-from raygraph.importing.write import GraphInput, feature_bytes, prepared, report, write_graph
+from raygraph.importing.options import StoreOptions, WorkOptions
+from raygraph.importing.sources import Files, has_stamp, write_stamp
+from raygraph.importing.write import GraphInput, prepared, report, write_graph
 from raygraph.runtime.choice import choose_runtime, executor_for
 from raygraph.runtime.interface import Runtime
-from raygraph.runtime.shards import ShardsOnWorkers
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.publish import outbox_of, publish_folder
 from raygraph.store.schema import GRAPH_FORMAT
+from raygraph.store.scratch import ScratchFolder
+from raygraph.store.workspace import Workspace
 
-_BYTES_WORTH_WORKERS = 2 << 30
+_BYTES_WORTH_WORKERS = 256 << 20
+
+
+@dataclass(frozen=True)
+class Input:
+    read: Callable[[Workspace], GraphInput]
+    files: Callable[[], Files]
+    is_tables: bool  # whether other processes can do the work
 
 
 class _UnchangedError(Exception):
@@ -29,33 +39,29 @@ class _UnchangedError(Exception):
 
 
 def import_graph(
-    read: Callable[[], GraphInput],
-    out: Location,
-    options: StoreOptions,
-    stamp: str | None,
-    *,
-    overwrite: bool = False,
-    resume: bool = False,
-    runtime: str | Runtime = "auto",
+    given: Input, out: Location, options: StoreOptions, work: WorkOptions, stamp: str | None
 ) -> GraphStore:
     """With `resume`, a store at `out` stays if it has that `stamp`, or if the import equals it."""
-    if isinstance(runtime, str):
-        require_choice("runtime", runtime, RUNTIMES)
-    earlier = _store_at(out) if resume else None
+    earlier = _store_at(out) if work.resume else None
     if earlier is not None and has_stamp(earlier, stamp):
         progress.say(f"The graph in {out} is imported already.")
         return earlier
     try:
-        with publish_folder(out, GRAPH_FORMAT, overwrite=overwrite or bool(earlier)) as folder:
-            _write(read, folder, out, options, runtime)
+        with publish_folder(out, GRAPH_FORMAT, overwrite=work.overwrite or bool(earlier)) as staged:
+            _write(given, staged, out, options, work)
             if earlier is not None:
-                _compare(earlier, folder, overwrite=overwrite)
+                _compare(earlier, staged, overwrite=work.overwrite)
     except _UnchangedError:
         progress.say(f"The graph in {out} is what these tables give, so it stays.")
         store = GraphStore(out)
+    except MemoryError as error:
+        raise RaygraphError(
+            f"The import ran out of memory with --memory {work.memory_bytes / 1e9:g}GB. Lower "
+            "that if the machine does not have so much free, and else raise it."
+        ) from error
     else:
         report(store := GraphStore(out))
-    if resume:
+    if work.resume:
         write_stamp(store, stamp)
     return store
 
@@ -68,24 +74,91 @@ def _store_at(folder: Location) -> GraphStore | None:
 
 
 def _write(
-    read: Callable[[], GraphInput],
-    folder: Path,
-    out: Location,
-    options: StoreOptions,
-    runtime: str | Runtime,
+    given: Input, staged: Path, out: Location, options: StoreOptions, work: WorkOptions
 ) -> None:
     actors = options.num_actors
-    executor = partial(executor_for, num_actors=actors, threads=pa.cpu_count(), runtime=runtime)
+    executor = partial(
+        executor_for, num_actors=actors, threads=pa.cpu_count(), runtime=work.runtime
+    )
     layout = Layout(options.partitions, options.layout, actors, executor)
-    graph = prepared(read(), options.dtype, options.split_shares, options.split_seed)
-    in_files = any(column.in_files for nodes in graph.nodes for column in nodes.columns)
-    shards = None
-    if in_files and (actors or feature_bytes(graph) >= _BYTES_WORTH_WORKERS):
-        chosen = choose_runtime(runtime, num_actors=actors)
-        # Each worker reads all rows that its partition spans. One process reads them only once.
-        if chosen.name != "local":
-            shards = ShardsOnWorkers(chosen, outbox_of(out, folder), actors)
-    write_graph(folder, graph, layout, shards)
+    spill = None if work.spill is None else Path(work.spill).expanduser().absolute()
+    outbox = outbox_of(out, staged)
+    with ExitStack() as stack:
+        if (runtime := _runtime_for(given, outbox, actors, work.runtime)) is None:
+            outbox = Location(staged.as_posix())
+            folder = stack.enter_context(closing(_scratch_in(spill or staged.parent))).path
+            workspace = Workspace(Location(folder.as_posix()), folder, work.memory_bytes)
+        else:
+            shared = (outbox.parent if outbox.local else outbox) / "work"
+            stack.callback(shared.remove)
+            workers = partial(_on_workers, runtime, actors, shared / "failed")
+            workspace = Workspace(shared, spill, work.memory_bytes, workers)
+        graph = prepared(workspace, given.read(workspace), options)
+        write_graph(workspace, graph, layout, staged, outbox)
+
+
+def _scratch_in(root: Path) -> ScratchFolder:
+    try:
+        return ScratchFolder(root)
+    except OSError as error:
+        raise RaygraphError(f"Cannot spill to {root}: {error.strerror}. See --spill.") from error
+
+
+def _runtime_for(
+    given: Input, outbox: Location, actors: int | None, runtime: str | Runtime
+) -> Runtime | None:
+    """None for this process. Unless actors are asked for, a cluster is used only if it can be."""
+    if not given.is_tables:
+        return None
+    files = list(given.files() or ())
+    if actors is None and sum(file.info().size or 0 for file in files) < _BYTES_WORTH_WORKERS:
+        return None
+    if (chosen := choose_runtime(runtime, num_actors=actors)).name == "local":
+        return None
+    chosen.start()
+    try:
+        chosen.require(actors or 1, {"CPU": 1}, "import task")
+        chosen.require_shared(outbox, "the graph store")
+        for folder in {file.parent for file in files[:1] + files[-1:] if outbox.local}:
+            chosen.require_shared(folder, "the tables")
+    except RaygraphError as error:
+        if actors is not None:
+            raise
+        progress.warn(f"Importing in this process. {error}")
+        return None
+    return chosen
+
+
+def _on_workers(
+    runtime: Runtime,
+    actors: int | None,
+    failed: Location,
+    work: Callable[[Any], Any],
+    tasks: Sequence[Any],
+) -> Iterator[Any]:
+    """After a fault, tasks that run are left to end, so that they remove what they have spilled."""
+    faults: list[Exception] = []
+    for result, messages, fault in runtime.map(partial(_task, work, failed), tasks, workers=actors):
+        if fault is not None and not faults:
+            faults.append(fault)
+            with suppress(OSError):
+                failed.filesystem.create_dir(failed.parent.path)
+                failed.filesystem.open_output_stream(failed.path).close()
+        for message in messages:
+            progress.say(message)
+        yield result
+    if faults:
+        raise faults[0]
+
+
+def _task(work: Callable[[Any], Any], failed: Location, task: Any) -> tuple[Any, list[str], Any]:
+    with progress.collected() as messages:
+        try:
+            return None if failed.is_file() else work(task), messages, None
+        except (RaygraphError, OSError) as fault:
+            return None, messages, fault
+        except MemoryError as fault:
+            return None, messages, MemoryError(str(fault))
 
 
 def _compare(earlier: GraphStore, staged: Path, *, overwrite: bool) -> None:

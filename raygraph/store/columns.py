@@ -1,74 +1,91 @@
-"""An attribute on its way into a graph store, and writing its shards."""
+"""Values on their way into a graph store. They come in chunks, and any process can read them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from raygraph import progress
-from raygraph.store.arrays import write_array
 from raygraph.store.schema import Attribute
 
-# From a first and an end row to those rows, in consecutive pieces.
+# From a first and an end row to those rows, in consecutive chunks.
 Reader = Callable[[int, int], Iterable[np.ndarray]]
+
+ROWS_PER_CHUNK = 1 << 19
+
+
+@dataclass(frozen=True, kw_only=True)
+class Values:
+    """A user's own values, such as ids or class names. None of them is null."""
+
+    count: int
+    type: pa.DataType
+    chunks: Callable[[], Iterable[pa.Array]]
+
+    def whole(self) -> pa.Array:
+        return pa.chunked_array(list(self.chunks()), self.type).combine_chunks()
+
+    @staticmethod
+    def of(values: pa.Array) -> "Values":
+        return Values(count=len(values), type=values.type, chunks=lambda: [values])
 
 
 @dataclass(frozen=True)
 class Column:
     attribute: Attribute
     read: Reader
-    categories: pa.Array | None = None
-    in_files: bool = False  # whether another process can read it as well
-
-    def values(self, count: int) -> np.ndarray:
-        return np.concatenate(list(self.read(0, count)))
+    categories: Values | None = None
 
     @staticmethod
-    def whole(
-        name: str, values: np.ndarray, source: str, categories: pa.Array | None = None
+    def of(
+        name: str,
+        source: str,
+        read: Reader,
+        dtype: Any,
+        shape: Sequence[int] = (),
+        categories: Values | None = None,
     ) -> "Column":
         attribute = Attribute(
             name=name,
-            dtype=values.dtype.name,
-            shape=list(values.shape[1:]),
+            dtype=np.dtype(dtype).name,
+            shape=list(shape),
             columns=[source],
             categorical=categories is not None,
         )
-        return Column(attribute, lambda start, stop: [values[start:stop]], categories)
+        return Column(attribute, read, categories)
+
+    @staticmethod
+    def whole(
+        name: str, values: np.ndarray, source: str, categories: Values | None = None
+    ) -> "Column":
+        def read(start: int, stop: int) -> Iterator[np.ndarray]:
+            return (values[low:high] for low, high in ranges(start, stop))
+
+        return Column.of(name, source, read, values.dtype, values.shape[1:], categories)
+
+    def values(self, count: int) -> np.ndarray:
+        nothing = np.empty((0, *self.attribute.shape), self.attribute.storage)
+        return np.concatenate([nothing, *self.read(0, count)])
 
 
-def write_shards(column: Column, owners: np.ndarray, files: Mapping[int, Path]) -> list[str]:
-    """Writes the given partitions' shards, reading no more than the rows that they span.
+def ranges(start: int, stop: int, size: int = ROWS_PER_CHUNK) -> list[tuple[int, int]]:
+    """`ranges(0, 5, 2)` is `[(0, 2), (2, 4), (4, 5)]`."""
+    return [(low, min(low + size, stop)) for low in range(start, stop, size)]
 
-    Arrow writes a record batch in one go. Rows are first appended to raw files, whose mapping
-    lets a shard be one batch, and so one array to gather from, without its ever being in memory.
-    """
-    attribute = column.attribute
-    spools = {k: file.with_suffix(".spool") for k, file in files.items()}
-    for spool in spools.values():
-        spool.parent.mkdir(parents=True, exist_ok=True)
-        spool.write_bytes(b"")
-    wanted = np.flatnonzero(np.isin(owners, list(files)))
-    start, stop = (int(wanted[0]), int(wanted[-1]) + 1) if len(wanted) else (0, 0)
-    with progress.stage(f"Writing {attribute.name}", stop - start, "rows") as advance:
-        for piece in column.read(start, stop) if len(wanted) else ():
-            own = owners[start : start + len(piece)]
-            start += len(piece)
-            for partition in files.keys() & set(np.unique(own).tolist()):
-                with spools[partition].open("ab") as sink:
-                    sink.write(np.ascontiguousarray(piece[own == partition]).data)
-            advance(len(piece))
-    digests, sizes = [], np.bincount(owners, minlength=max(files) + 1)
-    for partition, spool in spools.items():
-        rows = (
-            np.memmap(spool, attribute.storage, "r")
-            if sizes[partition]
-            else np.empty(0, attribute.storage)
-        )
-        digests.append(
-            write_array(files[partition], rows.reshape(sizes[partition], *attribute.shape))
-        )
-        spool.unlink()
-    return digests
+
+def row_numbers(start: int, stop: int) -> Iterator[np.ndarray]:
+    return (np.arange(low, high) for low, high in ranges(start, stop))
+
+
+def aligned(*sources: Iterable[Any]) -> Iterator[list[Any]]:
+    """Like `zip`, for chunks of the same rows that are cut at different places."""
+    streams = [(chunk for chunk in source if len(chunk)) for source in sources]
+    ready: list[Any] = [next(stream, None) for stream in streams]
+    while ready[0] is not None:
+        count = min(map(len, ready))
+        yield [chunk[:count] for chunk in ready]
+        ready = [
+            chunk[count:] if len(chunk) > count else next(stream, None)
+            for chunk, stream in zip(ready, streams, strict=True)
+        ]

@@ -1,152 +1,262 @@
-"""Writing a graph store. The caller decides what the graph is and where each row lives."""
+"""Writing a graph store, file by file in a workspace's tasks.
 
-from collections.abc import Callable, Mapping, Sequence
+The caller decides what the graph is and where each row lives.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import DTypeLike
 
+from raygraph import progress
 from raygraph.kernels.csr import CSR, Topology, index_dtype
-from raygraph.kernels.edges import bucket
-from raygraph.store.arrays import write_array, write_values
-from raygraph.store.columns import Column, write_shards
+from raygraph.store.arrays import read_array
+from raygraph.store.columns import Column, Reader, Values, aligned, ranges, row_numbers
+from raygraph.store.location import Location
 from raygraph.store.manifest import digest_of
 from raygraph.store.schema import GRAPH_FORMAT, EdgeType, NodeType, RowType
+from raygraph.store.spool import Spool, write_all_values, write_chunks
+from raygraph.store.workspace import Workspace, deliver
+
+Chunks = Callable[[], Iterable[np.ndarray]]
+Owners = Callable[[np.ndarray], np.ndarray]  # from the numbers of one type's nodes to partitions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Nodes:
     name: str = "node"
-    ids: pa.Array
+    ids: Values
     columns: Sequence[Column] = ()
     target: Column | None = None
-    splits: Mapping[str, np.ndarray] | None = None  # None where the input does not say
+    splits: Mapping[str, Chunks] | None = None  # ascending; None where the input does not say
     table: Mapping[str, Any] = field(default_factory=dict)  # how it was read, if from a table
 
 
 @dataclass(frozen=True, kw_only=True)
-class Edges:
-    """Everything is in the order of `incoming`, whose rows are destinations."""
+class Adjacency:
+    """`count` edges, sorted by destination, between `size` sources and destinations."""
 
-    name: str = "to"
-    src: str = "node"
-    dst: str = "node"
+    count: int
+    size: tuple[int, int]
+    src: Reader
+    dst: Reader
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edges:
+    """Everything is in the order of `incoming`."""
+
+    key: tuple[str, str, str]
     reverse_of: str | None = None
-    incoming: CSR
-    origin: np.ndarray
-    reversed: np.ndarray
+    incoming: Adjacency
+    origin: Column
+    reversed: Reader
     columns: Sequence[Column] = ()
     table: Mapping[str, Any] = field(default_factory=dict)
 
 
-# Writes a column, by each row's partition, to each partition's file. Returns the files' digests.
-WriteShards = Callable[[Column, np.ndarray, list[str]], list[str]]
+class _Written(NamedTuple):
+    digests: dict[str, str]  # by file
+    result: Any = None
+
+
+_Job = Callable[[Path], _Written]  # writes files under a folder
 
 
 class GraphWriter:
-    """Fills an empty local folder. Add node types, then edge types, then call `finish`."""
+    """Puts files into `outbox`. Add the types, then the topology, and then call `finish`."""
 
-    def __init__(
-        self, folder: Path, num_partitions: int, elsewhere: WriteShards | None = None
-    ) -> None:
-        """`elsewhere` writes the columns that other processes can read."""
-        self._folder, self._elsewhere = folder, elsewhere
-        self._num_partitions = num_partitions
-        self._node_types: list[NodeType] = []
-        self._edge_types: list[EdgeType] = []
-        self._partition_of: dict[str, np.ndarray] = {}
+    def __init__(self, outbox: Location, workspace: Workspace) -> None:
+        self._outbox, self._workspace = outbox, workspace
+        self._nodes: dict[str, tuple[NodeType, Nodes]] = {}
+        self._edges: list[tuple[EdgeType, Edges]] = []
+        self._waiting: list[_Job] = []
         self._digests: dict[str, str] = {}
-        self._tables: dict[str, Mapping[str, Any]] = {}
+        self._sizes: dict[str, int] = {}
+        self._has_union = self._directed = False
 
-    def add_nodes(self, nodes: Nodes, partition: np.ndarray) -> None:
+    def add_nodes(self, nodes: Nodes) -> None:
         entry = NodeType(
             name=nodes.name,
-            folder=f"nodes/{len(self._node_types)}",
-            count=len(nodes.ids),
+            folder=f"nodes/{len(self._nodes)}",
+            count=nodes.ids.count,
             attributes=[column.attribute for column in nodes.columns],
             target=nodes.target.attribute if nodes.target else None,
             splits=list(nodes.splits or {}),
         )
-        self._node_types.append(entry)
-        self._tables[entry.folder] = nodes.table
-        self._partition_of[nodes.name] = partition.astype(np.int32)
+        self._nodes[nodes.name] = entry, nodes
         self._values(f"{entry.folder}/ids.arrow", nodes.ids)
         if nodes.target:
-            self._array(f"{entry.folder}/target.arrow", nodes.target.values(entry.count))
-            if nodes.target.categories is not None:
-                self._values(f"{entry.folder}/classes.arrow", nodes.target.categories)
+            self._column(f"{entry.folder}/target.arrow", nodes.target, entry.count)
+            self._values(f"{entry.folder}/classes.arrow", nodes.target.categories)
         for name, members in (nodes.splits or {}).items():
-            self._array(f"{entry.folder}/splits/{name}.arrow", np.sort(members).astype(np.int64))
-        self._shard(entry, self._partition_of[nodes.name], nodes.columns)
+            self._array(f"{entry.folder}/splits/{name}.arrow", members, np.int64)
 
     def add_edges(self, edges: Edges) -> None:
         entry = EdgeType(
-            name=edges.name,
-            folder=f"edges/{len(self._edge_types)}",
-            count=len(edges.origin),
+            name=edges.key[1],
+            folder=f"edges/{len(self._edges)}",
+            count=edges.incoming.count,
             attributes=[column.attribute for column in edges.columns],
-            src=edges.src,
-            dst=edges.dst,
+            src=edges.key[0],
+            dst=edges.key[2],
             reverse_of=edges.reverse_of,
         )
-        self._edge_types.append(entry)
-        self._tables[entry.folder] = edges.table
+        self._edges.append((entry, edges))
         self._csr(entry.folder, edges.incoming)
-        self._array(f"{entry.folder}/origin.arrow", edges.origin)
-        self._array(f"{entry.folder}/reversed.arrow", edges.reversed)
-        if edges.columns:
-            with_destination = np.repeat(
-                self._partition_of[edges.dst], np.diff(edges.incoming.indptr)
-            )
-            self._shard(entry, with_destination, edges.columns)
+        self._column(f"{entry.folder}/origin.arrow", edges.origin, entry.count)
+        self._array(f"{entry.folder}/reversed.arrow", partial(edges.reversed, 0, entry.count), bool)
 
-    def finish(self, topology: Topology, files_elsewhere: Mapping[str, int] | None = None) -> None:
-        directed = topology.symmetric is not topology.incoming
-        if directed:
-            self._csr("symmetric", topology.symmetric)
-        if topology.edge_ids is not None:
-            self._csr("union", topology.incoming)
-            self._array("union/edges.arrow", topology.edge_ids)
+    def add_union(self, union: Adjacency, edge_ids: Column) -> None:
+        self._has_union = True
+        self._csr("union", union)
+        self._column("union/edges.arrow", edge_ids, union.count)
+
+    def add_symmetric(self, symmetric: Adjacency) -> None:
+        self._directed = True
+        self._csr("symmetric", symmetric)
+
+    def topology(self) -> Topology:
+        """Mapped from the files, without the ids of a union's edges."""
+        self._run("Writing the graph")
+        incoming = self._mapped("union" if self._has_union else "edges/0")
+        return Topology(incoming, self._mapped("symmetric") if self._directed else incoming)
+
+    def finish(self, staged: Path, num_partitions: int, owners: Mapping[str, Owners]) -> None:
+        """Writes the attributes by each node type's `owners`, and the manifest into `staged`."""
+        self._run("Writing the graph")
+        sharded: list[tuple[RowType, Sequence[Column], Reader]] = []
+        for entry, nodes in self._nodes.values():
+            sharded.append((entry, nodes.columns, _through(owners[entry.name], row_numbers)))
+        for rows, edges in self._edges:
+            if edges.columns:  # An edge lives with its destination.
+                sharded.append(
+                    (rows, edges.columns, _through(owners[rows.dst], edges.incoming.dst))
+                )
+        self._waiting += [partial(_placement, rows, by, num_partitions) for rows, _, by in sharded]
+        for (rows_, columns, by), spans in zip(sharded, self._run("Partitioning"), strict=True):
+            for column in columns:
+                self._shards(rows_, column, by, spans)
+        self._run("Writing attributes")
+        types: list[tuple[RowType, Nodes | Edges]] = [*self._nodes.values(), *self._edges]
         content = {
-            "num_partitions": self._num_partitions,
-            "directed": directed,
-            "node_types": [entry.stored() for entry in self._node_types],
-            "edge_types": [entry.stored() for entry in self._edge_types],
-            "digests": self._digests,
+            "num_partitions": num_partitions,
+            "directed": self._directed,
+            "node_types": [entry.stored() for entry, _ in self._nodes.values()],
+            "edge_types": [entry.stored() for entry, _ in self._edges],
+            "digests": dict(sorted(self._digests.items())),
         }
-        manifest = {"fingerprint": digest_of(content), **content, "tables": self._tables}
-        GRAPH_FORMAT.write(self._folder, manifest, files_elsewhere)
+        tables = {entry.folder: given.table for entry, given in types}
+        manifest = {"fingerprint": digest_of(content), **content, "tables": tables}
+        GRAPH_FORMAT.write(staged, manifest, self._sizes)
 
-    def _shard(self, entry: RowType, partition: np.ndarray, columns: Sequence[Column]) -> None:
-        members = bucket(partition, np.arange(entry.count), self._num_partitions)
-        sizes = np.diff(members.indptr)
-        place = np.empty(entry.count, index_dtype(entry.count))
-        place[members.indices] = np.arange(entry.count) - np.repeat(members.indptr[:-1], sizes)
-        self._array(f"{entry.folder}/partition.arrow", partition)
-        self._array(f"{entry.folder}/place.arrow", place)
-        for column in columns:
-            if column.categories is not None:
-                self._values(entry.categories_file(column.attribute.name), column.categories)
-            files = [
-                entry.shard_file(column.attribute.name, k) for k in range(self._num_partitions)
-            ]
-            self._digests |= zip(files, self._write_shards(column, partition, files), strict=True)
+    def _shards(self, rows: RowType, column: Column, owners: Reader, spans: np.ndarray) -> None:
+        self._values(rows.categories_file(column.attribute.name), column.categories)
+        # A task reads all rows that its partitions span. One process need read them only once.
+        tasks = len(spans) if self._workspace.workers else 1
+        for partitions in np.array_split(np.arange(len(spans)), tasks):
+            span = int(spans[partitions, 0].min()), int(spans[partitions, 1].max())
+            self._waiting.append(partial(_shards, rows, column, owners, partitions.tolist(), span))
 
-    def _write_shards(self, column: Column, owners: np.ndarray, files: list[str]) -> list[str]:
-        if column.in_files and self._elsewhere is not None:
-            return self._elsewhere(column, owners, files)
-        return write_shards(
-            column, owners, {k: self._folder / file for k, file in enumerate(files)}
+    def _csr(self, folder: str, graph: Adjacency) -> None:
+        self._array(f"{folder}/indptr.arrow", partial(_indptr, graph), np.int64)
+        sources = partial(graph.src, 0, graph.count)
+        self._array(f"{folder}/indices.arrow", sources, index_dtype(graph.size[0]))
+
+    def _column(self, file: str, column: Column, count: int) -> None:
+        attribute = column.attribute
+        self._array(file, partial(column.read, 0, count), attribute.storage, attribute.shape)
+
+    def _array(
+        self, file: str, chunks: Chunks, dtype: DTypeLike, shape: Sequence[int] = ()
+    ) -> None:
+        self._waiting.append(
+            lambda root: _Written({file: write_chunks(root / file, chunks(), dtype, shape)})
         )
 
-    def _csr(self, folder: str, graph: CSR) -> None:
-        self._array(f"{folder}/indptr.arrow", graph.indptr)
-        self._array(f"{folder}/indices.arrow", graph.indices)
+    def _values(self, file: str, values: Values | None) -> None:
+        if values is not None:
+            self._waiting.append(
+                lambda root: _Written({file: write_all_values(root / file, values)})
+            )
 
-    def _array(self, file: str, array: np.ndarray) -> None:
-        self._digests[file] = write_array(self._folder / file, array)
+    def _mapped(self, folder: str) -> CSR:
+        files = f"{folder}/indptr.arrow", f"{folder}/indices.arrow"
+        return CSR(*(read_array(self._outbox / file, self._digests[file]) for file in files))
 
-    def _values(self, file: str, values: pa.Array) -> None:
-        self._digests[file] = write_values(self._folder / file, values)
+    def _run(self, name: str) -> list[Any]:
+        """Runs the waiting jobs, and returns their results."""
+        jobs, self._waiting = self._waiting, []
+        done = self._workspace.map(name, partial(_run, self._workspace, self._outbox), jobs)
+        for written, sizes in done:
+            self._digests |= written.digests
+            self._sizes |= sizes
+        return [written.result for written, _ in done]
+
+
+def _run(workspace: Workspace, outbox: Location, job: _Job) -> tuple[_Written, dict[str, int]]:
+    with workspace.scratch() as root:
+        written = job(root)
+        sizes = {file: (root / file).stat().st_size for file in written.digests}
+        for file in sizes:
+            deliver(root / file, outbox / file)
+    return written, sizes
+
+
+def _through(owners: Owners, nodes: Reader) -> Reader:
+    return lambda start, stop: map(owners, nodes(start, stop))
+
+
+def _indptr(graph: Adjacency) -> Iterator[np.ndarray]:
+    node = edges = 0  # the first node whose offset is not known, and the edges that were read
+    for chunk in graph.dst(0, graph.count):
+        for nodes in row_numbers(node, int(chunk[-1]) + 1):
+            yield edges + chunk.searchsorted(nodes.astype(chunk.dtype))
+        node, edges = int(chunk[-1]) + 1, edges + len(chunk)
+    for low, high in ranges(node, graph.size[1] + 1):
+        yield np.full(high - low, edges)
+
+
+def _placement(rows: RowType, owners: Reader, num_partitions: int, root: Path) -> _Written:
+    """Its result has each partition's first and end row."""
+    files = f"{rows.folder}/partition.arrow", f"{rows.folder}/place.arrow"
+    partition = Spool(root / files[0], np.int32)
+    place = Spool(root / files[1], index_dtype(rows.count))
+    filled = np.zeros(num_partitions, np.int64)
+    spans = np.tile([rows.count, 0], (num_partitions, 1))
+    for chunk in owners(0, rows.count):
+        order, sizes = chunk.argsort(kind="stable"), np.bincount(chunk, minlength=num_partitions)
+        ends, places = sizes.cumsum(), np.empty(len(chunk), np.int64)
+        places[order] = np.arange(len(chunk)) + np.repeat(filled - (ends - sizes), sizes)
+        used = np.flatnonzero(sizes)
+        spans[used, 0] = np.minimum(spans[used, 0], place.count + order[(ends - sizes)[used]])
+        spans[used, 1] = place.count + order[ends[used] - 1] + 1
+        filled += sizes
+        partition.append(chunk)
+        place.append(places)
+    return _Written({files[0]: partition.finish(), files[1]: place.finish()}, spans)
+
+
+def _shards(
+    rows: RowType,
+    column: Column,
+    owners: Reader,
+    partitions: list[int],
+    span: tuple[int, int],
+    root: Path,
+) -> _Written:
+    attribute = column.attribute
+    files = {k: rows.shard_file(attribute.name, k) for k in partitions}
+    spools = {k: Spool(root / f, attribute.storage, attribute.shape) for k, f in files.items()}
+    if span[0] < span[1]:
+        with progress.stage(f"Writing {attribute.name}", span[1] - span[0], "rows") as advance:
+            for chunk, owner in aligned(column.read(*span), owners(*span)):
+                present = np.flatnonzero(np.bincount(owner)).tolist()
+                for k in spools.keys() & present:
+                    spools[k].append(chunk if len(present) == 1 else chunk[owner == k])
+                advance(len(chunk))
+    return _Written({files[k]: spool.finish() for k, spool in spools.items()})

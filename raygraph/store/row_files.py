@@ -1,17 +1,15 @@
 """Tables of float32 rows that last for one prediction, as files on this node's disk."""
 
 import errno
-import shutil
-import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from raygraph.errors import RaygraphError
 from raygraph.store import node_cache
+from raygraph.store.scratch import ScratchFolder
 
 
 class RowFiles:
@@ -57,28 +55,13 @@ class RowFiles:
                     path.unlink()
 
 
-class RowFolder:
-    """A new folder for `files`, until `close`. It first removes those of processes that died."""
+class RowFolder(ScratchFolder):
+    """A new folder for `files` in this node's cache."""
 
     def __init__(self) -> None:
-        root = node_cache.folder_for("rows")
-        for folder in root.iterdir():
-            if folder.is_dir():
-                with suppress(Timeout), FileLock(folder.with_suffix(".lock"), blocking=False):
-                    _remove(folder)
-        self._folder = root / uuid.uuid4().hex
-        self._lock = FileLock(self._folder.with_suffix(".lock"), thread_local=False)
-        self._lock.acquire()
-        self._folder.mkdir()
-        self.files = RowFiles(self._folder)
+        super().__init__(node_cache.folder_for("rows"))
+        self.files = RowFiles(self.path)
 
     def close(self) -> None:
         self.files.drop("")
-        _remove(self._folder)
-        self._lock.release()
-
-
-def _remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    with suppress(OSError):
-        folder.with_suffix(".lock").unlink()
+        super().close()

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from raygraph import Graph, RaygraphError
-from raygraph.importing.readers import text
+from raygraph.importing.readers import decoding, text
 from tests.graphs import stored_edges, write_table
 
 NODES = "id,a,b,label,split\n10,0.5,1,café,train\n20,1.25,-2,thé,val\n30,3,4,café,test\n40,0,0,,\n"
@@ -180,7 +180,8 @@ def test_shards_in_natural_order_with_empty_ones(imported, clean, tmp_path, kind
 
 def test_rows_that_span_blocks(imported, monkeypatch):
     rows = [f'{i},"line\n# and ""line""",{i}.5\n\n' for i in range(300)]
-    monkeypatch.setattr(text, "LONGEST_ROW", 256)
+    for module in (decoding, text):
+        monkeypatch.setattr(module, "LONGEST_ROW", 256)
     store = imported("id,note,a\n" + "".join(rows), "src,dst\n", partitions=3)._store
     assert store.whole(store.nodes, "x")[:, 0].tolist() == [i + 0.5 for i in range(300)]
 

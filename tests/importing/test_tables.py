@@ -11,6 +11,7 @@ from pyarrow import parquet
 
 from raygraph import Graph
 from raygraph.importing.readers import table as tables
+from raygraph.store import workspace
 from tests.graphs import edge_lists, stored_edges, whole, write_table
 
 NO_EDGES = "src,dst\n"
@@ -176,15 +177,15 @@ def test_features_are_read_in_pieces(tmp_path, monkeypatch, partitions, dtype):
     x = (np.arange(1000 * 40) % 2000).astype(dtype).reshape(1000, 40)
     vectors = pa.FixedSizeListArray.from_arrays(x.ravel(), 40)
     parquet.write_table(pa.table({"id": range(1000), "v": vectors}), tmp_path / "nodes")
-    rows_read, read_pieces = [], tables.Table.pieces
+    rows_read, read_pieces = [], tables.Table.chunks
 
     def watched(table, columns, *given, **sampling):
         for piece in read_pieces(table, columns, *given, **sampling):
             rows_read.extend([len(piece)] * ("v" in columns and not sampling))
             yield piece
 
-    monkeypatch.setattr(tables, "_PIECE_BYTES", 8000)
-    monkeypatch.setattr(tables.Table, "pieces", watched)
+    monkeypatch.setattr(workspace, "_LARGEST_CHUNK", 8000)
+    monkeypatch.setattr(tables.Table, "chunks", watched)
     files = tmp_path / "nodes", write_table(tmp_path / "edges", NO_EDGES)
     graph = Graph.from_tables(*files, tmp_path / "graph", partitions=partitions)
     assert sum(rows_read) == 1000

@@ -12,13 +12,12 @@ from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
 from raygraph import Graph, RaygraphError
-from raygraph.kernels.csr import CSR
-from raygraph.kernels.edges import unite
 from raygraph.store.arrays import read_array, write_array
-from raygraph.store.columns import Column
+from raygraph.store.columns import Column, Values
 from raygraph.store.graph import GraphStore
-from raygraph.store.graph_writer import Edges, GraphWriter, Nodes
+from raygraph.store.graph_writer import Adjacency, Edges, GraphWriter, Nodes
 from raygraph.store.location import Location
+from raygraph.store.workspace import temporary_workspace
 from tests.graphs import numbered_data, stored_edges, whole
 
 SHARD = "nodes/0/part-00001/1.arrow"
@@ -52,19 +51,29 @@ def test_an_array_comes_back_whole_and_read_only(tmp_path_factory, array):
 
 
 def test_the_format_holds_several_types_and_any_partition_map(tmp_path):
-    writer = GraphWriter(tmp_path, num_partitions=3)
-    age = Column.whole("age", np.array([30, 40, 50]), "age")
-    writer.add_nodes(Nodes(name="user", ids=pa.array([*"abc"]), columns=[age]), np.array([2, 0, 2]))
-    writer.add_nodes(Nodes(name="item", ids=pa.array([7, 8])), np.array([1, 0]))
-    bought = Edges(
-        **{"name": "buys", "src": "user", "dst": "item"},
-        incoming=CSR(np.array([0, 1, 3]), np.array([2, 0, 1], np.int32)),
-        origin=np.arange(3),
-        reversed=np.zeros(3, bool),
-        columns=[Column.whole("time", np.array([2**60, 5, 6]), "time")],
-    )
-    writer.add_edges(bought)
-    writer.finish(unite([(bought.incoming, 0, 3)], 5))
+    def column(name, *values):
+        return Column.whole(name, np.array(values), name)
+
+    def adjacency(size, src, dst):
+        return Adjacency(count=3, size=size, src=column("", *src).read, dst=column("", *dst).read)
+
+    with temporary_workspace() as workspace:
+        writer = GraphWriter(Location.of(tmp_path), workspace)
+        users = Values.of(pa.array([*"abc"]))
+        writer.add_nodes(Nodes(name="user", ids=users, columns=[column("age", 30, 40, 50)]))
+        writer.add_nodes(Nodes(name="item", ids=Values.of(pa.array([7, 8]))))
+        bought = Edges(
+            key=("user", "buys", "item"),
+            incoming=adjacency((3, 2), [2, 0, 1], [0, 1, 1]),
+            origin=column("", 0, 1, 2),
+            reversed=column("", False, False, False).read,
+            columns=[column("time", 2**60, 5, 6)],
+        )
+        writer.add_edges(bought)
+        writer.add_union(adjacency((5, 5), [2, 0, 1], [3, 4, 4]), column("", 0, 1, 2))
+        writer.finish(
+            tmp_path, 3, {"user": np.array([2, 0, 2]).take, "item": np.array([1, 0]).take}
+        )
 
     store = GraphStore(Location.of(tmp_path))
     (user, item), (buys,) = store.node_types, store.edge_types

@@ -1,6 +1,7 @@
 """What the cells of a column hold, for typed columns and for text alike."""
 
-import re
+from contextlib import suppress
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -9,17 +10,14 @@ import pyarrow.compute as pc
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)$"
 WITH_COMMAS = r"^[+-]?\d[\d.]*,\d[\d.,]*$"
 _NO_NUMBER = r"(?i)^(|na|n/a|#n/a|nan|null|none)$"
-_SAVED_INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+_SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 
-def is_saved_index(column: str) -> bool:
-    """Whether this is the row number that pandas saves along with a table."""
-    return _SAVED_INDEX.fullmatch(column) is not None
-
-
-def simplified(name: str) -> str:
-    """A column's name without case, spaces and punctuation."""
-    return re.sub(r"[\s_\-.:]", "", name).casefold()
+def trimmed(text: pa.Array) -> pa.Array:
+    """Without white space at either end, and null where nothing is left."""
+    text = pc.utf8_trim_whitespace(text)
+    is_empty = pc.equal(pc.binary_length(text), 0)
+    return pc.if_else(is_empty, None, text) if is_empty.true_count else text
 
 
 def with_decimal_points(text: pa.Array) -> pa.Array:
@@ -48,15 +46,30 @@ def is_vector(kind: pa.DataType) -> bool:
 
 
 def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One array without dictionary, view or extension encodings."""
+    """One array without dictionary, view or extension encodings. Spark's vectors become lists."""
     if isinstance(values.type, pa.BaseExtensionType):
         chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
         values = pa.chunked_array([chunk.storage for chunk in chunks], values.type.storage_type)
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
-    if pa.types.is_string_view(values.type) or (is_text(values.type) and values.nbytes >= 1 << 31):
+    if pa.types.is_string_view(values.type):
         values = values.cast(pa.large_string())
-    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    is_sparks = pa.types.is_struct(values.type) and values.type.names == _SPARK_VECTOR
+    return _dense(*values.flatten()) if is_sparks else values
+
+
+def _dense(kind: pa.Array, size: pa.Array, indices: pa.Array, values: pa.Array) -> pa.Array:
+    """The kind 0 is a sparse vector."""
+    is_sparse = kind.fill_null(1).to_numpy() == 0
+    given = pc.list_value_length(values).fill_null(0).to_numpy()
+    lengths = np.where(is_sparse, size.fill_null(0).to_numpy(), given)
+    offsets, rows = np.append(0, lengths.cumsum()), np.repeat(np.arange(len(kind)), given)
+    places = np.arange(len(rows)) - (given.cumsum() - given)[rows]
+    places[is_sparse[rows]] = indices.filter(is_sparse).flatten().to_numpy()
+    dense = np.zeros(offsets[-1])
+    dense[offsets[rows] + places] = values.flatten().to_numpy(zero_copy_only=False)
+    return pa.LargeListArray.from_arrays(offsets, dense, mask=values.is_null())
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
@@ -69,37 +82,31 @@ def first_true(flags: pa.Array | np.ndarray) -> int | None:
     return int(flags.argmax()) if flags.any() else None
 
 
-def integers_if_lossless(text: pa.Array) -> pa.Array:
-    """int64 if writing the numbers back gives the same text; so "007" keeps a column text."""
-    try:
-        integers = text.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return text
-    return integers if integers.cast(text.type).equals(text) else text
+def exact_integers(text: pa.Array) -> pa.Array:
+    """int64, and null unless writing the number back gives the same text: so for "007"."""
+    with suppress(pa.ArrowInvalid):
+        if (integers := text.cast(pa.int64())).cast(text.type).equals(text):
+            return integers
+    wide = pc.if_else(matches(text, r"^(0|-?[1-9]\d{0,18})$"), text, None).cast(pa.decimal128(19))
+    low, high = (pa.scalar(Decimal(end), wide.type) for end in (-(2**63), 2**63 - 1))
+    fits = pc.and_(pc.greater_equal(wide, low), pc.less_equal(wide, high))
+    return pc.if_else(fits, wide, None).cast(pa.int64())
 
 
-def numbers_if_all_are(text: pa.Array) -> pa.Array:
-    """int64 or float64 if each cell is a number or a usual mark for none; else the text."""
-    trimmed = pc.utf8_trim_whitespace(text)
-    present = pc.if_else(matches(trimmed, _NO_NUMBER), None, trimmed)
-    if matches(present, NUMBER).sum() < len(present) - present.null_count:
-        return text
-    if matches(present, r"[.eE]").any():
-        return present.cast(pa.float64())
-    integers = integers_if_lossless(present)
-    return text if is_text(integers.type) else integers
+def present(text: pa.Array) -> pa.Array:
+    """Trimmed, without a plus sign before a digit, and null for the usual marks of no number."""
+    text = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), r"^\+(\d)", r"\1")
+    return pc.if_else(matches(text, _NO_NUMBER), None, text)
 
 
-def first_non_number(text: pa.Array) -> int | None:
-    trimmed = pc.utf8_trim_whitespace(text).fill_null("")
-    return first_true(~matches(trimmed, f"{NUMBER}|{_NO_NUMBER}"))
+def is_valid(values: pa.Array) -> np.ndarray:
+    return np.asarray(values.is_valid())
 
 
 def mostly(text: pa.Array, pattern: str) -> bool:
     """Whether at least half of the filled cells match, so that one typo cannot hide a column."""
-    trimmed = pc.utf8_trim_whitespace(text)
-    filled = len(trimmed) - trimmed.null_count - matches(trimmed, _NO_NUMBER).sum()
-    return bool(2 * (matches(trimmed, pattern) & ~matches(trimmed, _NO_NUMBER)).sum() >= filled)
+    filled = pc.utf8_trim_whitespace(text).filter(~is_missing(text))
+    return bool(len(filled) and 2 * matches(filled, pattern).sum() >= len(filled))
 
 
 def categorize(values: pa.Array) -> tuple[np.ndarray, pa.Array]:

@@ -1,80 +1,92 @@
-"""A user's table, from one or many files or from memory, read by column and in pieces."""
+"""A user's table, from one or many files or from memory, read by column and in chunks."""
 
-import fnmatch
 import os
-import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from raygraph.errors import InputError
+from raygraph.importing.options import TextOptions
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.dialect import TextOptions
-from raygraph.importing.readers.text import TextPart
-from raygraph.importing.readers.typed import MemoryPart, ParquetPart
-from raygraph.kernels.csr import offsets_of
+from raygraph.importing.readers.files import files_of
+from raygraph.importing.readers.names import is_system_label, spellings
+from raygraph.importing.readers.parts import ParquetPart, Part, parts_in_memory
+from raygraph.importing.readers.text import read_text
 from raygraph.progress import counted
+from raygraph.store.columns import ROWS_PER_CHUNK, ranges
 from raygraph.store.location import Location
+from raygraph.store.workspace import Workspace
 
-_PIECE_BYTES = 32 << 20
 _SAMPLE_ROWS = 256
+_BYTES_PER_TASK = 256 << 20
 
-Part = TextPart | ParquetPart | MemoryPart
+# From a chunk and the number of its first row to a mask over its rows for each question.
+Questions = Callable[[pa.RecordBatch, int], Mapping[str, np.ndarray]]
+
+
+class Hits(NamedTuple):
+    """How many rows a question holds for, and the first of them."""
+
+    rows: int = 0
+    first: int = 0
 
 
 class Table:
-    """Columns go by their names without spaces around them. Rows count over all parts.
+    """Columns go by their names without spaces around them. Rows count over all parts."""
 
-    Args:
-        source: A file, a folder, a pattern with `*`, or a table in memory.
-        noun: What messages call a table that has no name.
-        expected: Column names by which a text file's header can be known.
+    def __init__(self, workspace: Workspace, name: str, parts: Sequence[Part]) -> None:
+        self.workspace, self.name = workspace, name
+        self._parts = [part for part in parts if part.num_rows] or [
+            max(parts, key=lambda part: len(part.schema))
+        ]
+        first = self._parts[0]
+        self.is_text, self.has_header = first.is_text, first.has_header
+        self._starts = np.cumsum([0, *(part.num_rows for part in self._parts)])
+        self.num_rows = int(self._starts[-1])
+        self.decimal_comma = {part.decimal for part in parts} - {None} == {"comma"}
+        self.schema = self._common_schema()
+        self.columns: list[str] = self.schema.names
+        self.notes = [counted(len(parts), "file")] if len(parts) > 1 else []
+        self.notes += first.notes + (["decimal commas"] if self.decimal_comma else [])
+        if comments := sum(part.skipped for part in parts):
+            self.notes.append(f"{counted(comments, 'comment line')} skipped")
 
-    Attributes:
-        sample: The first rows, from which the kind of each column is judged.
-    """
-
-    def __init__(
-        self,
+    @staticmethod
+    def open(
+        workspace: Workspace,
         source: Any,
         noun: str = "the table",
         expected: Collection[str] = (),
         options: TextOptions | None = None,
-    ) -> None:
-        self.in_files = isinstance(source, str | os.PathLike)
-        parts: list[Part]
-        if self.in_files:
-            self.name = Location.of(source).name
-            parts = [_open(file, expected, options or TextOptions()) for file in files_of(source)]
-        else:
-            self.name, parts = noun, [MemoryPart(source, noun)]
-        self._parts = [part for part in parts if part.num_rows] or [
-            max(parts, key=lambda p: len(p.columns))
-        ]
-        first = self._parts[0]
-        self.columns, self.is_text = first.columns, first.is_text
-        self._starts = offsets_of(np.array([part.num_rows for part in self._parts]))
-        self.num_rows = int(self._starts[-1])
-        dialect = getattr(first, "dialect", None)
-        self.has_header = dialect is None or dialect.has_header
-        self.decimal_comma = dialect is not None and dialect.decimal_comma
-        self._schema = self._common_schema()
-        self.notes = [counted(len(parts), "file")] * (len(parts) > 1) + list(first.notes)
-        start = next(self.pieces(self.columns, rows=_SAMPLE_ROWS), None) if self.num_rows else None
-        self.sample: pa.Table = (
-            self._schema.empty_table() if start is None else pa.table(start[:_SAMPLE_ROWS])
-        )
+    ) -> "Table":
+        """Opens a file, a folder, a pattern with `*`, or a table in memory.
+
+        Args:
+            noun: What messages call a table that has no name.
+            expected: Column names by which a text file's header can be known.
+        """
+        if not isinstance(source, str | os.PathLike):
+            return Table(workspace, noun, parts_in_memory(source, noun, workspace))
+        name, files = Location.of(source).name, files_of(source)
+        read = partial(_parts_of, workspace, expected, options or TextOptions())
+        opened = workspace.map(f"Reading {name}", read, list(map(workspace.reachable, files)))
+        for parts, keys in zip(opened, files.values(), strict=True):
+            for part in parts:
+                part.keys = {k: value for k, value in keys.items() if k not in part.schema.names}
+        return Table(workspace, name, [part for parts in opened for part in parts])
 
     def find(self, names: Sequence[str], flag: str) -> str | None:
         """The column of the first name, else the one that is spelled like any of them."""
         if names[0] in self.columns:
             return names[0]
-        for spellings in (names[:1], names):
-            wanted = {cells.simplified(name) for name in spellings}
-            alike = [column for column in self.columns if cells.simplified(column) in wanted]
+        own = [column for column in self.columns if not is_system_label(column)]
+        for columns, some in ((own, names[:1]), (own, names), (self.columns, names)):
+            wanted = {spelling for name in some for spelling in spellings(name)}
+            alike = [column for column in columns if spellings(column) & wanted]
             if len(alike) > 1:
                 raise InputError(f"{self.name} has the columns {alike}. Choose one with {flag}.")
             if alike:
@@ -92,36 +104,93 @@ class Table:
             )
         return column
 
-    def read(self, column: str) -> pa.Array:
-        pieces = [piece.column(0) for piece in self.pieces([column])]
-        return cells.plain(pa.chunked_array(pieces, self._schema.field(column).type))
+    def type(self, column: str) -> pa.DataType:
+        return self.schema.field(column).type
 
-    def pieces(
+    @cached_property
+    def sample(self) -> pa.Table:
+        """The first rows."""
+        chunks = self.chunks(self.columns, 0, _SAMPLE_ROWS, rows=_SAMPLE_ROWS)
+        return pa.Table.from_batches(chunks, self.schema)
+
+    def filled_sample(self, column: str) -> pa.Array:
+        """The first rows, from which a column's kind is judged. Empty text is passed over."""
+        sample = self.sample[column].combine_chunks()
+        is_empty = cells.is_text(sample.type) and cells.is_missing(sample).all()
+        if not is_empty or len(sample) == self.num_rows:
+            return sample
+        row = self.survey([column], lambda chunk, _: {"": ~cells.is_missing(chunk[0])})[""].first
+        return self.read(column, row, row + _SAMPLE_ROWS)
+
+    def read(self, column: str, start: int = 0, stop: int | None = None) -> pa.Array:
+        chunks = [chunk[0] for chunk in self.chunks([column], start, stop, rows=ROWS_PER_CHUNK)]
+        return pa.chunked_array(chunks, self.type(column)).combine_chunks()
+
+    def cell(self, column: str, row: int) -> pa.Scalar:
+        return next(self.chunks([column], row, row + 1))[0][0]
+
+    def chunks(
         self,
         columns: Sequence[str],
         start: int = 0,
         stop: int | None = None,
         rows: int | None = None,
     ) -> Iterator[pa.RecordBatch]:
-        """The rows from `start` to `stop`."""
-        if rows is None:
-            row_bytes = self.sample.select(columns).nbytes // max(len(self.sample), 1)
-            rows = max(_PIECE_BYTES // max(row_bytes, 1), 1)
+        """The rows from `start` to `stop`. No chunk is empty."""
+        rows = rows or min(
+            max(self.workspace.chunk_bytes // self.row_bytes(columns), 1), ROWS_PER_CHUNK
+        )
         stop = self.num_rows if stop is None else stop
-        schema = pa.schema([self._schema.field(column) for column in columns])
+        schema = pa.schema([self.schema.field(column) for column in columns])
         for part, offset in zip(self._parts, self._starts.tolist(), strict=False):
-            if max(start, offset) >= min(stop, offset + part.num_rows):
+            low, high = max(start - offset, 0), min(stop - offset, part.num_rows)
+            if low >= high:
                 continue
-            place = {name: number for number, name in enumerate(part.columns)}
-            for first, arrays in part.batches(
-                [place[name] for name in columns], rows, start - offset
-            ):
-                low = max(start - offset - first, 0)
-                high = min(stop - offset - first, len(arrays[0]))
-                if low < high:
-                    yield self._conformed(part, [array[low:high] for array in arrays], schema)
-                if offset + first + len(arrays[0]) >= stop:
-                    return
+            place = {name: number for number, name in enumerate(_columns_of(part))}
+            stored = [name for name in columns if name not in part.keys]
+            for first, arrays in part.chunks([place[name] for name in stored] or [0], rows, low):
+                end = min(first + len(arrays[0]), high)
+                for since, until in ranges(max(first, low), end, rows):
+                    cut = (array[since - first : until - first] for array in arrays)
+                    yield _conformed(
+                        part, dict(zip(stored, cut, strict=False)), until - since, schema
+                    )
+                if end == high:
+                    break
+
+    def numbered(
+        self, columns: Sequence[str], start: int = 0, stop: int | None = None
+    ) -> Iterator[tuple[pa.RecordBatch, int]]:
+        """Each chunk with the number of its first row."""
+        for chunk in self.chunks(columns, start, stop):
+            yield chunk, start
+            start += len(chunk)
+
+    def row_bytes(self, columns: Sequence[str]) -> int:
+        return max(self.sample.select(columns).nbytes // max(len(self.sample), 1), 1)
+
+    def spans(self, columns: Sequence[str], at_least: int = 1) -> list[tuple[int, int]]:
+        """The first and the end row of each task that reads these columns."""
+        rows = _BYTES_PER_TASK // max(self.row_bytes(columns), 16)
+        return ranges(0, self.num_rows, max(rows, at_least))
+
+    def survey(self, columns: Sequence[str], questions: Questions) -> Mapping[str, Hits]:
+        """Asks of every row."""
+
+        def ask(span: tuple[int, int]) -> list[tuple[str, Hits]]:
+            return [
+                (question, Hits(int(mask.sum()), first + int(mask.argmax())))
+                for chunk, first in self.numbered(columns, *span)
+                for question, mask in questions(chunk, first).items()
+                if mask.any()
+            ]
+
+        answers: dict[str, Hits] = defaultdict(Hits)
+        for found in self.workspace.map(f'Checking "{columns[0]}"', ask, self.spans(columns)):
+            for question, hits in found:
+                before = answers.get(question, Hits(0, hits.first))
+                answers[question] = Hits(before.rows + hits.rows, before.first)
+        return answers
 
     def numbers(self, text: pa.Array) -> pa.Array:
         """Text with any decimal commas made points."""
@@ -130,78 +199,63 @@ class Table:
     def at(self, row: int) -> str:
         """How a message names a row: counted from 1 in its file, without header and blank rows."""
         place = min(int(self._starts.searchsorted(row, "right")), len(self._parts)) - 1
-        return f"{self._parts[place].name}, row {row - self._starts[place] + 1}"
+        part = self._parts[place]
+        folders = "".join(f"{key}={value or ''}/" for key, value in part.keys.items())
+        return f"{folders}{part.name}, row {row - self._starts[place] + 1}"
 
     def _common_schema(self) -> pa.Schema:
-        if repeated := [name for name, count in Counter(self.columns).items() if count > 1]:
-            if repeated != [""]:
-                raise InputError(f'{self.name} has more than one column "{repeated[0]}".')
-            for part in self._parts:  # as a spreadsheet leaves them
-                part.columns[:] = [name or f"Unnamed: {n}" for n, name in enumerate(part.columns)]
         first, schemas = self._parts[0], []
+        columns = [*_columns_of(first), *first.keys]
+        if repeated := [name for name, count in Counter(columns).items() if count > 1]:
+            raise InputError(f'{self.name} has more than one column "{repeated[0]}".')
         for part in self._parts:
-            own = getattr(part, "dialect", None)
-            same = part.is_text == self.is_text and (
-                own is None or own.decimal_comma == self.decimal_comma
-            )
-            if sorted(part.columns) != sorted(self.columns) or not same:
+            own = [*_columns_of(part), *part.keys]
+            if sorted(own) != sorted(columns) or part.is_text != self.is_text:
                 raise InputError(
-                    f"{part.name} has the columns {part.columns[:12]} and {first.name} has "
-                    f"{first.columns[:12]}, or they are written differently. The files of a table "
-                    "must be alike: choose them with a pattern, or see --header and --decimal."
+                    f"{part.name} has the columns {own[:12]} and {first.name} has "
+                    f"{columns[:12]}, or they are written differently. The files of a table "
+                    "must be alike: choose them with a pattern, or see --header."
                 )
-            types = (
-                [pa.string()] * len(part.columns)
-                if isinstance(part, TextPart)
-                else part.schema.types
+            plain = {kind: cells.plain(pa.nulls(0, kind)).type for kind in set(part.schema.types)}
+            schemas.append(pa.schema(zip(own, map(plain.get, part.schema.types), strict=False)))
+        for key in first.keys:
+            values = pa.array([part.keys.get(key) for part in self._parts], pa.string())
+            is_whole = cells.exact_integers(values).null_count == values.null_count
+            schemas.append(
+                pa.schema({key: pa.int64() if is_whole and not self.is_text else pa.string()})
             )
-            schemas.append(pa.schema(zip(part.columns, types, strict=True)))
         try:
             return pa.unify_schemas(schemas, promote_options="permissive")
         except pa.ArrowException as error:
             raise InputError(f"The files of {self.name} disagree: {error}") from error
 
-    @staticmethod
-    def _conformed(part: Part, arrays: list[Any], schema: pa.Schema) -> pa.RecordBatch:
-        whole = [a.combine_chunks() if isinstance(a, pa.ChunkedArray) else a for a in arrays]
-        try:
-            return pa.record_batch(
-                [a if a.type == t else a.cast(t) for a, t in zip(whole, schema.types, strict=True)],
-                schema=schema,
-            )
-        except pa.ArrowException as error:
-            raise InputError(f"{part.name} does not fit the table's other rows: {error}") from error
 
-
-def files_of(source: Any) -> list[Location]:
-    """In natural order, without hidden files and those that writers leave beside the data."""
-    text = os.fspath(source)
-    if (given := Location.of(text)).is_file():
-        return [given]
-    address, mark, query = text.partition("?") if "://" in text else (text, "", "")
-    folder, pattern = given, "*"
-    if not given.is_folder():
-        if (wild := re.search(r"[^/]*[*?[].*", address)) is None:
-            raise InputError(f"{source} does not exist.")
-        folder, pattern = Location.of((address[: wild.start()] or ".") + mark + query), wild[0]
-    names = [
-        name
-        for name, info in folder.listing(recursive=folder == given or "/" in pattern).items()
-        if info.is_file and fnmatch.fnmatchcase(name, pattern) and not re.search(r"(^|/)[._]", name)
-    ]
-    if not names:
-        raise InputError(f"There is no file in {source}.")
-    for name in names:
-        if column := re.search(r"([^/=]+)=[^/]*/", name):
-            raise InputError(
-                f'{source} keeps the column "{column[1]}" in the names of its folders. Write the '
-                "table without that partitioning."
-            )
-    names.sort(key=lambda name: [int(s) if s.isdigit() else s for s in re.split(r"(\d+)", name)])
-    return [folder / name for name in names]
-
-
-def _open(file: Location, expected: Collection[str], options: TextOptions) -> Part:
+def _parts_of(
+    workspace: Workspace, expected: Collection[str], options: TextOptions, file: Location
+) -> list[Part]:
     with file.open() as source:
         is_parquet = source.read(4) == b"PAR1"
-    return ParquetPart(file) if is_parquet else TextPart(file, expected, options)
+    return [ParquetPart.of(file)] if is_parquet else read_text(workspace, file, expected, options)
+
+
+def _columns_of(part: Part) -> list[str]:
+    names = [name.strip() for name in part.schema.names]
+    if names.count("") > 1:  # as a spreadsheet leaves them
+        return [name or f"Unnamed: {place}" for place, name in enumerate(names)]
+    return names
+
+
+def _conformed(
+    part: Part, arrays: dict[str, pa.Array], count: int, schema: pa.Schema
+) -> pa.RecordBatch:
+    arrays |= {
+        key: pa.repeat(pa.scalar(value, pa.string()), count) for key, value in part.keys.items()
+    }
+    try:
+        columns = [
+            array if (array := arrays[name]).type == kind else cells.plain(array).cast(kind)
+            for name, kind in zip(schema.names, schema.types, strict=True)
+        ]
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{part.name} does not fit the table's other rows: {error}") from error
+    return pa.record_batch(columns, schema=schema)

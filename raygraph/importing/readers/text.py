@@ -1,10 +1,13 @@
-"""One text file of a table. Its cells stay text: what they mean depends on the column's role."""
+"""A text file, parsed once into a workspace. Its cells stay text, since their role decides."""
 
-import codecs
-import io
+import itertools
+import lzma
 import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+import zipfile
+import zlib
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,194 +15,223 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from raygraph.errors import InputError
+from raygraph import progress
+from raygraph.errors import InputError, RaygraphError
+from raygraph.importing.engine import engine
+from raygraph.importing.options import TextOptions
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.dialect import COMMENT, LONGEST_ROW, TextOptions, judge
+from raygraph.importing.readers.decoding import LONGEST_ROW, Text, streams_of, too_long
+from raygraph.importing.readers.header import COMMENT, Layout, layout_of, with_single_spaces
+from raygraph.importing.readers.parts import Part, stage
 from raygraph.store.location import Location
+from raygraph.store.workspace import Workspace
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 _DELIMITER_NAMES = {"\t": "tabs", ";": "semicolons", " ": "spaces", "|": "bars"}
+_ARCHIVE_ERRORS = zipfile.BadZipFile, lzma.LZMAError, zlib.error
+# "1.250" and "1,250" could have a separator of thousands, and these could not.
+_SURE_POINT = r"^\s*[+-]?(0?\.\d+|\d{4,}\.\d+|\d+\.(\d\d?|\d{4,}))([eE][+-]?\d+)?\s*$"
+_SURE_COMMA = r"^\s*[+-]?(0,\d+|\d[\d.]{3,},\d+|\d+,(\d\d?|\d{4,}))([eE][+-]?\d+)?\s*$"
+_ANY_COMMA = r"^\s*[+-]?\d[\d.]*,\d+([eE][+-]?\d+)?\s*$"
 
 
-class TextPart:
-    """Opening reads the file once, to count its rows and to find those that hold no data."""
+def read_text(
+    workspace: Workspace, file: Location, expected: Collection[str], options: TextOptions
+) -> list[Part]:
+    """`expected` has the names by which a header can be known."""
+    parts = []
+    try:
+        for name, stream in streams_of(file):
+            parts.append(_read(workspace, Text(name, stream, options.encoding), expected, options))
+            parts[-1].name, parts[-1].is_text = name, True
+    except (RaygraphError, MemoryError):
+        raise
+    except UnicodeError as error:
+        raise InputError(
+            f"Cannot read {file.name} as text: {error}. Name its --encoding."
+        ) from error
+    except (pa.ArrowException, OSError, EOFError, RuntimeError, *_ARCHIVE_ERRORS) as error:
+        if "straddl" in str(error):
+            raise too_long(file.name) from error
+        cause = "".join(c if c.isprintable() else "?" for c in str(error)[:200])
+        raise InputError(f"Cannot read {file.name}: {cause}") from error
+    return parts or [Part(name=file.name)]
 
-    is_text = True
 
-    def __init__(self, file: Location, expected: Collection[str], options: TextOptions) -> None:
-        self.name, self.file, self.num_rows = file.name, file, 0
-        self.columns: list[str] = []
-        self.notes: list[str] = []
-        self._skipped = np.empty(0, np.int64)
-        with self._reading():
-            with file.open() as source:
-                start = source.read(4)
-            self._compression = next(
-                (v for k, v in _COMPRESSIONS.items() if start.startswith(k)), None
-            )
-            self._encoding = options.encoding or self._find_encoding()
-            dialect = judge(self._head(), self.name, expected, options)
-            if dialect is None:
-                return
-            self.dialect, self.columns = dialect, dialect.columns
-            self._scan()
-        facts = {
-            _DELIMITER_NAMES.get(dialect.delimiter, ""): True,
-            self._encoding: self._encoding != "utf-8",
-            "decimal commas": dialect.decimal_comma,
-            "no header": not dialect.has_header,
-            f"{dialect.titles} title line{'s' * (dialect.titles > 1)} skipped": dialect.titles,
-        }
-        self.notes = [fact for fact, holds in facts.items() if fact and holds]
+def _read(
+    workspace: Workspace, text: Text, expected: Collection[str], options: TextOptions
+) -> Part:
+    blocks = iter(text)
+    head = "".join(itertools.islice(blocks, 2))
+    with workspace.scratch() as folder:
+        if re.match(r'\s*(\[\s*)?\{\s*"', head) and options.delimiter is None:
+            with (folder / "text").open("wb") as copy:
+                copy.writelines(block.encode() for block in itertools.chain([head], blocks))
+            return _read_json(workspace, folder / "text", text.name)
+        if (layout := layout_of(head, text.name, expected, options)) is None:
+            return Part()
+        rows = _Rows(text.name, layout, options)
+        rows.copy(itertools.chain([head[layout.start :]], blocks), folder / "text")
+        with closing(rows.parse(folder / "text")) as chunks:
+            part = stage(workspace, rows.schema, chunks)
+    part.has_header, part.decimal = layout.has_header, options.decimal or rows.decimal()
+    part.skipped = layout.comments + rows.comments
+    facts = {
+        _DELIMITER_NAMES.get(layout.delimiter): True,
+        text.encoding: text.encoding not in ("utf-8", "utf-8-sig"),
+        "quotes as text": not layout.quoted,
+        "no header": not layout.has_header,
+        f"{progress.counted(layout.titles, 'title line')} skipped": layout.titles > 0,
+    }
+    part.notes = [fact for fact, holds in facts.items() if fact and holds]
+    return part
 
-    def batches(
-        self, places: Sequence[int], rows: int, first: int
-    ) -> Iterator[tuple[int, list[pa.Array]]]:
-        read = 0
-        with self._reading():
-            for batch in self._parse(places):
-                start, end = self._skipped.searchsorted([read, read + len(batch)])
-                first_row, kept = read - start, np.ones(len(batch), bool)
-                kept[self._skipped[start:end] - read] = False
-                read += len(batch)
-                columns = (batch if start == end else batch.filter(kept)).columns
-                yield (
-                    int(first_row),
-                    [_trimmed(c) for c in columns] if self.dialect.padded else columns,
-                )
 
-    def _scan(self) -> None:
-        skipped, read = [self._skipped], 0
-        for batch in self._parse(range(len(self.columns))):
-            blank = np.flatnonzero(np.asarray(_trimmed(batch.column(0)).is_null()))
-            for column in batch.columns[1:]:
-                if len(blank):
-                    blank = blank[np.asarray(_trimmed(column.take(blank)).is_null())]
-            comments = np.asarray(pc.starts_with(batch.column(0), "#").fill_null(False)).nonzero()[
-                0
-            ]
-            comments = comments[cells.matches(batch.column(0).take(comments), COMMENT)]
-            skipped.append(read + np.union1d(blank, comments))
-            read += len(batch)
-        self._skipped = np.concatenate(skipped)
-        self.num_rows = read - len(self._skipped)
+def _read_json(workspace: Workspace, path: Path, name: str) -> Part:
+    import duckdb
 
-    def _parse(self, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        names, read = [str(place) for place in range(len(self.columns))], 0
-        faults: list[Any] = []
+    query = (
+        "SELECT COLUMNS(*)::JSON ->> '$' FROM read_json($1, maximum_depth = 1, sample_size = -1)"
+    )
+    try:
+        with engine(workspace, keeps_order=True) as database:
+            chunks = database.chunks(query, str(path), row_bytes=1 << 14)
+            first = next(chunks)
+            return stage(workspace, first.schema, itertools.chain([first], chunks))
+    except duckdb.Error as error:
+        cause = str(error).splitlines()[0].replace(str(path), name)[:200]
+        raise InputError(f"Cannot read {name} as JSON lines: {cause}") from error
+
+
+class _Rows:
+    """The lines below the header, and what their cells have shown so far."""
+
+    def __init__(self, name: str, layout: Layout, options: TextOptions) -> None:
+        self._name, self._layout, self._options = name, layout, options
+        self.schema = pa.schema([(column, pa.string()) for column in layout.columns])
+        self.comments = 0
+        self._comment_starts: set[str] = set()
+        self._characters: set[str] = set()  # those of `copy` that the text has
+        self._numbers: set[str] = set()  # the patterns that some cell has matched
+        self._ends_with_quote = self._warned = False
+
+    def copy(self, blocks: Iterator[str], path: Path) -> None:
+        layout = self._layout
+        with path.open("wb") as copy:
+            for block in filter(None, blocks):
+                if layout.delimiter == " ":
+                    block = with_single_spaces(block)
+                if layout.escaped:
+                    block = re.sub(r'\\(["\\])', lambda m: '""' if m[1] == '"' else "\\", block)
+                if "#" in block:
+                    lines = re.findall(f"(?m){COMMENT}.*", block)
+                    self._comment_starts |= {line.split(layout.delimiter)[0] for line in lines}
+                self._characters |= {character for character in '.,"' if character in block}
+                if ending := block.rstrip():
+                    self._ends_with_quote = ending.endswith('"')
+                copy.write(block.encode())
+            copy.write(b"\n")
+
+    def parse(self, path: Path) -> Generator[pa.RecordBatch, None, None]:
+        layout, faults = self._layout, []
 
         def on_other_width(row: Any) -> str:
-            if not row.text.startswith("#") and row.text.strip(f" \t{self.dialect.delimiter}\x1a"):
+            if row.text.startswith("#"):
+                self.comments += 1
+            elif row.text.strip(f" \t{layout.delimiter}\x1a"):
                 faults.append(row)
+                return "error"
             return "skip"
 
-        for block in self._blocks():
-            table = csv.read_csv(
-                pa.py_buffer(block),
-                csv.ReadOptions(block_size=len(block) + 1, use_threads=False, column_names=names),
+        names = [str(place) for place in range(len(layout.columns))]
+        try:
+            reader = csv.open_csv(
+                pa.memory_map(str(path)),
+                csv.ReadOptions(block_size=LONGEST_ROW, use_threads=False, column_names=names),
                 csv.ParseOptions(
-                    delimiter=self.dialect.delimiter, invalid_row_handler=on_other_width
+                    delimiter=layout.delimiter,
+                    quote_char=layout.quoted and '"',
+                    newlines_in_values=layout.quoted and '"' in self._characters,
+                    invalid_row_handler=on_other_width,
                 ),
                 csv.ConvertOptions(
-                    include_columns=[names[place] for place in places],
                     column_types=dict.fromkeys(names, pa.string()),
-                    null_values=[""],
+                    null_values=["", "\\N"],
                     strings_can_be_null=True,
                 ),
             )
-            if faults:
-                shown = faults[0].text.splitlines()[0][:60]
-                raise InputError(
-                    f'{self.name}, row {read + faults[0].number}: "{shown}" has '
-                    f"{faults[0].actual_columns} columns and not {len(names)}. Mend it, or name "
-                    "the file's --delimiter."
-                )
-            if block.count(b'"') % 2 and any(cells.matches(c, "\n").any() for c in table.columns):
-                raise InputError(f"{self.name} has a quote that is never closed, after row {read}.")
-            read += len(table)
-            yield from table.combine_chunks().to_batches()
-
-    def _blocks(self) -> Iterator[bytes]:
-        """Whole rows as UTF-8. pyarrow's own streaming would call Python from other threads."""
-        with self._stream() as stream:
-            lines = io.TextIOWrapper(io.BufferedReader(stream), self._codec(), newline="")
-            for _ in range(self.dialect.lines_before_data):
-                lines.readline(LONGEST_ROW)
-            while text := lines.read(LONGEST_ROW):
-                more: list[str] = []
-                quotes, size = text.count('"'), 0
-                while not more or (quotes % 2 and more[-1] and size < LONGEST_ROW):
-                    more.append(lines.readline(LONGEST_ROW))
-                    quotes, size = quotes + more[-1].count('"'), size + len(more[-1])
-                if len(more[-1]) == LONGEST_ROW:
-                    raise self._too_long()
-                text += "".join(more)
-                if self.dialect.delimiter == " " and _is_ragged(text):
-                    text = "\n".join(" ".join(line.split()) for line in text.splitlines())
-                yield text.encode() + b"\n"
-
-    def _stream(self) -> pa.NativeFile:
-        return self.file.filesystem.open_input_stream(self.file.path, compression=self._compression)
-
-    def _codec(self) -> str:
-        return "utf-8-sig" if codecs.lookup(self._encoding).name == "utf-8" else self._encoding
-
-    def _head(self) -> str:
-        with self._stream() as stream:
-            raw = stream.read(2 * LONGEST_ROW)
-        text = codecs.getincrementaldecoder(self._codec())().decode(raw)
-        if "\0" in text:
-            raise InputError(f"Cannot read {self.name}: it is neither Parquet nor text.")
-        if len(raw) < 2 * LONGEST_ROW:
-            return text
-        return text[: max(text.rfind("\n"), text.rfind("\r"), 0)]
-
-    def _find_encoding(self) -> str:
-        """UTF-16 by its mark or zeros; else UTF-8 if all of it is, or Windows-1252 if none is."""
-        with self._stream() as stream:
-            block = stream.read(LONGEST_ROW)
-            if block[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-                return "utf-16"
-            if len(block) > 3 and 0 in block[:2] and block[:4].count(0) == 2:
-                return "utf-16-le" if block[0] else "utf-16-be"
-            decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-            valid = False
-            invalid = False
-            while block:
-                if len(block) == LONGEST_ROW and b"\n" not in block and b"\r" not in block:
-                    raise self._too_long()
-                if not (text := decoder.decode(block, final=len(block) < LONGEST_ROW)).isascii():
-                    invalid = invalid or bool(re.search("[\udc80-\udcff]", text))
-                    valid = valid or bool(re.search("[^\0-\x7f\udc80-\udcff]", text))
-                block = stream.read(LONGEST_ROW)
-        if valid and invalid:
-            raise InputError(f"{self.name} is only partly UTF-8. Mend it, or name its --encoding.")
-        return "windows-1252" if invalid else "utf-8"
-
-    def _too_long(self) -> InputError:
-        return InputError(
-            f"{self.name} has a row of more than {LONGEST_ROW >> 20} MiB. For so wide a table, use "
-            "Parquet or .npy features."
-        )
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except UnicodeError as error:
+            read, last = 0, None
+            for batch in filter(len, reader):
+                last = batch[-1:].columns[-1][0].as_py()
+                columns = self._data(batch).columns
+                self._check_quotes(columns, read)
+                self._look_at_numbers(columns)
+                read += len(columns[0])
+                yield pa.record_batch(columns, schema=self.schema)
+        except pa.ArrowInvalid:
+            if not faults:
+                raise
             raise InputError(
-                f"Cannot read {self.name} as text: {error}. Name its --encoding."
-            ) from error
-        except (pa.ArrowException, OSError) as error:
-            cause = "".join(c if c.isprintable() else "?" for c in str(error)[:200])
-            raise InputError(f"Cannot read {self.name}: {cause}") from error
+                f'{self._name}, row {faults[0].number}: "{faults[0].text.splitlines()[0][:60]}" '
+                f"has {faults[0].actual_columns} columns and not {len(names)}. Mend it, or see "
+                "--delimiter and --quote."
+            ) from None
+        if last and last.endswith("\n") and not self._ends_with_quote:
+            raise InputError(
+                f"{self._name}, row {read} has a quote that is never closed. Mend it, or pass "
+                "--quote none."
+            )
 
+    def decimal(self) -> str | None:
+        if _SURE_POINT in self._numbers:
+            return "point"
+        likely = _ANY_COMMA if self._layout.delimiter == ";" else _SURE_COMMA
+        return "comma" if likely in self._numbers else None
 
-def _is_ragged(text: str) -> bool:
-    """Whether any white space is more than one space between two cells."""
-    return text.strip(" ") != text or any(run in text for run in ("\t", "  ", " \n", " \r", "\n "))
+    def _data(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Without the rows that are blank, or comments with as many delimiters as a row has."""
+        if self._layout.padded:
+            batch = pa.record_batch(list(map(cells.trimmed, batch.columns)), batch.schema)
+        marks = pa.array(self._comment_starts, pa.string())
+        marked = np.asarray(pc.is_in(batch[0], marks))
+        empty = np.flatnonzero(marked | np.asarray(cells.trimmed(batch[0]).is_null()))
+        for column in batch.columns[1:]:
+            if len(empty):
+                empty = empty[np.asarray(cells.trimmed(column.take(empty)).is_null())]
+        # Where the first column is free text, a full row that starts with "# " is a row.
+        dropped = marked.copy() if self._layout.starts_with_role else np.zeros(len(batch), bool)
+        dropped[empty] = True
+        self.comments += int((dropped & marked).sum())
+        return batch.filter(~dropped) if dropped.any() else batch
 
+    def _check_quotes(self, columns: list[pa.Array], first_row: int) -> None:
+        """Between two stray quotes, rows become one cell that still has all their delimiters."""
+        if self._options.quote or not self._layout.quoted or '"' not in self._characters:
+            return
+        text, delimiter = pa.concat_arrays(columns), self._layout.delimiter
+        breaks = pc.count_substring(text, "\n").fill_null(0).to_numpy()
+        long = np.flatnonzero(breaks)
+        delimiters = pc.count_substring(text.take(long), delimiter).to_numpy()
+        long = long[(delimiters > 0) & (delimiters == breaks[long] * (len(columns) - 1))]
+        if not len(long):
+            return
+        doubt = (
+            f"{self._name}, row {first_row + long[0] % len(columns[0]) + 1}: a quoted cell spans "
+            f"{breaks[long[0]] + 1:,} lines that look like rows. Pass --quote none if they are, "
+            "or --quote double if not."
+        )
+        if delimiter == "\t":
+            raise InputError(doubt)
+        if not self._warned:
+            self._warned = True
+            progress.warn(doubt)
 
-def _trimmed(text: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+    def _look_at_numbers(self, columns: list[pa.Array]) -> None:
+        commas_in_cells = {",", '"'} if self._layout.delimiter == "," else {","}
+        if self._options.decimal or _SURE_POINT in self._numbers:
+            return
+        needs = {_SURE_POINT: {"."}, _SURE_COMMA: commas_in_cells, _ANY_COMMA: commas_in_cells}
+        for pattern in needs.keys() - self._numbers:
+            if needs[pattern] <= self._characters and any(
+                cells.matches(column, pattern).any() for column in columns
+            ):
+                self._numbers.add(pattern)

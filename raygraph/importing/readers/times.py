@@ -1,9 +1,14 @@
 """Dates and times as int64 microseconds since 1970."""
 
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raygraph.errors import InputError
+from raygraph.importing.engine import engine
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Table
 
@@ -16,61 +21,77 @@ _DAYS_LIKE = [
     rf"{_MONTH} \d\d?,? \d{{4}}",
 ]
 _DATE_LIKE = rf"(?i)^({'|'.join(_DAYS_LIKE)})([ T]\d.*)?$"
-_DAYS = [
-    *["%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"],
-    *["%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y"],
-]
+_NAMED = ["%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y"]
 _CLOCKS = "", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"
+_SHORT_ISO = "%Y-%m-%d %H", "%Y-%m-%dT%H", "%Y-%m-%d %H:%M%z", "%Y-%m-%dT%H:%M%z"
+_DAY_FIRST, _MONTH_FIRST = (
+    [*(day + clock for day in (*days, *_NAMED) for clock in _CLOCKS), *_SHORT_ISO]
+    for days in (("%d/%m/%Y", "%d-%m-%Y"), ("%m/%d/%Y", "%m-%d-%Y"))
+)
+# C's strptime knows these, and DuckDB's does not.
+_SHORTHANDS = {"%F": "%Y-%m-%d", "%D": "%m/%d/%y", "%R": "%H:%M", "%r": "%I:%M:%S %p"}
+_SHORTHANDS |= {"%e": "%d", "%k": "%H", "%l": "%I", "%h": "%b", "%B": "%b"}
+_QUERY = """
+    SELECT CASE WHEN year(time) > 999 THEN epoch_us(time) END FROM (
+        SELECT coalesce(CASE WHEN $1 THEN try_cast(text AS TIMESTAMPTZ) END, {}) AS time FROM chunk
+    )
+"""
 
 
 def holds_dates(values: pa.Array) -> bool:
     if cells.is_text(values.type):
-        return not cells.is_missing(values).all() and cells.mostly(values, _DATE_LIKE)
+        return cells.mostly(values, _DATE_LIKE)
     return bool(pa.types.is_timestamp(values.type) or pa.types.is_date(values.type))
 
 
-def microseconds(table: Table, column: str, values: pa.Array, pattern: str | None) -> pa.Array:
-    """A time without a zone counts as UTC."""
-    if cells.is_text(values.type):
-        text = pc.if_else(cells.is_missing(values), None, pc.utf8_trim_whitespace(values))
-        values = (None if pattern else _as_iso(text)) or _by_pattern(table, column, text, pattern)
-    unit = pa.timestamp("us", getattr(values.type, "tz", None))
-    return values.cast(unit, safe=False).cast(pa.int64())
+def time_parser(table: Table, column: str, pattern: str | None) -> Callable[[pa.Array], pa.Array]:
+    """From the column's cells to their times. One without a zone counts as UTC."""
+    if not cells.is_text(kind := table.type(column)):
+        unit = pa.timestamp("us", getattr(kind, "tz", None))
+        return lambda values: values.cast(unit, safe=False).cast(pa.int64())
+    orders = [_DAY_FIRST, _MONTH_FIRST]
+    if pattern:
+        orders = [[reduce(lambda text, pair: text.replace(*pair), _SHORTHANDS.items(), pattern)]]
 
+    def parse(text: pa.Array, patterns: list[str]) -> pa.Array:
+        import duckdb
 
-def _as_iso(text: pa.Array) -> pa.Array | None:
-    for zone in (None, "UTC"):
-        for unit in ("us", "ns"):
-            try:
-                return text.cast(pa.timestamp(unit, zone))
-            except pa.ArrowInvalid:
-                continue
-    return None
+        encoded = pc.dictionary_encode(cells.present(text))
+        patterns = patterns + [each.replace("%b", "%B") for each in patterns if "%b" in each]
+        # In a list, a pattern with a zone would let the 31st of April pass as the 1st of May.
+        groups: list[object] = [each for each in patterns if "%z" in each.lower()]
+        groups += filter(None, [[each for each in patterns if each not in groups]])
+        calls = ", ".join(f"try_strptime(text, ${n + 2})" for n in range(len(groups)))
+        try:
+            with engine(table.workspace, keeps_order=True) as database:
+                chunk = pa.table({"text": encoded.dictionary})
+                times = database.over(chunk, _QUERY.format(calls), not pattern, *groups)
+        except duckdb.InvalidInputException as error:
+            raise InputError(f'Cannot use --date-format "{pattern}": {error}') from error
+        return times[0].combine_chunks().take(encoded.indices)
 
+    def questions(chunk: pa.RecordBatch, _: int) -> dict[str, np.ndarray]:
+        filled, first = ~cells.is_missing(chunk[0]), parse(chunk[0], orders[0])
+        has_order = len(orders) > 1 and cells.matches(chunk[0], r"^\s*\d\d?[-/]\d").any()
+        second = parse(chunk[0], orders[1]) if has_order else first
+        return {
+            "0": filled & ~cells.is_valid(first),
+            "1": filled & ~cells.is_valid(second),
+            "differs": np.asarray(pc.not_equal(first, second).fill_null(False)),
+        }
 
-def _by_pattern(table: Table, column: str, text: pa.Array, pattern: str | None) -> pa.Array:
-    choices = [[pattern]] if pattern else [[day + clock for clock in _CLOCKS] for day in _DAYS]
-    readings = [_read(text, patterns) for patterns in choices]
-    best = min(readings, key=lambda reading: reading.null_count)
-    if (row := cells.first_true(pc.and_(best.is_null(), text.is_valid()))) is not None:
+    answers = table.survey([column], questions)
+    best = int(answers["1"].rows < answers["0"].rows)
+    if (unread := answers[str(best)]).rows:
         raise InputError(
-            f'{table.at(row)}: column "{column}" holds "{text[row]}", which is not a date like the '
-            "others. Mend it, or give the pattern with --date-format."
+            f'{table.at(unread.first)}: column "{column}" holds '
+            f'"{table.cell(column, unread.first)}", which is not a date like the others. Mend it, '
+            "or give the pattern with --date-format."
         )
-    for other in readings:
-        if other.null_count == best.null_count and not other.equals(best):
-            row = cells.first_true(pc.not_equal(other, best).fill_null(False)) or 0
-            raise InputError(
-                f'{table.at(row)}: in column "{column}", "{text[row]}" could have the day or the '
-                "month first. Say which with --date-format, such as %d/%m/%Y."
-            )
-    return best
-
-
-def _read(text: pa.Array, patterns: list[str]) -> pa.Array:
-    """Null where no pattern fits."""
-    parsed = pc.coalesce(*(pc.strptime(text, each, "us", error_is_null=True) for each in patterns))
-    # strptime reads "24" as the year 24, and lets the 31st of April pass as the 1st of May.
-    year, day = (part(parsed).fill_null(0).to_numpy() for part in (pc.year, pc.day))
-    late = cells.matches(text, r"(^|[-/. ])(29|30|31)[-/., ]|^\d{4}[-/.]\d+[-/.](29|30|31)")
-    return pc.if_else((year > 999) & ~(late & (day <= 3)), parsed, None)
+    if (differs := answers["differs"]).rows and not answers[str(1 - best)].rows:
+        raise InputError(
+            f'{table.at(differs.first)}: in column "{column}", '
+            f'"{table.cell(column, differs.first)}" could have the day or the month first. Say '
+            "which with --date-format, such as %d/%m/%Y."
+        )
+    return lambda text: parse(text, orders[best])
