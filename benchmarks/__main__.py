@@ -10,6 +10,7 @@ from benchmarks import (
     context,
     features,
     graphs,
+    importing,
     loaders,
     partition,
     ppr,
@@ -24,15 +25,15 @@ from benchmarks import (
 from raygraph import Graph
 
 PARTS = [
-    *["job", "ray", "predict", "score", "products", "context"],
+    *["job", "ray", "import", "predict", "score", "products", "context"],
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling"},
-    "data": {"job", "ray", "accuracy", "final", "cache", "score"},
+    "data": {"job", "ray", "import", "accuracy", "final", "cache", "score"},
     "script": {"job"},
-    "baseline": {"ray", "products"},
+    "baseline": {"ray", "import", "products"},
 }
 
 
@@ -73,6 +74,9 @@ def main() -> None:
         parts = {
             "job": lambda: whole_job.beside_a_script(args.data, args.script.resolve(), scratch),
             "ray": lambda: whole_job.on_ray(args.data, args.baseline.resolve(), scratch),
+            "import": lambda: importing.beside_a_checkout(
+                args.data, args.baseline.resolve(), scratch
+            ),
             "accuracy": lambda: training.to_accuracy(real(), args.peer, scratch, args.plot),
             "final": lambda: training.to_last_epoch(real(), args.peer, scratch),
             "predict": lambda: predicting.beside_pyg(large(), args.peer, scratch),

@@ -1,5 +1,6 @@
 """The distinct values of columns of any length: classes, categories, and nodes without a table."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
@@ -7,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raygraph.importing.engine import engine
-from raygraph.importing.readers.parts import Part, stage
+from raygraph.importing.engine import engine, joined
+from raygraph.importing.readers.parts import MemoryPart, Part, stage
 from raygraph.importing.readers.table import Table
 from raygraph.store.columns import Values
 from raygraph.store.workspace import Workspace
@@ -17,6 +18,7 @@ Source = Callable[[], Iterable[pa.Array]]  # what one task reads
 Convert = Callable[[pa.Array, int], pa.Array]  # takes a chunk, and the number of its first row
 
 _FEW_VALUES = 1 << 16
+_FEW_BYTES = 1 << 18
 
 
 def sources_of(table: Table, column: str, convert: Convert) -> list[Source]:
@@ -62,7 +64,13 @@ def _sorted_once(workspace: Workspace, kind: pa.DataType, source: Source) -> Par
         pa.record_batch([pc.unique(values.cast(schema[0].type)).drop_null()], schema)
         for values in source()
     )
+    first = list(itertools.islice(tables := joined(chunks, _FEW_BYTES), 1))
+    if sum(table.nbytes for table in first) < _FEW_BYTES:  # Starting the engine would take longer.
+        values = pc.unique(first[0][0] if first else pa.nulls(0, schema[0].type)).sort()
+        table = pa.table([values], schema=schema)
+        return MemoryPart(schema=schema, num_rows=len(table), table=table)
     with engine(workspace) as database:
-        database.load("given", schema, chunks)
+        given = (chunk for table in itertools.chain(first, tables) for chunk in table.to_batches())
+        database.load("given", schema, given)
         rows = database.chunks("SELECT DISTINCT value FROM given ORDER BY value")
         return stage(workspace, schema, (chunk.cast(schema) for chunk in rows))
