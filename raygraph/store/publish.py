@@ -18,6 +18,7 @@ from raygraph.store.manifest import MANIFEST, Format
 SCRATCH_PREFIX = ".raygraph-partial-"
 # Lists the files of an upload that is under way, so that what it leaves is known to be ours.
 _UPLOADING = f"{SCRATCH_PREFIX}upload.json"
+_LARGEST_MOVE = 5 * 10**9  # of S3
 
 
 class NotWritableError(RaygraphError):
@@ -184,7 +185,13 @@ def _upload_folder(staged: Path, folder: Location, kind: Format, *, replace: boo
                 (folder / name).remove()
     for name in moved:
         folder.filesystem.create_dir((folder / name).parent.path)
-        folder.filesystem.move((outbox / name).path, (folder / name).path)
+        ends = (outbox / name).path, (folder / name).path
+        if (outbox / name).info().size <= _LARGEST_MOVE:
+            folder.filesystem.move(*ends)
+        else:
+            fs.copy_files(
+                *ends, source_filesystem=folder.filesystem, destination_filesystem=folder.filesystem
+            )
     for name in sorted(files, key=lambda name: name == MANIFEST):
         upload(files[name], folder / name)
     for name in filter(None, (kind.unfinished, _UPLOADING)):

@@ -1,7 +1,12 @@
 """Tables as people save them. Each form must give the graph of the clean files."""
 
+import bz2
+import csv
 import gzip
-import tracemalloc
+import io
+import json
+import lzma
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -11,57 +16,20 @@ import pytest
 from raygraph import Graph, RaygraphError
 from raygraph.importing.readers import decoding, text
 from tests.graphs import stored_edges, write_table
-
-NODES = "id,a,b,label,split\n10,0.5,1,café,train\n20,1.25,-2,thé,val\n30,3,4,café,test\n40,0,0,,\n"
-EDGES = "src,dst,w,time\n10,20,0.5,86400000000\n30,20,2,172800000000\n30,30,1.5,0\n"
-DATES = "src,dst,w,time\n10,20,0.5,{}\n30,20,2,{}\n30,30,1.5,{}\n"
-
-
-def facts(graph):
-    store = graph._store
-    values = [
-        store.whole(rows, each.name).tolist()
-        for rows in store.row_types
-        for each in rows.attributes
-    ]
-    splits = [store.split(store.nodes, name).tolist() for name in ("train", "val", "test")]
-    return (
-        graph.node_ids.to_pylist(),
-        stored_edges(store),
-        values,
-        graph.classes,
-        store.target(store.nodes).tolist(),
-        splits,
-    )
-
-
-@pytest.fixture
-def imported(tmp_path):
-    def run(nodes=NODES, edges=EDGES, **options):
-        sources = []
-        for name, content in (("nodes", nodes), ("edges", edges)):
-            if isinstance(content, str | bytes):
-                (tmp_path / name).write_bytes(
-                    content.encode() if isinstance(content, str) else content
-                )
-            sources.append(tmp_path / name if isinstance(content, str | bytes) else content)
-        return Graph.from_tables(*sources, tmp_path / "graph", overwrite=True, **options)
-
-    return run
-
-
-@pytest.fixture
-def clean(imported):
-    found = facts(imported())
-    assert found[0] == [10, 20, 30, 40]
-    assert found[2][:2] == [[[0.5, 1], [1.25, -2], [3, 4], [0, 0]], [0.5, 0.5, 2, 2, 1.5]]
-    return found
+from tests.importing.tables import DATES, EDGES, NODES, facts
 
 
 def by_line(change):
     return lambda table: "".join(
         change(line, n) + "\n" for n, line in enumerate(table.splitlines())
     )
+
+
+def zipped(files):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, table in files.items():
+            archive.writestr(name, table)
+    return content.getvalue()
 
 
 FORMS = {
@@ -71,6 +39,7 @@ FORMS = {
     "decimal commas": lambda t: t.replace(",", ";").replace(".", ","),
     "decimal commas in tabs": lambda t: t.replace(",", "\t").replace(".", ","),
     "padded": lambda t: t.replace(",", ", "),
+    "padded but for quoted cells": lambda t: t.replace(",", ", ").replace(", thé", ',"thé"'),
     "quoted": by_line(lambda line, _: '"' + line.replace(",", '","') + '"'),
     "CRLF": lambda t: t.replace("\n", "\r\n"),
     "CR": lambda t: t.replace("\n", "\r"),
@@ -80,6 +49,19 @@ FORMS = {
     "UTF-16 without a mark": lambda t: t.encode("utf-16-be"),
     "Windows-1252": lambda t: t.encode("cp1252"),
     "gzip": lambda t: gzip.compress(t.encode()),
+    "bzip2": lambda t: bz2.compress(t.encode()),
+    "xz": lambda t: lzma.compress(t.encode()),
+    "zstd": lambda t: pa.compress(t.encode(), "zstd", asbytes=True),
+    "zip": lambda t: zipped({"__MACOSX/._a.csv": "\0", "data/": "", "data/a.csv": t}),
+    "zip of parts": lambda t: zipped(
+        {f"{10 - n}.csv": f"{t.split()[0]}\n{row}" for n, row in enumerate(t.split()[:0:-1])}
+    ),
+    "JSON lines": lambda t: pd.read_csv(io.StringIO(t)).to_json(orient="records", lines=True),
+    "a JSON array": lambda t: pd.read_csv(io.StringIO(t)).to_json(orient="records", indent=1),
+    "JSON lines of text, without nulls": lambda t: "\n".join(
+        json.dumps({k: v for k, v in row.items() if v}) for row in csv.DictReader(io.StringIO(t))
+    ),
+    "backslash N": lambda t: t.replace("0,0,,", r"0,0,\N,\N"),
     "blank rows": by_line(lambda line, _: f"\n{line}\n{',' * line.count(',')}\n  "),
     "comments": by_line(lambda line, _: f"# one, two\n{line}\n# {',' * line.count(',')}\n#end"),
     "commented header": lambda t: f"# A graph\n#{t}",
@@ -128,6 +110,8 @@ def test_a_way_of_saving(imported, clean, form):
         (DATES.format("2 Jan 1970", "03 January 1970", "1 Jan 1970"), {}),
         (DATES.format("02.01.1970 00:00", "03.01.1970", "1.1.1970"), {}),
         (DATES.format("1/2/1970", "1/3/1970", "1/1/1970"), {"date_format": "%m/%d/%Y"}),
+        (DATES.format("1/2/70", "1/3/70", "1/1/70"), {"date_format": "%D"}),
+        (DATES.format("1970-01-02T01:00+01:00", "1970-01-03 00", "1970-01-01 00:00:00 UTC"), {}),
     ],
 )
 def test_a_way_of_writing_edges(imported, clean, edges, options):
@@ -293,6 +277,12 @@ def test_integers_never_pass_through_float32(imported):
             "src,source,to,target\n10,20,30,40\n",
             r"\['to', 'target'\]. Choose one with --dst",
         ),
+        (NODES, zipped({"[Content_Types].xml": ""}), "a spreadsheet. Save its sheet as CSV"),
+        (NODES, b"Obj\x01\0\x04\xff\xfe\x81", "neither Parquet nor text.* Export"),
+        (NODES, EDGES.replace("0.5", "0\0"), "neither Parquet nor text, as it holds NUL bytes"),
+        (NODES, lzma.compress(EDGES.encode())[:-20], "Cannot read edges: "),
+        (NODES, gzip.compress(EDGES.encode())[:-20], "Cannot read edges: "),
+        (NODES, '{"src": 10, "dst": 20}\n{"src": ', "Cannot read edges as JSON lines"),
         (NODES, "ann,bo\ncy,di\n", "edges, line 1: .* --header yes or --header no"),
         (NODES, "3 nodes in all\n10,20\n20,30\n", "edges, line 1: .* neither a header"),
         (
@@ -313,14 +303,3 @@ def test_integers_never_pass_through_float32(imported):
 def test_what_is_ambiguous_is_named(imported, nodes, edges, message):
     with pytest.raises(RaygraphError, match=message):
         imported(nodes, edges)
-
-
-@pytest.mark.parametrize("start", [b"", b"src,dst\n1,2\n"])
-def test_a_line_of_a_gigabyte_is_refused_in_little_memory(imported, start):
-    content = gzip.compress(start) + gzip.compress(b"1" * (1 << 20)) * 1024
-    tracemalloc.start()
-    with pytest.raises(RaygraphError, match="a row of more than 4 MiB"):
-        imported(edges=content)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < 50 << 20

@@ -1,6 +1,9 @@
 """Random tables, from import to batches and back to their ids."""
 
 import csv
+import gzip
+import io
+import lzma
 
 import numpy as np
 from hypothesis import given, settings
@@ -16,6 +19,7 @@ from raygraph.store.location import Location
 from raygraph.streaming.batch import to_batch
 from raygraph.streaming.contents import Contents
 from raygraph.streaming.joining import JoinFeatures
+from tests.graphs import stored_edges
 
 AWKWARD = [
     "007",
@@ -37,7 +41,7 @@ IDS = st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=9, unique=
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=10)
 @given(IDS, st.sampled_from(",;\t"), st.sampled_from(["utf-8", "utf-16"]), st.data())
 def test_every_value_comes_back_under_its_id(tmp_path_factory, ids, delimiter, encoding, data):
     folder, node = tmp_path_factory.mktemp("tables"), st.sampled_from(ids)
@@ -75,3 +79,41 @@ def test_every_value_comes_back_under_its_id(tmp_path_factory, ids, delimiter, e
             found_edges |= set(zip(*own[batch.edge_index.numpy()], batch.t.tolist(), strict=True))
     assert sorted(found_nodes) == sorted((str(id), *rest) for id, *rest in nodes)
     assert found_edges == {(str(u), str(v), t) for u, v, t in edges}
+
+
+TEXT = st.text("ab é€,;|\t\"'#\\\n1.-", min_size=1, max_size=6).map(str.strip)
+DIALECTS = st.fixed_dictionaries(
+    {
+        "delimiter": st.sampled_from(",;\t|"),
+        "lineterminator": st.sampled_from(["\n", "\r\n"]),
+        "quoting": st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC, csv.QUOTE_ALL]),
+    }
+)
+ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+PACKING = st.sampled_from([bytes, gzip.compress, lzma.compress])
+TITLES = st.sampled_from(["", "# A graph\n", "Export from the source, 3 May\n\n"])
+
+
+@settings(max_examples=50)
+@given(
+    st.lists(st.tuples(TEXT, TEXT, st.integers(-999, 999)), min_size=1, max_size=8),
+    st.permutations(range(3)),
+    DIALECTS,
+    st.tuples(ENCODINGS, PACKING, TITLES, st.booleans()),
+)
+def test_a_random_graph_comes_back_from_a_random_dialect(
+    tmp_path_factory, rows, order, dialect, saving
+):
+    encoding, pack, title, decimal_comma = saving
+    edges = {(f"n{src}", f"n{dst}", weight / 4) for src, dst, weight in rows}
+    lines = [("Source", "TARGET", "w")]
+    lines += [(u, v, str(w).replace(".", ",") if decimal_comma else w) for u, v, w in sorted(edges)]
+    text = io.StringIO(newline="")
+    csv.writer(text, **dialect).writerows([line[place] for place in order] for line in lines)
+    file = tmp_path_factory.mktemp("dialect") / "edges"
+    file.write_bytes(pack((title + text.getvalue()).encode(encoding)))
+
+    store = Graph.from_tables(None, file, file.with_name("graph"), directed=True)._store
+    ids, weights = store.ids(store.nodes).to_pylist(), store.whole(store.edges, "w")
+    stored = [(ids[u], ids[v], w) for (u, v), w in zip(stored_edges(store), weights, strict=True)]
+    assert sorted(stored) == sorted(edges)

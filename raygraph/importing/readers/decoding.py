@@ -56,6 +56,8 @@ class Text:
         rest = ""
         for number, text in enumerate(self._decoded()):
             text = rest + (text if number else text.removeprefix("\ufeff"))
+            if "\0" in text and not number:
+                raise self._no_text()
             end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
             block, rest = text[:end], text[end:]
             if len(rest) > LONGEST_ROW:
@@ -87,11 +89,14 @@ class Text:
 
         encoding = chardet.detect(raw, max_bytes=len(raw), include_encodings=_ENCODINGS)["encoding"]
         if encoding is None and b"\0" in raw:
-            raise InputError(
-                f"Cannot read {self.name}: it is neither Parquet nor text. Export the table as "
-                "Parquet, CSV or JSON lines."
-            )
+            raise self._no_text()
         return (encoding or "utf-8").lower()
+
+    def _no_text(self) -> InputError:
+        return InputError(
+            f"Cannot read {self.name}: it is neither Parquet nor text, as it holds NUL bytes. "
+            "Export the table as Parquet, CSV or JSON lines."
+        )
 
 
 def too_long(name: str) -> InputError:

@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,7 +13,11 @@ from raygraph.store.location import Location
 Keys = dict[str, str | None]  # the columns that a Hive table keeps in its folders' names
 
 # Their folders also hold the files of deleted rows and of failed writes.
-_TABLE_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+_TABLE_FORMATS = {
+    "Delta": ("_delta_log", "*"),
+    "Hudi": (".hoodie", "*"),
+    "Iceberg": ("metadata", "*.metadata.json"),
+}
 _HIDDEN = re.compile(r"(^|/)(\.|_(?![^/]*=[^/]*/))")
 
 
@@ -28,12 +33,7 @@ def files_of(source: Any) -> dict[Location, Keys]:
             raise InputError(f"{source} does not exist.")
         folder, pattern = Location.of((address[: wild.start()] or ".") + mark + query), wild[0]
     listing = folder.listing(recursive=folder == given or "/" in pattern)
-    for sign, name in _TABLE_FORMATS.items():
-        if fnmatch.filter(listing, sign):
-            raise InputError(
-                f"{folder} is a table of {name}'s, whose files can hold deleted rows. Write its "
-                "current rows as plain Parquet, or in Python pass them as a Ray Dataset."
-            )
+    _require_plain(folder)
     names = [
         name
         for name, info in listing.items()
@@ -52,6 +52,18 @@ def in_natural_order(names: list[str]) -> list[str]:
     return sorted(
         names, key=lambda n: [int(s) if s.isdecimal() else s for s in re.split(r"(\d+)", n)]
     )
+
+
+def _require_plain(folder: Location) -> None:
+    is_inside = folder.name == "data" or "=" in folder.name
+    for root in (folder, folder.parent) if is_inside else (folder,):
+        for name, (log, pattern) in _TABLE_FORMATS.items():
+            with suppress(OSError):  # The user's rights may end at their folder.
+                if fnmatch.filter((root / log).listing(), pattern):
+                    raise InputError(
+                        f"{root} is a table of {name}'s, whose files can hold deleted rows. Write "
+                        "its current rows as plain Parquet, or in Python pass them as a Ray Dataset."
+                    )
 
 
 def _keys(name: str) -> Keys:

@@ -91,7 +91,7 @@ def layout_of(
         delimiter=delimiter,
         quoted=quoted,
         escaped=quoted and escaped,
-        padded=bool(later_cells) and all(cell.startswith(" ") for cell in later_cells),
+        padded=2 * sum(cell.startswith(" ") for cell in later_cells) > len(later_cells),
         columns=columns or [str(number + 1) for number in range(width)],
         has_header=header is not None,
         starts_with_role=header is None or roles(columns[:1]) > 0,
@@ -114,11 +114,13 @@ def _dialect(sample: str, delimiters: Collection[str]) -> tuple[str, bool, bool]
 
     if len(sample) > _SAMPLE_SIZE:
         sample = sample[:_SAMPLE_SIZE].rsplit("\n", 1)[0]
-    found = Detector().detect(sample, delimiters) or SimpleDialect("", '"', "")
+    found = Detector().detect(sample.replace("\0", ""), delimiters) or SimpleDialect("", '"', "")
     delimiter = found.delimiter or next(iter(delimiters))
     # Only tab-separated files are commonly written without quoting.
     quoted = delimiter != "\t" or '"' not in sample or found.quotechar == '"'
-    return delimiter, quoted, found.escapechar == "\\" and '\\"' in sample
+    # Before a delimiter, the backslash may be the end of a path, as in "C:\".
+    escaped = found.escapechar == "\\" and re.search(rf'\\"[^"\n{re.escape(delimiter)}]', sample)
+    return delimiter, quoted, bool(escaped)
 
 
 def _is_data(row: list[str]) -> bool:
