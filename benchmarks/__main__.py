@@ -3,31 +3,17 @@ import functools
 import logging
 import os
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
-from benchmarks import (
-    actors,
-    context,
-    features,
-    graphs,
-    importing,
-    loaders,
-    partition,
-    ppr,
-    predicting,
-    sampling,
-    scale,
-    startup,
-    training,
-    whole_job,
-    windows,
-)
+from benchmarks import graphs
 from raygraph import Graph
 
 PARTS = [
     *["job", "ray", "import", "predict", "score", "products", "context"],
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
+    "gpu",
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling"},
@@ -35,6 +21,11 @@ NEEDS = {
     "script": {"job"},
     "baseline": {"ray", "import", "products"},
 }
+
+
+def module(name: str):
+    """Only when it is used, so that a part needs no other's packages."""
+    return import_module(f"benchmarks.{name}")
 
 
 def main() -> None:
@@ -72,32 +63,43 @@ def main() -> None:
             return {"arxiv-shaped": graph("arxiv-shaped")} | real()
 
         parts = {
-            "job": lambda: whole_job.beside_a_script(args.data, args.script.resolve(), scratch),
-            "ray": lambda: whole_job.on_ray(args.data, args.baseline.resolve(), scratch),
-            "import": lambda: importing.beside_a_checkout(
+            "job": lambda: module("whole_job").beside_a_script(
+                args.data, args.script.resolve(), scratch
+            ),
+            "ray": lambda: module("whole_job").on_ray(args.data, args.baseline.resolve(), scratch),
+            "import": lambda: module("importing").beside_a_checkout(
                 args.data, args.baseline.resolve(), scratch
             ),
-            "accuracy": lambda: training.to_accuracy(real(), args.peer, scratch, args.plot),
-            "final": lambda: training.to_last_epoch(real(), args.peer, scratch),
-            "predict": lambda: predicting.beside_pyg(large(), args.peer, scratch),
-            "score": lambda: predicting.a_few_nodes(graph("wordnet"), scratch),
-            "products": lambda: predicting.beside_a_checkout(args.baseline.resolve(), scratch),
-            "context": lambda: context.planning(large()),
-            "ppr": lambda: ppr.beside_pyg(large()),
-            "size": lambda: ppr.by_graph_size(scratch),
-            "actors": lambda: actors.one_and_two(large()),
-            "cut": lambda: partition.quality(large()),
-            "partition": lambda: partition.speed(scratch),
-            "loaders": lambda: loaders.beside_pyg(graph("arxiv-shaped"), args.peer, scratch),
-            "tour": loaders.tour,
-            "sampling": lambda: sampling.beside_pyg(graph("arxiv-shaped"), args.peer, scratch),
-            "lookups": lambda: features.lookups(scratch),
-            "cache": lambda: features.row_cache(graph("wordnet")),
-            "large": lambda: features.large_store(scratch),
-            "windows": windows.building,
-            "stitcher": windows.stitcher_memory,
-            "scale": lambda: scale.by_stage(scratch),
-            "startup": lambda: startup.help_and_demo(scratch),
+            "accuracy": lambda: module("training").to_accuracy(
+                real(), args.peer, scratch, args.plot
+            ),
+            "final": lambda: module("training").to_last_epoch(real(), args.peer, scratch),
+            "predict": lambda: module("predicting").beside_pyg(large(), args.peer, scratch),
+            "score": lambda: module("predicting").a_few_nodes(graph("wordnet"), scratch),
+            "products": lambda: module("predicting").beside_a_checkout(
+                args.baseline.resolve(), scratch
+            ),
+            "context": lambda: module("context").planning(large()),
+            "ppr": lambda: module("ppr").beside_pyg(large()),
+            "size": lambda: module("ppr").by_graph_size(scratch),
+            "actors": lambda: module("actors").one_and_two(large()),
+            "cut": lambda: module("partition").quality(large()),
+            "partition": lambda: module("partition").speed(scratch),
+            "loaders": lambda: module("loaders").beside_pyg(
+                graph("arxiv-shaped"), args.peer, scratch
+            ),
+            "tour": lambda: module("loaders").tour(),
+            "sampling": lambda: module("sampling").beside_pyg(
+                graph("arxiv-shaped"), args.peer, scratch
+            ),
+            "lookups": lambda: module("features").lookups(scratch),
+            "cache": lambda: module("features").row_cache(graph("wordnet")),
+            "large": lambda: module("features").large_store(scratch),
+            "windows": lambda: module("windows").building(),
+            "stitcher": lambda: module("windows").stitcher_memory(),
+            "scale": lambda: module("scale").by_stage(scratch),
+            "startup": lambda: module("startup").help_and_demo(scratch),
+            "gpu": lambda: module("gpu").on_device(scratch),
         }
         missed = [
             line for part in args.only if part not in left_out for line in parts[part]().missed

@@ -104,6 +104,7 @@ def train(
                 meanwhile.submit(import_module, "torch")
                 runtime.start()
             gpu = require_workers(runtime, workers, device, "training worker")
+            pipeline._contents = replace(pipeline._contents, widens=not gpu)
             runtime.require_shared(folder, "the run")
             if earlier is None:
                 checkpoint.start(record)

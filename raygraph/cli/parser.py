@@ -20,6 +20,7 @@ from raygraph.training.settings import (
     DEFAULT_MODEL,
     INFERENCES,
     NODE_FEATURES,
+    PRECISIONS,
     STOCK_MODELS,
 )
 
@@ -187,6 +188,8 @@ def _training_flags(parser: ArgumentParser) -> None:
     add("--epochs", type=int, metavar="N", help="(default: at most 20 to 160, fewer if long)")
     help = "epochs without a better validation before training ends (default: on without --epochs)"
     add("--patience", type=int, metavar="N", help=help)
+    help = "bf16 trains with matrix products in bfloat16 (default: fp32)"
+    add("--precision", choices=PRECISIONS, help=help)
     add("--lr", type=float, metavar="X", help=f"(default: {DEFAULT_LR})")
     add("--weight-decay", type=float, metavar="X", help="(default: 0.5 / training nodes)")
     add("--order", choices=ORDERS, help="of training batches (default: rand)")

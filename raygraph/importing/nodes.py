@@ -102,7 +102,8 @@ def bare_nodes(
         if not pa.types.is_integer(ids.type) or ends[0] < 0 or ends[-1] >= count:
             raise InputError(
                 f"Without a node table, ids must be row numbers of {options.features[0]}, "
-                f'from 0 to {count - 1}, but they run from "{ends[0]}" to "{ends[-1]}". Pass --nodes.'
+                f'from 0 to {count - 1}, but they run from "{ends[0]}" to "{ends[-1]}". '
+                "Pass --nodes."
             )
         ids = numbered_ids(count)
     columns = _features(workspace, kind, None, [], options, ids.count)

@@ -118,6 +118,7 @@ def _runtime_for(
     chosen.start()
     try:
         chosen.require(actors or 1, {"CPU": 1}, "import task")
+        chosen.bring_up(1, {"CPU": 1}, "import task")
         chosen.require_shared(outbox, "the graph store")
         for folder in {file.parent for file in files[:1] + files[-1:] if outbox.local}:
             chosen.require_shared(folder, "the tables")
@@ -142,8 +143,7 @@ def _on_workers(
         if fault is not None and not faults:
             faults.append(fault)
             with suppress(OSError):
-                failed.filesystem.create_dir(failed.parent.path)
-                failed.filesystem.open_output_stream(failed.path).close()
+                failed.touch()
         for message in messages:
             progress.say(message)
         yield result

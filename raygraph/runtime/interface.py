@@ -148,6 +148,9 @@ class Runtime(Protocol):
     def require(self, count: int, each: Resources, noun: str) -> None:
         """Refuses `count` workers that can never start."""
 
+    def bring_up(self, count: int, each: Resources, noun: str) -> None:
+        """Waits until there are machines for those workers. Rows are hosted there from now on."""
+
     def require_shared(self, location: Location, noun: str) -> None:
         """Refuses a folder that some worker could not see."""
 
@@ -200,9 +203,11 @@ class Runtime(Protocol):
 
 
 def require_workers(runtime: Runtime, count: int, device: str, noun: str) -> bool:
-    """Refuses workers that can never start. Returns whether each of them takes a GPU."""
+    """Makes room for the workers, or refuses them. Returns whether each of them takes a GPU."""
     gpu = runtime.uses_gpus(device, count)
-    runtime.require(count, {"CPU": 1, "GPU": int(gpu)}, noun)
+    each = {"CPU": 1, "GPU": int(gpu)}
+    runtime.require(count, each, noun)
+    runtime.bring_up(count, each, noun)
     if gpu:
         runtime.require_cuda(noun)
     return gpu

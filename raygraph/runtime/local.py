@@ -45,6 +45,9 @@ class LocalRuntime:
         if each.get("GPU"):
             self.require_cuda(noun)
 
+    def bring_up(self, count: int, each: Resources, noun: str) -> None:
+        """This machine is up."""
+
     def require_cuda(self, noun: str) -> None:
         if not _has_gpu():
             raise RaygraphError(

@@ -10,7 +10,7 @@ from raygraph.runtime.interface import Runtime
 from raygraph.store.coverage import outputs_alone
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
-from raygraph.store.plan import Plan, find_plan
+from raygraph.store.plan import Plan, check_plans_writable, find_plan
 
 
 def obtain_plans(
@@ -38,6 +38,7 @@ def obtain_plans(
     if not missing:
         return plans
 
+    check_plans_writable(root)
     seconds = sum(
         request.recipe.seconds(len(request.outputs), store.num_edges) for request in missing
     )

@@ -10,7 +10,7 @@ from raygraph.errors import InputError, require_choice
 from raygraph.kernels.csr import CSR, Topology, offsets_of
 from raygraph.store.arrays import read_array, read_values
 from raygraph.store.location import Location
-from raygraph.store.manifest import digest_of
+from raygraph.store.manifest import digest_of, root_of
 from raygraph.store.schema import (
     GRAPH_FORMAT,
     PLAIN_EDGES,
@@ -31,7 +31,8 @@ class GraphStore:
 
     def __init__(self, location: Location) -> None:
         manifest = GRAPH_FORMAT.read(location)
-        self.location = location
+        self.location, self._root = location, root_of(location, manifest)
+        manifest.pop("under", None)
         self.fingerprint: str = manifest.pop("fingerprint", "")
         files = manifest.pop("files")
         self.num_bytes: int = sum(files.values())
@@ -214,12 +215,12 @@ class GraphStore:
 
     def _array(self, file: str) -> np.ndarray:
         if file not in self._mapped:
-            self._mapped[file] = read_array(self.location / file, self._digests[file])
+            self._mapped[file] = read_array(self._root / file, self._digests[file])
         return self._mapped[file]
 
     def _values(self, file: str) -> pa.Array:
         if file not in self._mapped:
-            self._mapped[file] = read_values(self.location / file, self._digests[file])
+            self._mapped[file] = read_values(self._root / file, self._digests[file])
         return self._mapped[file]
 
 

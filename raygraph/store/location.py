@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
@@ -16,10 +17,16 @@ from raygraph.store import node_cache
 
 PathLike = str | os.PathLike[str]
 
+_LOCAL = fs.LocalFileSystem()
+_WITHOUT_FOLDERS = ("s3", "gcs", "abfs")
+
 
 @dataclass(frozen=True)
 class Location:
-    """`address` is a URI or an absolute path with slashes, and the same in every process."""
+    """`address` is a URI or an absolute path with slashes, and the same in every process.
+
+    In a URI, options follow a "?", and "%3F" is that character in a name. All others are text.
+    """
 
     address: str
 
@@ -42,7 +49,10 @@ class Location:
         return self.address
 
     def __truediv__(self, name: str) -> "Location":
-        base, mark, options = (self.address, "", "") if self.local else self.address.partition("?")
+        if self.local:
+            return Location(f"{self.address.rstrip('/')}/{name}")
+        base, mark, options = self.address.partition("?")
+        name = name.replace("%", "%25").replace("?", "%3F")
         return Location(f"{base.rstrip('/')}/{name}{mark}{options}")
 
     @property
@@ -92,6 +102,16 @@ class Location:
             elif self.is_folder():
                 self.filesystem.delete_dir(self.path)
 
+    def make_parent(self) -> None:
+        """Object storage needs no folder, and making one there takes rights on the whole bucket."""
+        if self.filesystem.type_name not in _WITHOUT_FOLDERS:
+            self.filesystem.create_dir(self.parent.path)
+
+    def touch(self) -> None:
+        """Writes an empty file."""
+        self.make_parent()
+        self.filesystem.open_output_stream(self.path, compression=None).close()
+
     def open(self) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.path)
 
@@ -117,11 +137,20 @@ class Location:
             yield path
 
 
-@lru_cache(maxsize=1024)
 def _resolve(address: str) -> tuple[fs.FileSystem, str]:
     if "://" not in address:
-        return fs.LocalFileSystem(), address
+        return _LOCAL, address
+    base, mark, options = address.partition("?")
+    scheme, _, rest = base.partition("://")
+    authority, _, path = rest.partition("/")
     try:
-        return fs.FileSystem.from_uri(address)
+        filesystem, probe = _connected(f"{scheme}://{authority}/_{mark}{options}")
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot use {address}: {error}") from error
+    return filesystem, (probe.removesuffix("_") + unquote(path)).rstrip("/") or "/"
+
+
+@lru_cache(maxsize=64)
+def _connected(uri: str) -> tuple[fs.FileSystem, str]:
+    """One client for a bucket. Arrow never sees an object's name as a URI, which it may not be."""
+    return fs.FileSystem.from_uri(uri)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from raygraph.errors import RaygraphError
 from raygraph.store.location import Location
 
 MANIFEST = "manifest.json"
+# On object storage, the folder in which one writer's files are. Its manifest names it as `under`.
+UPLOAD = re.compile(r"files-[0-9a-f]{32}")
 _LARGEST_MANIFEST = 64 << 20
 
 
@@ -24,12 +27,13 @@ class Format:
     remedy: str  # what to do about a damaged one
     derived: tuple[str, ...] = ()  # entries that are added later and can be computed again
     unfinished: str | None = None  # a subfolder that is there only until the folder is finished
+    is_browsed: bool = False  # whether users open its files by their paths
 
     def write(
         self, folder: Path, content: dict[str, Any], elsewhere: Mapping[str, int] | None = None
     ) -> None:
         """`elsewhere` has the sizes of files that will join the folder when it is published."""
-        paths = sorted(path for path in folder.rglob("*") if path.is_file())
+        paths = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
         files = dict(sorted({**files, **(elsewhere or {})}.items()))
         manifest = {"format": self.name, "version": self.version, **content, "files": files}
@@ -64,11 +68,12 @@ class Format:
                 f"raygraph reads up to version {self.version}. Upgrade raygraph."
             )
         # One listing is much quicker than a request for each file.
-        listing = None if folder.local else folder.listing(recursive=True)
+        root = root_of(folder, manifest)
+        listing = None if folder.local else root.listing(recursive=True)
         for name, size in manifest["files"].items():
             if name.startswith("/") or ".." in name.split("/"):
                 raise self.damaged(folder, f"its manifest lists {name[:80]}, which is outside it")
-            info = (folder / name).info() if listing is None else listing.get(name)
+            info = (root / name).info() if listing is None else listing.get(name)
             if (found := info and info.size) != size or found is None:
                 fault = "is missing" if found is None else f"has {found:,} bytes and not {size}"
                 raise self.damaged(folder, f"{name} {fault}")
@@ -78,6 +83,12 @@ class Format:
         return RaygraphError(
             f"The {self.noun} at {folder} is damaged: {fault}. Restore it, or {self.remedy}."
         )
+
+
+def root_of(folder: Location, manifest: Mapping[str, Any]) -> Location:
+    """Where the manifest's files are."""
+    under = str(manifest.get("under"))
+    return folder / under if UPLOAD.fullmatch(under) else folder
 
 
 def digest_of(content: Any) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,13 @@ from raygraph.errors import RaygraphError
 from raygraph.store import node_cache
 from raygraph.store.location import Location, PathLike
 from raygraph.store.manifest import MANIFEST, Format, digest_of
-from raygraph.store.publish import SCRATCH_PREFIX, NotWritableError, publish_folder, visible_entries
+from raygraph.store.publish import (
+    SCRATCH_PREFIX,
+    NotWritableError,
+    check_writable,
+    publish_folder,
+    visible_entries,
+)
 
 PLAN_FORMAT = Format(
     name="raygraph.plan", version=1, noun="plan", remedy="delete that folder to plan again"
@@ -125,19 +132,30 @@ def find_plan(root: Location, inputs: dict[str, Any]) -> Plan | None:
     return plan
 
 
+def check_plans_writable(root: Location) -> None:
+    with _naming_the_flag():
+        check_writable(root / MANIFEST)
+
+
+@contextmanager
+def _naming_the_flag() -> Iterator[None]:
+    try:
+        yield
+    except NotWritableError as error:
+        raise RaygraphError(
+            f"{error} Keep the plans elsewhere with --plans (plans=... in Python)."
+        ) from error
+
+
 def write_plan(
     root: Location, name: str, inputs: dict[str, Any], batches: Iterable[Arrays]
 ) -> Plan:
     """Stores one or more batches as they come."""
     folder = _folder_for(root, inputs)
     try:
-        with publish_folder(folder, PLAN_FORMAT, identical=True) as staged:
+        with _naming_the_flag(), publish_folder(folder, PLAN_FORMAT, identical=True) as staged:
             summary = _write_batches(staged / _BATCHES, digest_of(inputs), batches)
             PLAN_FORMAT.write(staged, {"name": name, "inputs": inputs, **summary})
-    except NotWritableError as error:
-        raise RaygraphError(
-            f"{error} Keep the plans elsewhere with --plans (plans=... in Python)."
-        ) from error
     except (RaygraphError, OSError):
         # If another job published first, its plan is equal to this one.
         if PLAN_FORMAT.peek(folder) is None:

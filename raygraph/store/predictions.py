@@ -1,6 +1,7 @@
 """The predictions, in the input's order: one Parquet file, or a folder of parts."""
 
 import re
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -10,11 +11,18 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from raygraph import progress
 from raygraph.errors import RaygraphError
 from raygraph.kernels.csr import offsets_of
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
-from raygraph.store.publish import check_lasting, outbox_in, publish_file, visible_entries
+from raygraph.store.publish import (
+    SCRATCH_PREFIX,
+    check_lasting,
+    check_writable,
+    publish_file,
+    visible_entries,
+)
 from raygraph.store.schema import SPLITS, is_labelled
 
 _MARK = b"raygraph.predictions"
@@ -70,20 +78,35 @@ def publish_predictions(file: Location, groups: Iterable[pa.RecordBatch], source
 @contextmanager
 def publish_parts(folder: Location) -> Iterator[Location]:
     """Yields a hidden folder for `write_part`. If the block succeeds, its parts are `folder`'s."""
-    existed = folder.is_folder()
+    existed, outbox = folder.is_folder(), folder / f"{SCRATCH_PREFIX}{uuid.uuid4().hex}"
+    is_only_copy = False
     try:
-        with outbox_in(folder) as outbox:
-            yield outbox
-            check_parts_replaceable(folder)
-            for name in sorted(visible_entries(folder), key=lambda name: name != _FINISHED):
-                (folder / name).remove()
-            for name in visible_entries(outbox):
-                folder.filesystem.move((outbox / name).path, (folder / name).path)
-            folder.filesystem.open_output_stream((folder / _FINISHED).path).close()
+        check_writable(outbox)
+        yield outbox
+        check_parts_replaceable(folder)
+        is_only_copy = True
+        for name in sorted(visible_entries(folder), key=lambda name: name != _FINISHED):
+            (folder / name).remove()
+        for name in visible_entries(outbox):
+            _copy(outbox / name, folder / name)
+        (folder / _FINISHED).touch()
+        is_only_copy = False
     finally:
-        with suppress(OSError):
-            if not existed and not folder.listing():
-                folder.remove()
+        if is_only_copy:
+            progress.warn(f"{folder} is not whole. All of the new predictions are in {outbox}.")
+        else:
+            with suppress(OSError):
+                outbox.remove()
+                if not existed and not folder.listing():
+                    folder.remove()
+
+
+def _copy(part: Location, place: Location) -> None:
+    """Object storage copies by itself, and so does a local disk that has links."""
+    with suppress(OSError):
+        if part.local and place.local:
+            return place.local.hardlink_to(part.local)
+    return part.filesystem.copy_file(part.path, place.path)
 
 
 def write_part(folder: Location, number: int, rows: pa.RecordBatch) -> None:

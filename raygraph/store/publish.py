@@ -13,12 +13,11 @@ from pyarrow import fs
 
 from raygraph.errors import RaygraphError
 from raygraph.store.location import Location
-from raygraph.store.manifest import MANIFEST, Format
+from raygraph.store.manifest import MANIFEST, UPLOAD, Format
 
 SCRATCH_PREFIX = ".raygraph-partial-"
-# Lists the files of an upload that is under way, so that what it leaves is known to be ours.
-_UPLOADING = f"{SCRATCH_PREFIX}upload.json"
-_LARGEST_MOVE = 5 * 10**9  # of S3
+# Lists the files that an upload replaces, so that any which it leaves are known to be ours.
+_REPLACED = f"{SCRATCH_PREFIX}upload.json"
 
 
 class NotWritableError(RaygraphError):
@@ -30,13 +29,15 @@ def check_destination(folder: Location, kind: Format, *, overwrite: bool) -> Non
     check_lasting(folder)
     if folder.is_file():
         raise RaygraphError(f"{folder} is a file. Choose a new or empty folder.")
-    entries = [name for name in visible_entries(folder) if name != kind.unfinished]
+    entries = [name for name in visible_entries(folder) if not _is_unfinished(name, kind)]
     if not entries:
         return
-    manifest = kind.peek(folder)
-    if manifest is None and (folder / _UPLOADING).is_file():
-        with (folder / _UPLOADING).open() as file:
-            manifest, overwrite = {"files": json.loads(file.read())}, True
+    manifest, replaced = kind.peek(folder), []
+    if (folder / _REPLACED).is_file():
+        with (folder / _REPLACED).open() as file:
+            replaced = json.loads(file.read())
+        if manifest is None:  # as the first release left an upload that was cut short
+            manifest, overwrite = {"files": []}, True
     if manifest is None:
         raise RaygraphError(
             f"{folder} holds something else ({_some(entries)}), which raygraph will not touch. "
@@ -47,13 +48,14 @@ def check_destination(folder: Location, kind: Format, *, overwrite: bool) -> Non
             f"{folder} already holds a {kind.noun}. Choose another folder, or pass --overwrite "
             "(overwrite=True in Python) to replace it."
         )
+    own = {MANIFEST, *manifest["files"], *replaced}
     foreign = [
         name
         for name, info in folder.listing(recursive=True).items()
         if info.is_file
-        and name not in (MANIFEST, *manifest["files"])
-        and name.partition("/")[0] not in (*kind.derived, kind.unfinished)
-        and not name.startswith(SCRATCH_PREFIX)
+        and name not in own
+        and (top := name.partition("/")[0]) not in kind.derived
+        and not (_is_unfinished(top, kind) or SCRATCH_PREFIX in name)
     ]
     if foreign:
         raise RaygraphError(
@@ -72,25 +74,31 @@ def publish_folder(
     """
     if not identical:
         check_destination(folder, kind, overwrite=overwrite)
+        if folder.local is None:
+            check_writable(folder / MANIFEST)
     with _scratch(folder) as scratch:
         staged = scratch / "new"
         staged.mkdir()
-        yield staged
-        if not identical:
-            check_destination(folder, kind, overwrite=overwrite)
-        if folder.local is None:
-            _upload_folder(staged, folder, kind, replace=not identical)
-        elif identical and visible_entries(folder):
-            return
-        elif scratch.parent != folder.local:
-            staged.rename(folder.local)
-        else:
-            # The folder itself stays: it may be a mount point or somebody's working directory.
-            (scratch / "old").mkdir()
-            for name in sorted(visible_entries(folder), key=lambda name: name != MANIFEST):
-                (folder.local / name).rename(scratch / "old" / name)
-            for path in sorted(staged.iterdir(), key=lambda path: path.name == MANIFEST):
-                path.rename(folder.local / path.name)
+        try:
+            yield staged
+            if not identical:
+                check_destination(folder, kind, overwrite=overwrite)
+            if folder.local is None and identical:
+                _upload_all(staged, folder)
+            elif folder.local is None:
+                _replace_remote(staged, folder, kind)
+            elif identical and visible_entries(folder):
+                return
+            elif scratch.parent != folder.local:
+                staged.rename(folder.local)
+            else:
+                _replace_content(staged, folder.local, visible_entries(folder))
+        except BaseException:
+            with suppress(OSError):
+                outbox = outbox_of(folder, staged)
+                if not folder.local and (kind.peek(folder) or {}).get("under") != outbox.name:
+                    outbox.remove()
+            raise
 
 
 @contextmanager
@@ -105,10 +113,15 @@ def publish_file(file: Location) -> Iterator[Path]:
 
 
 def check_writable(file: Location) -> None:
-    """Before long work whose result goes there."""
+    """Writes and removes a file beside it. For use before long work whose result goes there."""
     check_lasting(file)
-    with _scratch(file):
-        pass
+    with _scratch(file) as scratch:
+        if file.local is None:
+            try:
+                (probe := file.parent / scratch.name).touch()
+                probe.remove()
+            except OSError as error:
+                raise NotWritableError(f"Cannot write to {file.parent}: {error}.") from error
 
 
 def check_lasting(place: Location) -> None:
@@ -121,19 +134,11 @@ def check_lasting(place: Location) -> None:
 
 def outbox_of(folder: Location, staged: Path) -> Location:
     """Where other nodes put files that are to be published with `staged`."""
-    return Location(staged.as_posix()) if folder.local else folder / staged.parent.name
-
-
-@contextmanager
-def outbox_in(folder: Location) -> Iterator[Location]:
-    """A hidden folder inside `folder` that any node can write to, and that ends with the block."""
-    with _scratch(folder / "new") as scratch:
-        outbox = Location(scratch.as_posix()) if folder.local else folder / scratch.name
-        try:
-            yield outbox
-        finally:
-            with suppress(OSError):
-                outbox.remove()
+    return (
+        Location(staged.as_posix())
+        if folder.local
+        else folder / f"files-{staged.parent.name.removeprefix(SCRATCH_PREFIX)}"
+    )
 
 
 def visible_entries(folder: Location) -> list[str]:
@@ -165,41 +170,62 @@ def _scratch(destination: Location) -> Iterator[Path]:
         raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-        if target is None:
-            with suppress(OSError):
-                (destination / scratch.name).remove()
 
 
-def _upload_folder(staged: Path, folder: Location, kind: Format, *, replace: bool) -> None:
-    files = {
-        path.relative_to(staged).as_posix(): path for path in staged.rglob("*") if path.is_file()
-    }
-    outbox = outbox_of(folder, staged)
-    moved = [name for name, info in outbox.listing(recursive=True).items() if info.is_file]
-    if replace:
-        old = [name for name, info in folder.listing(recursive=True).items() if info.is_file]
-        (staged.parent / _UPLOADING).write_text(json.dumps([*old, *files, *moved]))
-        upload(staged.parent / _UPLOADING, folder / _UPLOADING)
-        for name in sorted(visible_entries(folder), key=lambda name: name != MANIFEST):
-            if name != kind.unfinished:
-                (folder / name).remove()
-    for name in moved:
-        folder.filesystem.create_dir((folder / name).parent.path)
-        ends = (outbox / name).path, (folder / name).path
-        if (outbox / name).info().size <= _LARGEST_MOVE:
-            folder.filesystem.move(*ends)
-        else:
-            fs.copy_files(
-                *ends, source_filesystem=folder.filesystem, destination_filesystem=folder.filesystem
-            )
-    for name in sorted(files, key=lambda name: name == MANIFEST):
-        upload(files[name], folder / name)
-    for name in filter(None, (kind.unfinished, _UPLOADING)):
+def _is_unfinished(name: str, kind: Format) -> bool:
+    return name == kind.unfinished or UPLOAD.fullmatch(name) is not None
+
+
+def _replace_content(staged: Path, folder: Path, old: list[str]) -> None:
+    """The folder itself stays: it may be a mount point or somebody's working directory."""
+    (aside := staged.with_name("old")).mkdir()
+    moves = [(folder / name, aside / name) for name in sorted(old, key=lambda n: n != MANIFEST)]
+    new = sorted(staged.iterdir(), key=lambda path: path.name == MANIFEST)
+    moves += [(path, folder / path.name) for path in new]
+    try:
+        for source, target in moves:
+            source.rename(target)
+    except BaseException:
+        for source, target in reversed(moves):
+            if target.exists() and not source.exists():
+                target.rename(source)
+        raise
+
+
+def _replace_remote(staged: Path, folder: Location, kind: Format) -> None:
+    """The new files go beside the old. Writing the manifest is the one step from those to these."""
+    outbox, manifest = outbox_of(folder, staged), json.loads((staged / MANIFEST).read_text())
+    for name in _files_in(staged):
+        if name != MANIFEST:
+            upload(staged / name, outbox / name)
+    if manifest["files"].keys() - outbox.listing(recursive=True).keys():
+        raise RaygraphError(
+            f"Another process has written to {folder}. Try again when it has ended."
+        )
+    old = [name for name in visible_entries(folder) if name not in (MANIFEST, outbox.name)]
+    listed = [name for name, info in folder.listing(recursive=True).items() if info.is_file]
+    for name, content in {_REPLACED: listed, MANIFEST: manifest | {"under": outbox.name}}.items():
+        (path := staged.with_name(name)).write_text(json.dumps(content, indent=1) + "\n")
+        upload(path, folder / name)
+    for name in old:
         (folder / name).remove()
+    if kind.is_browsed:  # From one whole copy to another.
+        _upload_all(staged, folder)
+        outbox.remove()
+    (folder / _REPLACED).remove()
+
+
+def _upload_all(staged: Path, folder: Location) -> None:
+    for name in sorted(_files_in(staged), key=lambda name: name == MANIFEST):
+        upload(staged / name, folder / name)
+
+
+def _files_in(folder: Path) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
 
 
 def upload(path: Path, file: Location) -> None:
-    file.filesystem.create_dir(file.path.rpartition("/")[0])
+    file.make_parent()
     fs.copy_files(
         str(path),
         file.path,

@@ -10,7 +10,7 @@ from typing import Any
 
 from raygraph.errors import RaygraphError
 from raygraph.store.location import Location
-from raygraph.store.manifest import Format
+from raygraph.store.manifest import Format, root_of
 from raygraph.store.publish import publish_folder
 
 _UNFINISHED = "checkpoint"
@@ -20,6 +20,7 @@ RUN_FORMAT = Format(
     noun="training run",
     remedy="train again",
     unfinished=_UNFINISHED,
+    is_browsed=True,
 )
 CHECKPOINT_FORMAT = Format(
     name="raygraph.checkpoint", version=2, noun="checkpoint", remedy="train with --overwrite"
@@ -64,7 +65,7 @@ def read_run(folder: Location) -> tuple[RunRecord, bytes]:
             f"{shlex.join(command)}"
         )
     manifest = RUN_FORMAT.read(folder)
-    with (folder / WEIGHTS).open() as file:
+    with (root_of(folder, manifest) / WEIGHTS).open() as file:
         weights = file.read()
     if hashlib.sha256(weights).hexdigest() != manifest.get("weights_digest"):
         raise RUN_FORMAT.damaged(folder, f"{WEIGHTS} has been altered")
@@ -73,7 +74,7 @@ def read_run(folder: Location) -> tuple[RunRecord, bytes]:
 
 def read_metrics(folder: Location) -> dict[str, Any]:
     try:
-        with (folder / _METRICS).open() as file:
+        with (root_of(folder, RUN_FORMAT.peek(folder) or {}) / _METRICS).open() as file:
             return dict(json.loads(file.read()))
     except (OSError, TypeError, ValueError) as error:
         raise RUN_FORMAT.damaged(folder, f"cannot read {_METRICS} ({error})") from error

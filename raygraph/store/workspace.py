@@ -14,7 +14,7 @@ from raygraph import progress
 from raygraph.errors import RaygraphError
 from raygraph.store import node_cache
 from raygraph.store.location import Location
-from raygraph.store.publish import upload
+from raygraph.store.publish import SCRATCH_PREFIX, upload
 from raygraph.store.scratch import ScratchFolder
 
 Task = TypeVar("Task")
@@ -52,7 +52,7 @@ class Workspace:
         return min(self.memory // _CHUNKS_IN_MEMORY, _LARGEST_CHUNK)
 
     def map(self, name: str, work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-        """A task may run twice, if its worker is lost."""
+        """After a worker is lost, a task may run twice, also at once."""
         results = []
         with progress.stage(name, len(tasks), "tasks") as advance:
             for result in (self.workers or map)(work, tasks):
@@ -113,7 +113,10 @@ def deliver(path: Path, file: Location) -> None:
         return
     try:
         file.local.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(path, file.local)
+        # Between disks this is a copy, and a second run of the task may be making one too.
+        partial = file.local.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex}")
+        shutil.move(path, partial)
+        partial.replace(file.local)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise DiskFullError(file.local.parent) from error

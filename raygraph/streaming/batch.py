@@ -76,7 +76,8 @@ def _joined_rows(contents: Contents, arrays: Arrays) -> Iterator[tuple[Group, st
         for attribute in attributes:
             values = arrays[column_of(rows, attribute)].view(attribute.storage)
             values = values.reshape(-1, *attribute.shape)
-            if attribute.name == FEATURES and attribute.dtype in ("float16", "bfloat16"):
+            is_narrow = attribute.name == FEATURES and attribute.dtype in ("float16", "bfloat16")
+            if is_narrow and contents.widens:
                 tensor = _widened(from_stored(for_reading(values), attribute.dtype))
             else:
                 tensor = from_stored(values.copy(), attribute.dtype)

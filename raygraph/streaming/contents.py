@@ -25,6 +25,7 @@ class Contents:
     gcn_norm: bool = False
     links: EdgeType | None = None
     timed: bool = False
+    widens: bool = True  # 16-bit features to float32, which a GPU does better by itself
 
     def group(self, rows: RowType) -> Group:
         return group_of(rows, typed=self.typed)

@@ -33,8 +33,9 @@ class KeptBatches:
         if not self._room:
             return batch
         batch = self._prepare(batch)
-        values = (value for store in batch.stores for value in store.values())
-        size = sum(value.nbytes for value in values if isinstance(value, Tensor))
+        sizes: list[int] = []
+        batch.apply_(lambda value: sizes.append(value.nbytes if isinstance(value, Tensor) else 0))
+        size = sum(sizes)
         if size * self._num_left > self._room:
             self._room = 0
             return batch

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from raygraph.batching.schedule import Step, random_bits
 from raygraph.bounded import thread_map
@@ -19,6 +19,18 @@ from raygraph.streaming.kept import KeptBatches
 from raygraph.streaming.stream import TRAFFIC, Source
 
 STATE_FORMAT, _STATE_VERSION = "raygraph.loader", 2
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+class Tuning(NamedTuple):
+    """For a stock model, which never writes to a batch."""
+
+    finish: Callable[[Any], Any] = _unchanged  # for each batch, ahead of its step
+    prepare: Callable[[Any], Any] = _unchanged  # for those that are kept
+    overlaps: bool = True  # whether a batch is made during the step before it
 
 
 class Loader(Dealer):
@@ -40,7 +52,7 @@ class Loader(Dealer):
         self._seed = seed
         self._traffic = Traffic()
         self.seconds_waited = 0.0
-        self._overlaps = True  # whether a batch is made during the step before it
+        self._tuning = Tuning()
         self._kept = KeptBatches(copy.copy, 0, self._num_batches)
 
     @property
@@ -83,11 +95,11 @@ class Loader(Dealer):
         self._num_batches = len(source.stream.supplier.num_outputs)
         self._cursor.move_to(Position(state["epoch"], state["position"]), self._num_batches)
 
-    def _tune_for_cpu(self, prepare: Callable[[Any], Any], budget: int, *, overlaps: bool) -> None:
-        """For a stock model, which never writes to a batch. See `KeptBatches`."""
-        self._overlaps = overlaps
+    def _tune(self, tuning: Tuning, budget: int) -> None:
+        """`budget` is the bytes for `KeptBatches`."""
+        self._tuning = tuning
         if not self._source.stream.supplier.varies:
-            self._kept = KeptBatches(prepare, budget, self._num_batches)
+            self._kept = KeptBatches(tuning.prepare, budget, self._num_batches)
 
     def _epoch_of(self, epoch: int) -> tuple[Sequence[int], Sequence[int]]:
         return self._source.order(epoch), self._source.stream.supplier.num_outputs
@@ -104,9 +116,10 @@ class Loader(Dealer):
         def make(number: int) -> tuple[Any, Traffic]:
             arrays = next(stream)
             traffic = Traffic(*map(int, arrays.get(TRAFFIC, ())))
-            return kept.offer(number, self._source.finish(arrays), traffic), traffic
+            batch = self._tuning.finish(self._source.finish(arrays))
+            return kept.offer(number, batch, traffic), traffic
 
-        if self._overlaps:
+        if self._tuning.overlaps:
             made = thread_map(make, numbers, threads=1, ahead=1)
         else:
             made = (make(number) for number in numbers)

@@ -108,6 +108,7 @@ class Splits:
                 for name, amount in scaling_config.total_resources.items()
             }
             runtime.require(scaling_config.min_workers, each, "training worker")
+            runtime.bring_up(scaling_config.min_workers, each, "training worker")
         if self._cache is None and self._cache_bytes != 0:
             self._cache = runtime.batch_cache(self._cache_bytes)
 

@@ -15,7 +15,9 @@ from raygraph.runtime.interface import Report
 from raygraph.runtime.ranks import from_all_ranks, rank_and_world_size
 from raygraph.runtime.scoped import log_level
 from raygraph.runtime.tuning import default_cache_bytes
-from raygraph.streaming.loader import Loader
+from raygraph.store.publish import check_writable
+from raygraph.streaming.loader import Loader, Tuning
+from raygraph.streaming.to_gpu import ToGpu
 from raygraph.tensors import seeded
 from raygraph.training.checkpoints import EverySoManySteps
 from raygraph.training.datamodule import DataModule
@@ -29,21 +31,22 @@ if TYPE_CHECKING:
     from raygraph.training.job import Job
 
 _SHARES_OF_KEPT_BATCHES = {"train": 0.75, "val": 0.25}
+_SHARE_OF_A_GPU_FOR_KEPT_BATCHES = 0.25
 
 
 def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
     """Returns the best weights as a torch file, and the metrics. Only rank 0 reports."""
+    check_writable(job.checkpoint)  # A worker's rights need not be the driver's.
     loaders = {split: job.splits.loader(split) for split in job.splits._splits}
     resume = job.checkpoint.is_file()
     with seeded(job.setup.fit.seed):
         model = build_model(job.setup.model, job.setup.problem)
     if not resume:
         standardize(model, job.store, job.features)
-    if not gpu:
-        _tune_for_cpu(loaders, model)
     data = DataModule(loaders.__getitem__, has_validation="val" in loaders)
     with _without_lightnings_advice():
         trainer = _trainer(job, gpu)
+        _tune(loaders, model, trainer)
         on_epoch = report if trainer.is_global_zero else lambda _: None
         module = StockModule(model, job.setup.fit, list(loaders.values()), on_epoch)
         with job.checkpoint.on_disk(uuid.uuid4().hex) if resume else nullcontext() as path:
@@ -53,19 +56,27 @@ def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
     return weights.getvalue(), _summary(module, list(loaders.values()))
 
 
-def _tune_for_cpu(loaders: dict[str, Loader], model: StockModel) -> None:
-    _, world_size = rank_and_world_size()
+def _tune(loaders: dict[str, Loader], model: StockModel, trainer: pl.Trainer) -> None:
+    device, (_, world_size) = trainer.strategy.root_device, rank_and_world_size()
     # Beside a step that keeps every core busy, another thread costs more than it saves.
     has_idle_core = torch.get_num_threads() * world_size < (os.cpu_count() or 1)
+    tuning = Tuning(prepare=model.precompute, overlaps=has_idle_core)
+    budget = default_cache_bytes() / world_size
+    if device.type == "cuda":
+        to_gpu = ToGpu(device)
+        tuning = Tuning(finish=lambda batch: to_gpu(model.with_sparse_edges(batch)))
+        budget = torch.cuda.mem_get_info(device)[0] * _SHARE_OF_A_GPU_FOR_KEPT_BATCHES
+    elif trainer.precision != "32-true":
+        tuning = Tuning(finish=model.with_sparse_edges, overlaps=has_idle_core)
     for split, share in _SHARES_OF_KEPT_BATCHES.items():
         if split in loaders:
-            budget = int(default_cache_bytes() * share / world_size)
-            loaders[split]._tune_for_cpu(model.precompute, budget, overlaps=has_idle_core)
+            loaders[split]._tune(tuning, int(budget * share))
 
 
 def _trainer(job: "Job", gpu: bool) -> pl.Trainer:
     options = {
         "accelerator": "cuda" if gpu else "cpu",
+        "precision": "bf16-mixed" if job.setup.fit.precision == "bf16" else "32-true",
         "max_epochs": job.setup.fit.epochs,
         "callbacks": EverySoManySteps(job.checkpoint, job.checkpoint_steps, job.lost_input),
         "logger": False,

@@ -17,7 +17,7 @@ from raygraph.training.settings import (
 Flags = Mapping[str, Any]  # only those that were given, by their names in Python
 
 MODEL_FLAGS = ("layers", "hidden", "dropout")
-FIT_FLAGS = ("epochs", "lr", "weight_decay", "seed", "order", "patience")
+FIT_FLAGS = ("epochs", "lr", "weight_decay", "seed", "order", "patience", "precision")
 BATCHING_FLAGS = tuple({field.name: None for kind in BATCHINGS.values() for field in fields(kind)})
 SETTINGS = (
     "model",

@@ -34,8 +34,9 @@ class Features(nn.Module):
             self.scale.mul_(_SHORTEST_ROW_AMONG_TYPES / length)
 
     def forward(self, nodes: Any, rows: int) -> Tensor:
-        x = as_matrix(nodes.x)[:rows]
-        if self.shift.any() or self.scale.ne(1).any():
+        x = as_matrix(nodes.x[:rows])
+        # Asking a GPU whether this is needed would take longer than doing it.
+        if not x.is_cpu or self.shift.any() or self.scale.ne(1).any():
             return (x - self.shift).mul_(self.scale)
         return x
 

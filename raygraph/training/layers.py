@@ -60,7 +60,8 @@ def _edges_into(edge_index: Tensor, rows: int) -> Tensor:
 
 
 def _is_plain(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype == torch.float32 and x.numel() > 0
+    is_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return x.is_cpu and is_float32 and x.numel() > 0
 
 
 class _ReluDropout(torch.autograd.Function):

@@ -2,7 +2,7 @@
 
 import io
 import threading
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +15,7 @@ from raygraph.training.inputs import Features, input_layer
 from raygraph.training.layers import ReluDropout, combine, convolve, gather
 from raygraph.training.problem import Problem
 from raygraph.training.settings import ATTENTION_HEADS, ModelSettings
+from raygraph.training.sparse import lay_out, sparse_convolve
 from raygraph.training.tasks import task_for
 
 # Two threads that fork the one generator at once would not leave it as it was.
@@ -52,6 +53,16 @@ class StockModel(nn.Module):
     def precompute(self, batch: Any) -> Any:
         """The batch, with whatever part of the forward pass is the same in every epoch done."""
         return batch
+
+    def with_sparse_edges(self, batch: Any) -> Any:
+        """The batch with `sparse`, each convolution's `SparseEdges`, in place of its edges."""
+        batch.sparse = self._laid_out(batch)
+        for edges in batch.edge_stores:
+            del edges.edge_index, edges.e_id
+        return batch
+
+    def _laid_out(self, batch: Any) -> list[Any]:
+        raise NotImplementedError
 
     def nodes_of(self, batch: Any, name: str | None = None) -> Any:
         typed = self.problem.edge_types is not None
@@ -91,9 +102,20 @@ class PlainModel(StockModel):
         out = self._convolve(len(self.convs) - 1, x, batch)
         return out[: batch.batch_size], x[: batch.batch_size]
 
+    def _laid_out(self, batch: Any) -> list[Any]:
+        if self._kind == "gcn":
+            return [lay_out(self.convs[0], batch.edge_index, batch.num_nodes, batch.num_nodes)]
+        return [
+            lay_out(conv, batch.edge_index, self._rows(batch, depth), self._rows(batch, depth + 1))
+            for depth, conv in enumerate(self.convs)
+        ]
+
+    def _rows(self, batch: Any, depth: int) -> int:
+        """GCN's normalisation needs every node's degree, so it skips no row."""
+        return batch.num_nodes if self._kind == "gcn" else _within(batch, len(self.convs) - depth)
+
     def _inputs_of(self, batch: Any) -> Tensor:
-        rows = batch.num_nodes if self._kind == "gcn" else _within(batch, len(self.convs))
-        return self.inputs[0](batch, rows)
+        return self.inputs[0](batch, self._rows(batch, 0))
 
     def _first_layer(self, batch: Any) -> Tensor:
         if "gathered" in batch:
@@ -103,10 +125,12 @@ class PlainModel(StockModel):
         return self.activations[0](x)
 
     def _convolve(self, depth: int, x: Tensor, batch: Any) -> Tensor:
-        if self._kind == "gcn":  # Its normalisation needs every node's degree, so it skips no row.
-            return self.convs[depth](x, batch.edge_index)
-        rows = _within(batch, len(self.convs) - 1 - depth)
-        return convolve(self.convs[depth], x, x[:rows], batch.edge_index)
+        conv, receivers = self.convs[depth], x[: self._rows(batch, depth + 1)]
+        if "sparse" in batch:  # GCN's layers share their edges.
+            return sparse_convolve(conv, x, receivers, batch.sparse[depth % len(batch.sparse)])
+        if self._kind == "gcn":
+            return conv(x, batch.edge_index)
+        return convolve(conv, x, receivers, batch.edge_index)
 
     def _conv(self, width_in: int, width_out: int, *, last: bool) -> nn.Module:
         if self._kind == "gat":
@@ -167,12 +191,29 @@ class TypedModel(StockModel):
             types, hidden = self._types[depth + 1], x
             own = {name: x[name][: _within(batch[name], len(layers) - 1 - depth)] for name in types}
             sums = {name: linear(own[name]) for name, linear in zip(types, layer.own, strict=True)}
-            for key, conv in zip(self._edges[depth], layer.convs, strict=True):
-                sums[key[2]] = sums[key[2]] + convolve(
-                    conv, x[key[0]], own[key[2]], batch[key].edge_index
-                )
+            for place, (key, conv) in enumerate(zip(self._edges[depth], layer.convs, strict=True)):
+                ends = x[key[0]], own[key[2]]
+                if "sparse" in batch:
+                    term = sparse_convolve(conv, *ends, batch.sparse[depth][place])
+                else:
+                    term = convolve(conv, *ends, batch[key].edge_index)
+                sums[key[2]] = sums[key[2]] + term
             x = {name: after(sums[name]) for name, after in zip(types, layer.after, strict=True)}
         return x[self.problem.node_type], hidden[self.problem.node_type][: batch.batch_size]
+
+    def _laid_out(self, batch: Any) -> list[Any]:
+        return [
+            [
+                lay_out(
+                    conv,
+                    batch[key].edge_index,
+                    _within(batch[key[0]], left),
+                    _within(batch[key[2]], left - 1),
+                )
+                for key, conv in layer.convs.items()
+            ]
+            for left, layer in zip(count(len(self.layers), -1), self.offered_layers())
+        ]
 
 
 def build_model(settings: ModelSettings, problem: Problem) -> StockModel:

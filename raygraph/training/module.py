@@ -98,7 +98,7 @@ class StockModule(pl.LightningModule):
             self.trainer.should_stop = True
 
     def _score(self, split: str, batch: Any) -> Tensor:
-        out, y = self.model(batch), self.model.nodes_of(batch).y[: batch.batch_size]
+        out, y = self.model(batch).float(), self.model.nodes_of(batch).y[: batch.batch_size]
         loss = self.model.task.loss(out, y)
         with torch.no_grad():
             own = self.model.task.sums(loss, out, y)

@@ -12,6 +12,7 @@ ATTENTION_HEADS = 4
 DEFAULT_LR = 0.01
 DEFAULT_MODEL = "sage"
 INFERENCES = ("exact", "batches")
+PRECISIONS = ("fp32", "bf16")
 NODE_FEATURES = ("auto", "embedding", "degree")
 
 # Validation is noisy over a few steps, and also over a few epochs, however long they are.
@@ -55,6 +56,7 @@ class FitSettings:
     seed: int = 0
     order: str = "rand"
     patience: int | None = None  # None never stops early
+    precision: str = "fp32"
 
     @classmethod
     def of(cls, num_labels: int, labels_per_step: int, **chosen: Any) -> "FitSettings":
@@ -75,6 +77,7 @@ class FitSettings:
         if self.patience is not None:
             require_integer("--patience", self.patience, minimum=1)
         require_choice("--order", self.order, ORDERS)
+        require_choice("--precision", self.precision, PRECISIONS)
         if not 0 <= self.seed < 1 << 63:
             raise InputError(f"--seed must be at least 0 and below 2^63, not {self.seed}.")
         if not 0 < self.lr < math.inf:

@@ -32,7 +32,7 @@ class Task(nn.Module):
 
     def sums(self, loss: Tensor, out: Tensor, y: Tensor) -> Tensor:
         """The total loss, the number of nodes, and the counts."""
-        totals = torch.stack([loss.double() * len(y), loss.new_tensor(len(y)).double()])
+        totals = torch.stack([loss.double() * len(y), loss.new_full((), len(y)).double()])
         return torch.cat([totals, self.counts(out, y).double()])
 
     def summary(self, split: str, sums: Tensor) -> Metrics:
@@ -50,7 +50,7 @@ class Multiclass(Task):
         return cross_entropy(out, y)
 
     def counts(self, out: Tensor, y: Tensor) -> Tensor:
-        return torch.stack([(out.argmax(1) == y).sum(), y.new_tensor(len(y))])
+        return torch.stack([(out.argmax(1) == y).sum(), y.new_full((), len(y))])
 
     def metrics(self, counts: Tensor) -> Metrics:
         return {"accuracy": float(counts[0] / counts[1])}
@@ -65,7 +65,10 @@ class Binary(Multiclass):
     def counts(self, out: Tensor, y: Tensor) -> Tensor:
         margin = (out[:, 1] - out[:, 0]).nan_to_num()
         bins = ((margin.atan() / torch.pi + 0.5) * _SCORE_BINS).long().clamp(0, _SCORE_BINS - 1)
-        by_class = torch.bincount(y * _SCORE_BINS + bins, minlength=2 * _SCORE_BINS)
+        # Not `bincount`, which waits for a GPU to learn its size.
+        by_class = y.new_zeros(2 * _SCORE_BINS).index_add(
+            0, y * _SCORE_BINS + bins, y.new_ones(len(y))
+        )
         return torch.cat([super().counts(out, y), by_class])
 
     def metrics(self, counts: Tensor) -> Metrics:

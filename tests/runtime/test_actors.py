@@ -1,6 +1,7 @@
 import os
 import time
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,6 +23,7 @@ from raygraph.runtime.ray import resources
 from raygraph.runtime.ray.actors import Actors
 from raygraph.runtime.ray.features import Features
 from raygraph.runtime.ray.runtime import RayRuntime
+from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.synthetic import generate_graph
 from tests.graphs import NUM_NODES, SPLITS, communities, numbered_data, whole
@@ -173,3 +175,23 @@ def test_waiting_for_other_work_is_announced(numbered, capsys):
         resources.require(1, {"CPU": 1}, "worker")
     assert "Waiting for other work to leave room for 1 worker" in capsys.readouterr().err
     assert [resources.share_for_each(n, gpu=False) for n in (1, 2)] == [{"CPU": 2}, {"CPU": 1}]
+
+
+class SlowToLoad(GraphStore):
+    def shard(self, rows, name, partition):
+        if rows.shard_file(name, partition) not in self._mapped:
+            time.sleep(1.5)
+        return super().shard(rows, name, partition)
+
+
+def test_a_download_is_no_time_out(tmp_path):
+    Graph.from_pyg(numbered_data(), tmp_path, partitions=1)
+    store = SlowToLoad(Location.of(tmp_path))
+    with closing(Features.serve(store)) as features:
+        features.await_ready()
+        asked = store.nodes, store.nodes.attributes[:1], np.array([3])
+        hasty = replace(features, timeout=0.4)
+        assert hasty.lookup(*asked).result()["x"].tolist() == [[3, -3]]
+        features.actors[0].__ray_call__.remote(lambda _: time.sleep(60))
+        with pytest.raises(RaygraphError, match=r"has not answered for 0\.4 s"):
+            hasty.lookup(*asked).result()

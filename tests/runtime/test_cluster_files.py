@@ -32,6 +32,7 @@ def test_the_config_is_valid_and_takes_none_of_rays_default_commands(config):
     for kind in ("head", "worker"):
         assert filled[f"{kind}_setup_commands"] == own["setup_commands"]
         assert filled[f"{kind}_start_ray_commands"] == own[f"{kind}_start_ray_commands"]
+        assert "ulimit -n 65536;" in own[f"{kind}_start_ray_commands"][0]
     assert "--dashboard-host=127.0.0.1" in own["head_start_ray_commands"][0]
 
 

@@ -30,7 +30,7 @@ def two_gpus():
 def test_each_actor_holds_a_gpu_of_its_own_and_plans_as_one_process_does(numbered, tmp_path):
     store, root = numbered._store, Location.of(tmp_path)
     alone = Threads(store.topology(), 1, default_device())
-    with closing(start_actors(store, None, gpu=True, worthwhile=5)) as actors:
+    with closing(start_actors(store, None, gpu=True, seconds=5)) as actors:
         actors.await_all()
         held = actors.map(lambda *_: tuple(map(int, ray.get_gpu_ids())), None, range(20))
         assert set(held) == {(0,), (1,)}

@@ -1,113 +1,170 @@
-"""Everything on an S3 server on the loopback address."""
+"""Object storage, for a user whose rights end at one prefix."""
 
-import io
-import shutil
-import socket
-import sys
+import json
 from concurrent.futures import ThreadPoolExecutor
-from subprocess import DEVNULL
 
-import boto3
+import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from raygraph import Graph, NodeWise, RaygraphError
+from raygraph import Graph, NodeWise, Pipeline, RaygraphError, Run, train
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
-from raygraph.store import publish
+from raygraph.store import location, predictions, publish
 from raygraph.store.location import Location
 from raygraph.store.plan import find_plan
-from tests.clusters import ended_at_exit, three_nodes, wait_until
+from raygraph.store.run import RUN_FORMAT
+from raygraph.training.inference.job import Inference
+from tests.conftest import ROOT
 from tests.graphs import generated_tables, numbered_data
+from tests.s3 import BUCKET, HOME, PREFIX, READ_ONLY, keys, s3_server
 
 
 @pytest.fixture(scope="module")
 def s3():
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    server = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with ended_at_exit(server, stderr=DEVNULL), pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY"):
-            patch.setenv(f"AWS_{name}", "test")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        wait_until(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0)
-        client = boto3.client("s3")
-        client.create_bucket(Bucket="bucket")
-        yield client
+    with s3_server() as (variables, owner), pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        location._connected.cache_clear()
+        yield owner
 
 
-def keys(s3, prefix):
-    listed = s3.list_objects_v2(Bucket="bucket", Prefix=prefix).get("Contents", [])
-    return [each["Key"] for each in listed if not each["Key"].endswith("/")]
+@pytest.fixture(scope="module")
+def graph(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("graph")
+    return Graph.from_tables(*generated_tables(folder, 300), folder / "graph")
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_the_whole_job_on_three_nodes_without_a_local_file(s3, tmp_path, command):
-    (tmp_path / "in").mkdir()
-    tables = generated_tables(tmp_path / "in")
-    labels = parquet.read_table(tables[0])["label"].to_numpy()
-    expected = Graph.from_tables(*tables, tmp_path / "in/graph", partitions=3)._store.fingerprint
-    for table in tables:
-        s3.upload_file(table, "bucket", f"job/{table.name}")
-    shutil.rmtree(tmp_path / "in")
-    at = "s3://bucket/job"
-    with three_nodes(tmp_path):
-        command(
-            "import",
-            "--nodes",
-            f"{at}/nodes*",
-            "--edges",
-            f"{at}/edges.parquet",
-            "--out",
-            f"{at}/graph",
-            "--actors",
-            3,
+@pytest.fixture(scope="module")
+def run(s3, graph):
+    return train(graph, f"{HOME}/run", epochs=1)
+
+
+class Cut:
+    """Interrupts the n-th step that changes the bucket, and all later ones, as a kill would."""
+
+    def __init__(self, monkeypatch, steps):
+        self.left = steps
+        for owner, name in ((publish, "upload"), (Location, "remove"), (predictions, "_copy")):
+            monkeypatch.setattr(owner, name, self._counted(getattr(owner, name)))
+
+    def _counted(self, step):
+        def counted(*arguments):
+            self.left -= 1
+            if self.left < 0:
+                raise KeyboardInterrupt
+            step(*arguments)
+
+        return counted
+
+
+def is_cut_short(steps, work):
+    with pytest.MonkeyPatch.context() as patch:
+        cut = Cut(patch, steps)
+        try:
+            work()
+        except KeyboardInterrupt:
+            assert cut.left < 0
+    return cut.left < 0
+
+
+def test_the_rights_end_at_the_prefix(s3):
+    with pytest.raises(OSError, match="ACCESS_DENIED"):
+        Location.of(HOME).filesystem.create_dir(f"{BUCKET}/{PREFIX}/folder")
+
+
+def test_any_name_of_an_object(s3, tmp_path):
+    names = ["nodes (1).csv", "a#1.csv", "100%25.csv", "why?.csv", "thé + lait.csv"]
+    for number, name in enumerate(names):
+        s3.put_object(
+            Bucket=BUCKET, Key=f"{PREFIX}/odd names/{name}", Body=f"src,dst\n{number},9\n"
         )
-        assert Graph.open(f"{at}/graph")._store.fingerprint == expected
-        command(
-            "train",
-            f"{at}/graph",
-            "--out",
-            f"{at}/run",
-            "--workers",
-            2,
-            "--epochs",
-            8,
-            "--checkpoint-steps",
-            3,
-        )
-        command("predict", f"{at}/run", "--out", f"{at}/out.parquet", "--workers", 2)
-    body = s3.get_object(Bucket="bucket", Key="job/out.parquet")["Body"].read()
-    assert (parquet.read_table(io.BytesIO(body))["prediction"].to_numpy() == labels).mean() > 0.8
-    assert not [key for key in keys(s3, "job") if "checkpoint" in key or ".raygraph" in key]
-    assert all(any((tmp_path / f"cache-{node}/files").iterdir()) for node in range(3))
+    every = Graph.from_tables(None, f"{HOME}/odd names", f"{HOME}/graph #1 (new)")
+    assert every.node_ids.to_pylist() == [0, 1, 2, 3, 4, 9]
+    for number, name in enumerate(["nodes (1).csv", "a#1.csv", "100%2525.csv", "why%3F.csv"]):
+        one = Graph.from_tables(None, f"{HOME}/odd%20names/{name}", tmp_path / str(number))
+        assert one.node_ids.to_pylist() == [number, 9]
+    assert Location.of(f"{HOME}/a").filesystem is Location.of(f"{HOME}/b").filesystem
 
 
-def test_an_interrupted_upload_does_not_open_and_can_be_repeated(s3, monkeypatch):
-    upload, uri = publish.upload, "s3://bucket/cut"
+def test_what_cannot_be_written_is_refused_before_the_work(s3, graph, run, monkeypatch):
+    shelf = f"s3://{BUCKET}/{READ_ONLY}"
+    monkeypatch.setattr(PlanRequest, "build", lambda *_: pytest.fail("planned"))
+    monkeypatch.setattr(Inference, "_pieces", lambda *_: pytest.fail("predicted"))
+    for work in (
+        lambda: Graph.from_tables(None, "there is no such file", f"{shelf}/graph"),
+        lambda: Pipeline(graph, plans=f"{shelf}/plans").plan(runtime="local"),
+        lambda: train(graph, f"{shelf}/run", batch_size=7),
+        lambda: run.predict(f"{shelf}/out.parquet"),
+        lambda: run.predict(f"{shelf}/parts/"),
+    ):
+        with pytest.raises(RaygraphError, match=f"Cannot write to {shelf}.*ACCESS_DENIED"):
+            work()
 
-    def failing(path, file):
-        if len(keys(s3, "cut")) == 5:
-            raise KeyboardInterrupt
-        upload(path, file)
 
-    monkeypatch.setattr(publish, "upload", failing)
-    with pytest.raises(KeyboardInterrupt):
-        Graph.from_pyg(numbered_data(), uri, partitions=3)
-    monkeypatch.undo()
-    with pytest.raises(RaygraphError, match="half-written"):
-        Graph.open(uri)
-    assert Graph.from_pyg(numbered_data(), uri, partitions=1).num_nodes == 200
-    assert not [key for key in keys(s3, "cut") if "part-00001" in key or ".raygraph" in key]
+def test_an_overwrite_leaves_the_old_graph_or_the_new(s3):
+    old = ROOT / "tests/samples/v1/graph"
+    for file in filter(lambda path: path.is_file(), old.rglob("*")):
+        s3.upload_file(file, BUCKET, f"{PREFIX}/replaced/{file.relative_to(old)}")
+    uri, edges = f"{HOME}/replaced", pa.table({"src": [0], "dst": [1]})
+    found = [Graph.open(uri).num_nodes]
+    for steps in range(2, 99, 3):
+        is_cut = is_cut_short(steps, lambda: Graph.from_tables(None, edges, uri, overwrite=True))
+        found.append(len(Graph.open(uri).node_ids))
+        if found[-1] == 2:
+            break
+    assert (is_cut, found[-2:]) == (True, [Graph.open(old).num_nodes, 2])
+    Graph.from_pyg(numbered_data(), uri, partitions=1, overwrite=True)
+    with (Location.of(uri) / "manifest.json").open() as file:
+        manifest = json.loads(file.read())
+    own = [f"replaced/{manifest['under']}/{name}" for name in manifest["files"]]
+    assert keys(s3, "replaced/") == [*own, "replaced/manifest.json"]
+
+
+def test_a_store_that_is_copied_from_object_storage_opens(s3, tmp_path):
+    Graph.from_pyg(numbered_data(), f"{HOME}/copied", partitions=1)
+    for key in keys(s3, "copied/"):
+        (tmp_path / key).parent.mkdir(parents=True, exist_ok=True)
+        s3.download_file(BUCKET, f"{PREFIX}/{key}", tmp_path / key)
+    assert len(Graph.open(tmp_path / "copied").node_ids) == 200
+    Graph.from_pyg(numbered_data(), tmp_path / "copied", overwrite=True)
+    assert not list(tmp_path.glob("copied/files-*"))
+
+
+def test_an_overwrite_leaves_the_old_run_or_the_new(s3, graph, run, tmp_path):
+    train(graph, tmp_path, epochs=2)
+
+    def replace():
+        with publish.publish_folder(Location.of(run.path), RUN_FORMAT, overwrite=True) as staged:
+            for file in tmp_path.iterdir():
+                (staged / file.name).write_bytes(file.read_bytes())
+
+    found = []
+    for steps in range(3, 99, 2):
+        is_cut = is_cut_short(steps, replace)
+        found.append(len(Run.open(run.path).metrics["epochs"]))
+        if not is_cut:
+            break
+    assert found == sorted(found)
+    assert (found[0], found[-2]) == (1, 2)
+    assert keys(s3, "run/") == sorted(f"run/{file.name}" for file in tmp_path.iterdir())
+
+
+def test_parts_that_were_not_put_in_place_are_kept(s3, graph, capsys, tmp_path):
+    run = train(graph, tmp_path, epochs=1)
+    run.predict(f"{HOME}/parts/")
+    assert keys(s3, "parts/") == ["parts/_SUCCESS", "parts/part-000000.parquet"]
+    assert is_cut_short(4, lambda: run.predict(f"{HOME}/parts/"))
+    kept = Location.of(capsys.readouterr().err.partition("predictions are in ")[2].strip(".\n"))
+    assert (
+        len(parquet.read_table(kept.path + "/part-000000.parquet", filesystem=kept.filesystem))
+        == 300
+    )
 
 
 @pytest.mark.parametrize("remote", [False, True])
 def test_two_jobs_that_build_the_same_plan_both_get_it(s3, numbered, tmp_path, remote):
-    store, root = numbered._store, Location.of("s3://bucket/plans" if remote else tmp_path)
+    store, root = numbered._store, Location.of(f"{HOME}/plans" if remote else tmp_path)
     request = PlanRequest.of(store, NodeWise(batch_size=9), "train")
     with ThreadPoolExecutor() as pool:
         plans = list(

@@ -1,10 +1,12 @@
 """Altered files, full disks, interruptions, and the cache of remote files."""
 
+import itertools
 import json
 import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -17,7 +19,7 @@ from raygraph.store.location import Location
 from raygraph.store.manifest import digest_of
 from raygraph.store.plan import find_plan
 from tests.clusters import private_mounts
-from tests.graphs import generated_tables
+from tests.graphs import generated_tables, numbered_data, snapshot
 
 
 @pytest.fixture
@@ -132,3 +134,19 @@ def test_the_cache_fetches_once_and_drops_what_was_used_longest_ago(tmp_path, mo
         assert held.exists()
     with pytest.raises(RaygraphError, match="RAYGRAPH_CACHE_BYTES"), use("f", 251):
         pass
+
+
+@pytest.mark.parametrize("renames", range(5))
+def test_an_overwrite_that_is_interrupted_leaves_the_old_store(tmp_path, monkeypatch, renames):
+    Graph.from_pyg(numbered_data(), tmp_path)
+    before, rename, left = snapshot(tmp_path), Path.rename, itertools.count(renames, -1)
+
+    def interrupted(path, target):
+        if tmp_path in (path.parent, Path(target).parent) and next(left) == 0:
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Graph.from_tables(None, {"src": [0], "dst": [1]}, tmp_path, overwrite=True)
+    assert snapshot(tmp_path) == before

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from raygraph import Neighbors, NodeWise, Pipeline
+from raygraph.streaming.loader import Tuning
 
 
 @pytest.mark.parametrize(
@@ -14,7 +15,7 @@ def test_a_split_that_fits_is_prepared_once_and_its_batches_stay_the_same(
     prepared = []
     with Pipeline(numbered, batching(batch_size=13)).prepare("train", runtime="local") as pipeline:
         plain, keeping = pipeline.loader("train"), pipeline.loader("train", rank=0, world_size=1)
-        keeping._tune_for_cpu(lambda batch: prepared.append(1) or batch, budget, overlaps=False)
+        keeping._tune(Tuning(prepare=lambda b: prepared.append(1) or b, overlaps=False), budget)
         for _ in range(3):
             found, expected = ([b.to_dict() for b in loader] for loader in (keeping, plain))
             torch.testing.assert_close(found, expected)

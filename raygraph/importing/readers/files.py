@@ -62,7 +62,8 @@ def _require_plain(folder: Location) -> None:
                 if fnmatch.filter((root / log).listing(), pattern):
                     raise InputError(
                         f"{root} is a table of {name}'s, whose files can hold deleted rows. Write "
-                        "its current rows as plain Parquet, or in Python pass them as a Ray Dataset."
+                        "its current rows as plain Parquet, or in Python pass them as a Ray "
+                        "Dataset."
                     )
 
 

@@ -1,5 +1,6 @@
 """Planning on Ray actors. Each maps the topology, so a node holds one copy for all of them."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -13,13 +14,16 @@ from raygraph.bounded import bounded_map
 from raygraph.errors import require_integer
 from raygraph.kernels.csr import Topology
 from raygraph.kernels.devices import Site, claimed_gpu
-from raygraph.runtime.ray import resources
+from raygraph.runtime.ray import private, resources
 from raygraph.runtime.ray.session import InObjectStore, own_errors, result_of
 from raygraph.store.graph import GraphStore
 
 # An actor has its next piece waiting while it works on one.
 _SLOTS_PER_ACTOR = 2
 _RESULTS_AHEAD_PER_ACTOR = 8
+# A cloud takes minutes to start a node.
+_SECONDS_WORTH_A_NEW_CORE = 300.0
+_MOST_NEW_CORES = 256
 
 
 Source = GraphStore | InObjectStore[Topology]
@@ -109,9 +113,14 @@ class Actors:
         resources.await_free(self._free_before)
 
 
-def start_actors(source: Source, count: int | None, *, gpu: bool, worthwhile: int = 1) -> Actors:
-    """`count` actors, or else as many as are `worthwhile` and the cluster has room for."""
+def start_actors(source: Source, count: int | None, *, gpu: bool, seconds: float = 0) -> Actors:
+    """`count` actors, or else as many as work of so many `seconds` on one core is worth."""
     each = {"CPU": 1, "GPU": int(gpu)}
     needed = 1 if count is None else require_integer("num_actors", count, minimum=1)
     resources.require(needed, each, "planning actor")
-    return Actors(source, count or max(min(worthwhile, resources.room_for(each)), 1), gpu=gpu)
+    if not resources.room_for(each):
+        resources.bring_up(1, each, "planning actor")
+    worthwhile = max(min(math.ceil(seconds), resources.room_for(each)), 1)
+    if not gpu and private.has_autoscaler():  # Actors that wait for a CPU make it add nodes.
+        worthwhile = max(worthwhile, min(int(seconds / _SECONDS_WORTH_A_NEW_CORE), _MOST_NEW_CORES))
+    return Actors(source, count or worthwhile, gpu=gpu)

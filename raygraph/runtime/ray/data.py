@@ -12,6 +12,7 @@ import ray.data
 
 from raygraph.errors import RaygraphError
 from raygraph.runtime.interface import Supplier, chunks_for
+from raygraph.runtime.ray.hosts import NODE_LABEL
 from raygraph.runtime.ray.session import own_errors, stay_warm
 from raygraph.runtime.scoped import log_level
 from raygraph.store.arrays import flat_arrow
@@ -57,6 +58,8 @@ def dataset_of(supplier: Supplier, epoch: int, numbers: Sequence[int]) -> ray.da
         compute=ray.data.TaskPoolStrategy(size=min(_TASKS_PER_RANK, len(tasks))),
         # Trainers may hold every CPU, and then a task that claimed one would never run.
         num_cpus=0,
+        # Made on another node, a batch's rows would cross the network twice.
+        label_selector={NODE_LABEL: ray.get_runtime_context().get_node_id()},
     )
     dataset.context.execution_options.preserve_order = True
     dataset.context.enable_progress_bars = False

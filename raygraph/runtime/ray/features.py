@@ -1,6 +1,5 @@
 """Batched, asynchronous lookups in the partition actors, with a cache of the most-used rows."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from raygraph.store.schema import Attribute, RowType
 from raygraph.store.source import Source
 
 DEFAULT_TIMEOUT = 120.0
+_SECONDS_FOR_A_STATUS = 10.0
 _CACHED = -1  # in place of an owner
 
 Values = dict[str, np.ndarray]
@@ -38,7 +38,7 @@ class Features:
     Attributes:
         local: The partition that this process reads from its files and not through its actor.
         hot: Cached rows, by their type's folder.
-        timeout: The seconds for which a lookup waits for a partition.
+        timeout: The seconds for which a lookup waits for a partition, downloads aside.
     """
 
     source: Source
@@ -84,13 +84,17 @@ class Features:
 
     def rows_served(self) -> list[int]:
         calls = [actor.rows_served.remote() for actor in self.actors]
-        deadline = time.monotonic() + self.timeout
-        return [self.answer(partition, call, deadline) for partition, call in enumerate(calls)]
+        return [self.answer(partition, call) for partition, call in enumerate(calls)]
 
-    def answer(self, partition: int, call: ray.ObjectRef, deadline: float) -> Any:
+    def answer(self, partition: int, call: ray.ObjectRef) -> Any:
+        """The time-out starts again when the actor has loaded a file."""
         try:
             with own_errors():
-                return ray.get(call, timeout=max(deadline - time.monotonic(), 0.1))
+                left = self.timeout
+                while left > 0 and not ray.wait([call], timeout=left)[0]:
+                    asked = self.actors[partition].seconds_since_loading.remote()
+                    left = self.timeout - ray.get(asked, timeout=_SECONDS_FOR_A_STATUS)
+                return ray.get(call, timeout=None if left > 0 else 0)
         except GetTimeoutError as error:
             raise RaygraphError(
                 f"Feature partition {partition} has not answered for {self.timeout:g} s. Its "
@@ -144,7 +148,7 @@ class Lookup:
 
     def result(self) -> Values:
         """Writable arrays, with rows in the order of the request."""
-        features, deadline = self._features, time.monotonic() + self._features.timeout
+        features = self._features
         arrays = {a.name: np.empty((self._count, *a.shape), a.storage) for a in self._attributes}
         if self._cached:
             values, places, slots = self._cached
@@ -155,9 +159,7 @@ class Lookup:
             for name, array in arrays.items():
                 put_rows(array, places, features.source.read(owner, self._rows, name, ids))
         for owner, places, call in self.calls:
-            for array, rows in zip(
-                arrays.values(), features.answer(owner, call, deadline), strict=True
-            ):
+            for array, rows in zip(arrays.values(), features.answer(owner, call), strict=True):
                 put_rows(array, places, rows)
         return arrays
 

@@ -14,7 +14,6 @@ import ray
 from ray.exceptions import ActorUnschedulableError, RayActorError, RayError
 
 from raygraph.runtime.interface import RowsLostError
-from raygraph.runtime.ray.partitions import live_nodes
 from raygraph.runtime.ray.session import own_errors
 from raygraph.runtime.ray.sharing import on_node
 from raygraph.store.row_files import RowFiles, RowFolder
@@ -87,8 +86,7 @@ class HostedRows:
 
 
 @contextmanager
-def hosted_rows() -> Iterator[HostedRows]:
-    nodes = live_nodes()
+def hosted_rows(nodes: list[str]) -> Iterator[HostedRows]:
     # Like the feature actors, they claim no CPU. Their rows are on one node, so they never move.
     actor: Any = ray.remote(num_cpus=0, memory=1 << 20)(RowsActor)
     actors = [actor.options(scheduling_strategy=on_node(node)).remote() for node in nodes]

@@ -1,14 +1,18 @@
 """The actors that host feature partitions."""
 
+import math
+import time
 from collections.abc import Sequence
-from itertools import cycle
 from typing import Any
 
 import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from raygraph.runtime.ray.hosts import dealt, hosts_for, off_the_head
 from raygraph.store.source import Source
+
+_GROUPS: Any = {"concurrency_groups": {"status": 1}}
 
 
 class PartitionActor:
@@ -18,18 +22,37 @@ class PartitionActor:
         self._source, self._partition = source, partition
         self._types = {rows.folder: rows for rows in source.row_types}
         self._rows_served = 0
+        self._mapped: set[tuple[str, str]] = set()
+        self._loaded_at = -math.inf
 
     def gather(self, folder: str, names: list[str], ids: np.ndarray) -> list[np.ndarray]:
         self._rows_served += len(ids)
-        return [self._source.read(self._partition, self._types[folder], n, ids) for n in names]
+        return [self._read(folder, name, ids) for name in names]
 
     def rows_served(self) -> int:
         return self._rows_served
 
+    @ray.method(concurrency_group="status")
+    def seconds_since_loading(self) -> float:
+        """Answers also while a first read downloads and checks a file."""
+        return max(time.monotonic() - self._loaded_at, 0)
+
+    def _read(self, folder: str, name: str, ids: np.ndarray) -> np.ndarray:
+        if (folder, name) in self._mapped:
+            return self._source.read(self._partition, self._types[folder], name, ids)
+        self._mapped.add((folder, name))
+        self._loaded_at = math.inf
+        try:
+            return self._read(folder, name, ids)
+        finally:
+            self._loaded_at = time.monotonic()
+
 
 def start_partitions(source: Source, nodes: Sequence[str] | None = None) -> list[Any]:
-    """One actor for each partition, on the given nodes or else on all nodes in turn."""
-    actor = ray.remote(PartitionActor)
+    """One actor for each partition, on its node, which by default is any that runs work."""
+    actor: Any = ray.remote(**_GROUPS)(PartitionActor)
+    nodes = nodes or dealt(hosts_for(), source.num_partitions)
+    selectors = {node: off_the_head(node) for node in set(nodes)}
     return [
         actor.options(
             # They claim no CPU, so they can never keep a trainer from starting. But Ray places an
@@ -37,15 +60,10 @@ def start_partitions(source: Source, nodes: Sequence[str] | None = None) -> list
             num_cpus=0,
             memory=1 << 20,
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True),
+            label_selector=selectors[node],
             # The caller's timeout is the limit.
             max_restarts=-1,
             max_task_retries=-1,
         ).remote(source, partition)
-        for partition, node in zip(range(source.num_partitions), cycle(nodes or live_nodes()))
+        for partition, node in enumerate(nodes)
     ]
-
-
-def live_nodes() -> list[str]:
-    """Those that run work. A head without CPUs is meant to be left alone."""
-    alive = [node for node in ray.nodes() if node["Alive"]]
-    return [node["NodeID"] for node in [n for n in alive if n["Resources"].get("CPU")] or alive]

@@ -22,6 +22,7 @@ def free_resources_by_node() -> list[dict[str, float]]:
 
 
 def has_autoscaler() -> bool:
+    """Also for a fixed KubeRay cluster, whose autoscaler only watches. See `is_infeasible`."""
     from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
     from ray.autoscaler.v2.sdk import get_cluster_resource_state
     from ray.experimental.internal_kv import internal_kv_get_gcs_client
@@ -34,6 +35,31 @@ def has_autoscaler() -> bool:
     status = json.loads(client.internal_kv_get(DEBUG_AUTOSCALING_STATUS.encode()) or "{}")
     node_types = status.get("autoscaler_report", {}).get("active_nodes", {})
     return any(not name.startswith("node_") for name in node_types)
+
+
+def is_infeasible(group: Any) -> bool:
+    """Whether the autoscaler has found that it can never place the group. Only version 2 says."""
+    from ray.autoscaler.v2.sdk import GetClusterStatusReply
+    from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+    status = GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status())
+    refused = status.autoscaling_state.infeasible_gang_resource_requests
+    return any(group.id.hex() in request.details for request in refused)
+
+
+def count_lost_nodes() -> int:
+    """Without those that were shut down or removed for being idle."""
+    from ray.core.generated import common_pb2
+
+    reasons: Any = vars(common_pb2)["NodeDeathInfo"]
+    orderly = reasons.EXPECTED_TERMINATION, reasons.AUTOSCALER_DRAIN_IDLE
+    return sum(not node["Alive"] and node["DeathReason"] not in orderly for node in ray.nodes())
+
+
+def is_client() -> bool:
+    from ray.util.client import ray as client
+
+    return bool(client.is_connected())
 
 
 @contextmanager

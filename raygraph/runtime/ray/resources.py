@@ -1,9 +1,10 @@
-"""Whether the cluster can host a set of workers. Ray itself would wait for ever without a word."""
+"""Room on the cluster for a set of workers. Ray itself would wait for ever without a word."""
 
 import time
 from collections.abc import Iterable
 
 import ray
+from ray.util import placement_group, placement_group_table, remove_placement_group
 
 from raygraph import progress
 from raygraph.errors import RaygraphError
@@ -18,24 +19,53 @@ _RELEASE_SECONDS = 3.0
 
 def require(count: int, each: Resources, noun: str) -> None:
     """Refuses `count` workers that can never start, and says so if they will have to wait."""
-    each = {name: amount for name, amount in each.items() if amount > 0}
+    each = _claimed(each)
     if not each:
         return
-    wanted = f"{counted(count, noun)} with {_amounts(each)}" + (" each" if count > 1 else "")
-    room = _room(_node_totals(), each)
-    if room >= count:
+    wanted = _described(count, each, noun)
+    if room_for(each) >= count:
         if _room(private.free_resources_by_node(), each) < count:
             progress.say(f"Waiting for other work to leave room for {wanted}.")
-        return
-    present = _amounts({name: ray.cluster_resources().get(name, 0) for name in each})
-    if not private.has_autoscaler():
-        on_cpus = ', pass --device cpu (device="cpu" in Python)' if "GPU" in each else ""
-        raise RaygraphError(
-            f"The cluster can never run {wanted}: it has {present}, which is room for {room}, and "
-            f"it does not autoscale. Ask for less{on_cpus}, or use a larger cluster."
-        )
-    progress.say(
-        f"Waiting for the autoscaler to make room for {wanted}; the cluster has {present}."
+    elif private.has_autoscaler():
+        progress.say(f"Waiting for the autoscaler to make room for {wanted}; {_present(each)}.")
+    else:
+        raise _never(count, each, noun, "it does not autoscale")
+
+
+def bring_up(count: int, each: Resources, noun: str) -> list[str]:
+    """Waits until an autoscaler has made room for the workers. Returns the nodes that have it."""
+    each = _claimed(each)
+    if not each or not private.has_autoscaler():
+        return []
+    group = placement_group([each] * count)
+    try:
+        while not group.wait(timeout_seconds=1):
+            if private.is_infeasible(group):
+                raise _never(count, each, noun, "no autoscaler can add what is missing")
+        return sorted(set(placement_group_table(group)["bundles_to_node_id"].values()))
+    finally:
+        remove_placement_group(group)
+        await_free({name: count * each.get(name, 0) for name in ("CPU", "GPU")})
+
+
+def _claimed(each: Resources) -> dict[str, float]:
+    return {name: amount for name, amount in each.items() if amount > 0}
+
+
+def _described(count: int, each: Resources, noun: str) -> str:
+    return f"{counted(count, noun)} with {_amounts(each)}" + (" each" if count > 1 else "")
+
+
+def _present(each: Resources, owner: str = "the cluster") -> str:
+    return f"{owner} has {_amounts({name: ray.cluster_resources().get(name, 0) for name in each})}"
+
+
+def _never(count: int, each: Resources, noun: str, reason: str) -> RaygraphError:
+    on_cpus = ', pass --device cpu (device="cpu" in Python)' if "GPU" in each else ""
+    return RaygraphError(
+        f"The cluster can never run {_described(count, each, noun)}: {_present(each, 'it')}, which "
+        f"is room for {room_for(each)}, and {reason}. Ask for less{on_cpus}, or use a larger "
+        "cluster."
     )
 
 

@@ -1,19 +1,15 @@
 """The runtime on Ray: actors plan and serve, Ray Data streams, and Ray Train launches."""
 
 import logging
-import math
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field
 
 import ray
 from ray import cloudpickle
 
 from raygraph.batching.executor import Executor, Piece, Result, Shared
-from raygraph.bounded import bounded_map
 from raygraph.kernels.csr import Topology
 from raygraph.runtime.interface import Report, Resources, Supplier
 from raygraph.runtime.local import LocalRuntime
@@ -21,7 +17,9 @@ from raygraph.runtime.ray import gpus, private, resources, sharing
 from raygraph.runtime.ray.cache import ObjectStoreCache
 from raygraph.runtime.ray.features import Features
 from raygraph.runtime.ray.hidden import HostedRows, hosted_rows
-from raygraph.runtime.ray.session import InObjectStore, connect, result_of
+from raygraph.runtime.ray.hosts import dealt, hosts_for
+from raygraph.runtime.ray.session import InObjectStore, connect
+from raygraph.runtime.ray.tasks import map_tasks
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.plan import Arrays
@@ -39,16 +37,14 @@ class RayRuntime:
     quiet: bool = False
     owns_process: bool = False
     _connected: bool = False
+    _workers_nodes: list[str] = field(default_factory=list)  # of an autoscaling cluster
 
     def start(self) -> None:
-        if ray.is_initialized():
-            return
-        if self.owns_process and self.quiet:
+        if self.owns_process and self.quiet and not ray.is_initialized():
             warnings.filterwarnings("ignore", module=r"ray\b")
             logging.getLogger("ray.train").setLevel(logging.ERROR)
             private.silence_raylet()
-        connect(quiet=self.quiet, tuned=self.owns_process)
-        self._connected = True
+        self._connected |= connect(quiet=self.quiet, tuned=self.owns_process)
 
     def close(self) -> None:
         if self._connected:
@@ -63,6 +59,9 @@ class RayRuntime:
 
     def require(self, count: int, each: Resources, noun: str) -> None:
         resources.require(count, each, noun)
+
+    def bring_up(self, count: int, each: Resources, noun: str) -> None:
+        self._workers_nodes = resources.bring_up(count, each, noun)
 
     def require_shared(self, location: Location, noun: str) -> None:
         sharing.require_shared(location, noun)
@@ -83,14 +82,7 @@ class RayRuntime:
         gpu: bool = False,
     ) -> Iterator[Result]:
         cpus = 1 if workers is None else resources.share_for_each(workers, gpu=gpu)["CPU"]
-        task = _apply.options(num_cpus=cpus, num_gpus=int(gpu))
-        return bounded_map(
-            pieces,
-            (workers or _MOST_TASKS_AT_ONCE) - 1,
-            submit=partial(task.remote, ray.put(work)),
-            result=result_of,
-            cancel=partial(ray.cancel, force=True),
-        )
+        return map_tasks(work, pieces, workers or _MOST_TASKS_AT_ONCE, cpus, int(gpu))
 
     def executor(
         self, graph: GraphStore | Topology, count: int | None, *, gpu: bool, seconds: float
@@ -100,14 +92,14 @@ class RayRuntime:
         if count is None and not gpu and seconds < _SECONDS_WORTH_AN_ACTOR:
             return LocalRuntime().executor(graph, None, gpu=False, seconds=seconds)
         source = graph if isinstance(graph, GraphStore) else InObjectStore(graph)
-        worthwhile = math.ceil(seconds)
-        return closing(start_actors(source, count, gpu=gpu, worthwhile=worthwhile))
+        return closing(start_actors(source, count, gpu=gpu, seconds=seconds))
 
     def serve_features(self, store: GraphStore) -> Features:
-        return Features.serve(store)
+        hosts = hosts_for(self._workers_nodes, store.num_bytes)
+        return Features.serve(store, dealt(hosts, store.num_partitions))
 
     def hidden_rows(self) -> AbstractContextManager[HostedRows]:
-        return hosted_rows()
+        return hosted_rows(list(hosts_for(self._workers_nodes)))
 
     def batch_cache(self, budget: int | None) -> ObjectStoreCache:
         return ObjectStoreCache.start(budget)
@@ -131,8 +123,3 @@ class RayRuntime:
         from raygraph.runtime.ray.train import launch
 
         return launch(work, workers, gpu, report, checkpoint)
-
-
-@ray.remote
-def _apply(work: Callable[[Any], Any], piece: Any) -> Any:
-    return work(piece)

@@ -36,14 +36,20 @@ class InObjectStore(Generic[Value]):
         return ray.get(self._reference)
 
 
-def connect(*, quiet: bool = False, tuned: bool = False) -> None:
+def connect(*, quiet: bool = False, tuned: bool = False) -> bool:
     """Uses the current connection, else `RAY_ADDRESS`, else a new Ray on the loopback address.
 
     The options are for commands. With `quiet`, Ray's and the workers' output stays in Ray's log
-    files. With `tuned`, every process of a new Ray gets `tune_process`.
+    files. With `tuned`, every process of a new Ray gets `tune_process`. Returns whether the
+    connection is new.
     """
     if ray.is_initialized():
-        return
+        if private.is_client():
+            raise RaygraphError(
+                "This process is connected through Ray Client (ray://), and raygraph has to run on "
+                "the cluster itself. Use `ray job submit -- python your_script.py`."
+            )
+        return False
     options: dict[str, Any] = {"log_to_driver": not quiet, "logging_level": logging.WARNING}
     address = os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
@@ -62,6 +68,7 @@ def connect(*, quiet: bool = False, tuned: bool = False) -> None:
             raise RaygraphError(
                 f"No Ray cluster answers at RAY_ADDRESS={address}. Start it, or unset RAY_ADDRESS."
             ) from error
+    return True
 
 
 def _start_local(options: dict[str, Any], quiet: bool) -> None:

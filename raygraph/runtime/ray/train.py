@@ -39,7 +39,9 @@ def launch(
         # Ray Train's own restarts would also repeat a run that has diverged, and would ask for the
         # same CPUs on a cluster that has shrunk.
         while True:
-            resources.require(workers, {"CPU": 1, "GPU": int(gpu)}, "training worker")
+            least = workers, {"CPU": 1, "GPU": int(gpu)}, "training worker"
+            resources.require(*least)
+            resources.bring_up(*least)  # Before its nodes are up, a worker's share is unknown.
             each = resources.share_for_each(workers, gpu=gpu)
             trainer = TorchTrainer(
                 _train_loop(work, relay, gpu),

@@ -42,7 +42,7 @@ class Sage:
     def receive(self, x: Tensor, edges: Incoming, loops: Loops) -> Tensor:
         conv, narrows = self._conv, not self.sends_input
         total = edges.total("product" if narrows else INPUT, min(self._width_out, self._width_in))
-        mean = total.div_(edges.degree.clamp(min=1)).to(x.device)
+        mean = total.div_(edges.degree.clamp(min=1))
         out = mean if narrows else linear(mean, conv.lin_l.weight)
         if conv.lin_l.bias is not None:
             out += conv.lin_l.bias
@@ -62,13 +62,13 @@ class Gcn:
     def send(self, x: Tensor, loops: Loops) -> dict[str, Tensor]:
         degree, count = loops()
         rows = self._conv.lin(x) if self._narrows else x
-        return {"scaled": rows * (degree - count + 1).rsqrt().to(x.device)}
+        return {"scaled": rows * (degree - count + 1).rsqrt()}
 
     def receive(self, x: Tensor, edges: Incoming, loops: Loops) -> Tensor:
         degree, count = loops()
         total = edges.total("scaled", self._width)
         total.addcmul_(edges.rows("scaled", edges.receivers), 1 - count)
-        out = total.mul_((degree - count + 1).rsqrt()).to(x.device)
+        out = total.mul_((degree - count + 1).rsqrt())
         return (out if self._narrows else self._conv.lin(out)).add_(self._conv.bias)
 
 
@@ -91,31 +91,32 @@ class Gat:
 
     def receive(self, x: Tensor, edges: Incoming, loops: Loops) -> Tensor:
         conv, shape = self._conv, (len(x), self._heads)
-        own = linear(x, self._receiver_scores).cpu()
+        own = linear(x, self._receiver_scores)
         if conv.add_self_loops:
             peak = leaky_relu(edges.rows("scores", edges.receivers) + own, conv.negative_slope)
-            mass = torch.ones(shape)
+            mass = x.new_ones(shape)
             total = edges.rows("values", edges.receivers).view(*shape, -1)
         else:
-            peak = torch.full(shape, torch.finfo(torch.float32).min)
-            mass = torch.zeros(shape)
-            total = torch.zeros(*shape, self._width)
+            peak = x.new_full(shape, torch.finfo(torch.float32).min)
+            mass = x.new_zeros(shape)
+            total = x.new_zeros(*shape, self._width)
         for rows, offsets, senders in edges.chunks():
-            dst = torch.from_numpy(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)))
+            owners = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+            dst, starts = edges.on.tensor(owners), edges.on.tensor(offsets)
             scores = leaky_relu(edges.rows("scores", senders) + own[rows][dst], conv.negative_slope)
             if conv.add_self_loops:  # The added loop takes the place of the graph's.
-                scores[torch.from_numpy(edges.receivers[rows][dst.numpy()] == senders)] = -torch.inf
+                is_loop = edges.on.tensor(edges.receivers[rows][owners] == senders)
+                scores.masked_fill_(is_loop[:, None], -torch.inf)
             higher = peak[rows].scatter_reduce(0, dst[:, None].expand_as(scores), scores, "amax")
             fading, weights = (peak[rows] - higher).exp(), (scores - higher[dst]).exp()
             peak[rows] = higher
             mass[rows].mul_(fading).index_add_(0, dst, weights)
             total[rows] *= fading[:, :, None]
-            matrix, places = edges.read("values", senders)
-            by_head = np.asarray(matrix).reshape(-1, self._width)
+            matrix, places = edges.table("values", senders)
             for head, share in enumerate(weights.T.contiguous()):
-                at = places.astype(np.int64) * self._heads + head
-                total[rows, head] += bag_sums(by_head, at, offsets, share)
-        out = total.div_(mass.clamp(min=1e-16)[:, :, None]).view(len(x), -1).to(x.device)
+                at = places.long() * self._heads + head
+                total[rows, head] += bag_sums(matrix.view(-1, self._width), at, starts, share)
+        out = total.div_(mass.clamp(min=1e-16)[:, :, None]).view(len(x), -1)
         if conv.res is not None:
             out += conv.res(x)
         return out if conv.bias is None else out.add_(conv.bias)

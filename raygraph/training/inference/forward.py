@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from raygraph.store.schema import EdgeType, NodeType
-from raygraph.tensors import for_reading
 from raygraph.training.inference.convs import HALVES, INPUT, Halves
+from raygraph.training.inference.device_rows import rows_on
 from raygraph.training.inference.incoming import Incoming
 from raygraph.training.inference.view import GraphView
 from raygraph.training.models import Layer, StockModel
@@ -45,7 +45,7 @@ class Forward:
 
     def __init__(self, model: StockModel, layers: list[Layer], graph: GraphView) -> None:
         self._model, self._layers, self._graph = model, layers, graph
-        self._device = next(model.parameters()).device
+        self._on = rows_on(next(model.parameters()).device)
         by_key = {edges.key: edges for edges in graph.store.edge_types}
         self._convs: list[list[tuple[EdgeType, Halves]]] = [
             [(by_key[key], HALVES[type(conv)](conv)) for key, conv in layer.convs.items()]
@@ -86,7 +86,7 @@ class Forward:
             matrix, places = self._read(tables, depth - 1, kind, None, INPUT, nodes)
             is_a_run = places[-1] - places[0] + 1 == len(places)
             rows = matrix[places[0] : places[-1] + 1] if is_a_run else matrix.take(places, axis=0)
-            x = torch.from_numpy(for_reading(rows)).to(self._device)
+            x = self._on.tensor(rows)
         if depth == 0:
             return Block(nodes, x, x)
         layer = self._layers[depth - 1]
@@ -95,7 +95,7 @@ class Forward:
             if edges.dst == kind.name:
                 senders = self._graph.store.node_type(edges.src)
                 read = partial(self._read, tables, depth - 1, senders, edges)
-                incoming = Incoming(nodes, self._graph.incoming(edges, nodes), read)
+                incoming = Incoming(nodes, self._graph.incoming(edges, nodes), read, self._on)
                 terms.append(conv.receive(x, incoming, partial(self._loops, edges, nodes)))
         return Block(nodes, layer.after[kind.name](sum(terms[1:], terms[0])), x)
 
@@ -111,12 +111,12 @@ class Forward:
         elif inputs[place].kind == "degree":
             into = [edges for edges in graph.store.edge_types if edges.dst == kind.name]
             fields["in_degree"] = sum((graph.in_degree(e, nodes) for e in into), 0 * nodes)
-        tensors = {name: torch.from_numpy(rows).to(self._device) for name, rows in fields.items()}
+        tensors = {name: self._on.tensor(rows) for name, rows in fields.items()}
         return self._model.inputs[place](SimpleNamespace(**tensors), len(nodes))
 
     def _loops(self, edges: EdgeType, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
         degree, loops = self._graph.in_degree(edges, nodes), self._graph.loops(edges, nodes)
-        return torch.from_numpy(degree).float()[:, None], torch.from_numpy(loops).float()[:, None]
+        return self._on.tensor(degree).float()[:, None], self._on.tensor(loops).float()[:, None]
 
     @staticmethod
     def _read(

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from raygraph.kernels.csr import CSR
-from raygraph.tensors import for_reading
+from raygraph.training.inference.device_rows import DeviceRows
 
 _EDGES_PER_CHUNK = 1 << 18
 
@@ -26,16 +26,17 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Incoming:
-    """Row `i` of `edges` has the senders of `receivers[i]`. Tensors are on the CPU."""
+    """Row `i` of `edges` has the senders of `receivers[i]`. Tensors are on the device of `on`."""
 
     receivers: np.ndarray
     edges: CSR
     read: Read
+    on: DeviceRows
 
     @property
     def degree(self) -> Tensor:
         """`[receivers, 1]`."""
-        return torch.from_numpy(np.diff(self.edges.indptr)).float().unsqueeze(1)
+        return self.on.tensor(np.diff(self.edges.indptr)).float().unsqueeze(1)
 
     def chunks(self) -> Iterator[Chunk]:
         indptr = self.edges.indptr
@@ -46,26 +47,31 @@ class Incoming:
             offsets = indptr[first : last + 1].clip(low, high) - low
             yield Chunk(slice(first, last), offsets, self.edges.indices[low:high])
 
+    def table(self, column: str, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
+        """A matrix, and each node's row in it."""
+        return self.on.table(*self.read(column, nodes))
+
     def rows(self, column: str, nodes: np.ndarray) -> Tensor:
-        matrix, places = self.read(column, nodes)
-        return torch.from_numpy(matrix.take(places, axis=0))
+        matrix, places = self.table(column, nodes)
+        return matrix.index_select(0, places)
 
     def total(self, column: str, width: int) -> Tensor:
         """The sum of each receiver's senders' rows."""
-        total = torch.zeros(len(self.receivers), width)
+        total = torch.zeros(len(self.receivers), width, device=self.on.device)
         for chunk in self.chunks():
-            total[chunk.receivers] += bag_sums(*self.read(column, chunk.senders), chunk.offsets)
+            offsets = self.on.tensor(chunk.offsets)
+            total[chunk.receivers] += bag_sums(*self.table(column, chunk.senders), offsets)
         return total
 
 
 def bag_sums(
-    matrix: np.ndarray, places: np.ndarray, offsets: np.ndarray, weights: Tensor | None = None
+    matrix: Tensor, places: Tensor, offsets: Tensor, weights: Tensor | None = None
 ) -> Tensor:
     """Row `i` sums `matrix[places[offsets[i] : offsets[i + 1]]]`, with no row for each edge."""
     return embedding_bag(
-        torch.from_numpy(for_reading(places)),
-        torch.from_numpy(for_reading(matrix)),
-        torch.from_numpy(offsets.astype(places.dtype)),
+        places,
+        matrix,
+        offsets.to(places.dtype),
         mode="sum",
         per_sample_weights=weights,
         include_last_offset=True,

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 from pyarrow import parquet
-from torch_geometric.nn import SAGEConv
+from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from raygraph import Graph, RaygraphError
+from raygraph.kernels.csr import CSR
 from raygraph.store import row_files
 from raygraph.training.inference import convs, forward, incoming, whole
+from raygraph.training.inference.device_rows import CopiedRows
 from raygraph.training.inputs import Features
 from tests.graphs import NUM_NODES, numbered_data, typed_data
 from tests.training.inference.runs import assert_same, matrix, plain_forward, untrained
@@ -71,6 +73,37 @@ def test_the_file_and_score_are_the_plain_forward_pass(tmp_path, case, model):
     assert not (tmp_path / "graph/plans").exists()
 
 
+@pytest.mark.usefixtures("small_pieces")
+@pytest.mark.parametrize("model", ["sage", "gcn", "gat"])
+@pytest.mark.parametrize(("case", "largest"), [("widening", 0), ("narrowing", 1e9), ("typed", 1e9)])
+def test_rows_that_are_copied_as_to_a_gpu(tmp_path, monkeypatch, case, largest, model):
+    data, flags = CASES[case][0](), CASES[case][1]
+    run = untrained(
+        Graph.from_pyg(data, tmp_path / "graph"), tmp_path / "run", model=model, **flags
+    )
+    rows = CopiedRows(torch.device("cpu"), largest)
+    monkeypatch.setattr(forward, "rows_on", lambda _: rows)
+    run.predict(tmp_path / "out", **EXTRAS)
+    assert_is_the_forward_pass(parquet.read_table(tmp_path / "out"), run, data)
+    assert not rows._tables
+
+
+@pytest.mark.parametrize("conv", [SAGEConv(8, 8), GCNConv(8, 8), GATConv(8, 2, heads=4)], ids=repr)
+def test_a_layers_sums_are_made_on_the_device(conv):
+    """torch's "meta" device has no values, so nothing there can have come by way of the host."""
+    halves, on = convs.HALVES[type(conv)](conv.to("meta")), CopiedRows(torch.device("meta"), 1e9)
+    x, ones = torch.zeros(3, 8, device="meta"), torch.ones(3, 1, device="meta")
+    with torch.inference_mode():
+        sent = {
+            k: np.zeros(v.shape, np.float32)
+            for k, v in halves.send(x, lambda: (ones, ones)).items()
+        }
+        graph = CSR(np.array([0, 2, 2, 3]), np.array([1, 2, 2]))
+        edges = incoming.Incoming(np.arange(3), graph, lambda name, ids: (sent[name], ids), on)
+        out = halves.receive(x, edges, lambda: (ones, ones))
+    assert (out.is_meta, out.shape) == (True, (3, 8))
+
+
 @pytest.mark.parametrize("model", ["sage", "gcn", "gat"])
 def test_the_order_of_the_rows_and_the_partitions_change_nothing(tmp_path, model):
     data, rng = plain_data(), np.random.default_rng(0)
@@ -125,8 +158,8 @@ def test_no_row_stays_on_disk_and_a_dead_process_leaves_none_for_long(
     numbered, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("RAYGRAPH_CACHE", str(tmp_path / "cache"))
-    (tmp_path / "cache/rows/dead").mkdir(parents=True)
-    (tmp_path / "cache/rows/dead/0-nodes0-input").write_text("rows")
+    (tmp_path / "cache/rows/raygraph-scratch-dead").mkdir(parents=True)
+    (tmp_path / "cache/rows/raygraph-scratch-dead/0-nodes0-input").write_text("rows")
     alive = row_files.RowFolder()
     alive.files.put("kept", 1, 0, np.ones((1, 2)))
     untrained(numbered, tmp_path / "run").predict(tmp_path / "out")

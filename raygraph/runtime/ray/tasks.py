@@ -1,0 +1,58 @@
+"""A map over Ray tasks that does not wait for a node which has been cut off.
+
+Ray declares such a node dead within a minute. But it repeats the node's tasks only when their
+connections time out, which takes seven.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import ray
+
+from raygraph.bounded import bounded_map
+from raygraph.runtime.ray import private
+from raygraph.runtime.ray.session import result_of
+
+_SECONDS_BETWEEN_LOOKS = 3.0
+
+
+class _Call(NamedTuple):
+    piece: Any
+    tries: list[ray.ObjectRef]
+    losses: int  # the nodes that were known to be lost when it was made
+
+
+def map_tasks(
+    work: Callable[[Any], Any], pieces: Iterable[Any], at_once: int, cpus: float, gpus: int
+) -> Iterator[Any]:
+    """After a loss, a piece that is waited for runs a second time, and the first result counts."""
+    task, shared = _apply.options(num_cpus=cpus, num_gpus=gpus), ray.put(work)
+    losses = private.count_lost_nodes()
+
+    def result(call: _Call) -> Any:
+        nonlocal losses
+        known = call.losses
+        try:
+            while not (done := ray.wait(call.tries, timeout=_SECONDS_BETWEEN_LOOKS)[0]):
+                if (losses := private.count_lost_nodes()) > known:
+                    known = losses
+                    call.tries.append(task.remote(shared, call.piece))
+            call.tries.remove(done[0])
+            return result_of(done[0])
+        finally:
+            _cancel(call)
+
+    def submit(piece: Any) -> _Call:
+        return _Call(piece, [task.remote(shared, piece)], losses)
+
+    return bounded_map(pieces, at_once - 1, submit=submit, result=result, cancel=_cancel)
+
+
+def _cancel(call: _Call) -> None:
+    for each in call.tries:
+        ray.cancel(each, force=True)
+
+
+@ray.remote
+def _apply(work: Callable[[Any], Any], piece: Any) -> Any:
+    return work(piece)

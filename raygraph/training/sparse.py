@@ -1,0 +1,97 @@
+"""PyG's convolutions as sparse products, for a GPU and for mixed precision.
+
+The host lays out a batch's edges before its step. The step then needs no value from the device,
+and makes no tensor with a row of features for each edge. Sums are in float32.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding_bag, leaky_relu
+from torch_geometric.nn import GATConv, GCNConv
+from torch_geometric.utils import softmax
+
+from raygraph.kernels.csr import offsets_of
+from raygraph.kernels.edges import bucket
+
+
+class SparseEdges(NamedTuple):
+    """The edges into some receivers, by receiver. Those named `back` are the same by sender."""
+
+    indptr: Tensor
+    src: Tensor
+    dst: Tensor
+    weights: Tensor  # without attention
+    back_indptr: Tensor
+    back_order: Tensor  # places in `src`
+    back_dst: Tensor
+
+
+def lay_out(conv: nn.Module, edge_index: Tensor, senders: int, receivers: int) -> SparseEdges:
+    """For the first `receivers` nodes, from edges that are sorted by destination."""
+    src, dst = edge_index.numpy()[:, : edge_index[1].numpy().searchsorted(receivers)]
+    if getattr(conv, "add_self_loops", False):  # One loop takes the place of a node's own.
+        own, is_kept = np.arange(receivers), src != dst
+        places = dst[is_kept].searchsorted(own)
+        src, dst = (np.insert(ends[is_kept], places, own) for ends in (src, dst))
+    degree = np.bincount(dst, minlength=receivers)
+    weights = (degree[src] * degree[dst]) ** -0.5 if isinstance(conv, GCNConv) else 1 / degree[dst]
+    back = bucket(src, np.arange(len(src)), senders)
+    arrays = offsets_of(degree), src, dst, weights, back.indptr, back.indices, dst[back.indices]
+    return SparseEdges(
+        *(torch.from_numpy(a.astype(np.float32 if a is weights else np.int64)) for a in arrays)
+    )
+
+
+def sparse_convolve(conv: Any, senders: Tensor, receivers: Tensor, edges: SparseEdges) -> Tensor:
+    """`conv((senders, receivers), edge_index)`, as the stock models set each kind up."""
+    if isinstance(conv, GATConv):
+        return _attention(conv, senders, receivers, edges)
+    if isinstance(conv, GCNConv):
+        return _sums(conv.lin(senders), edges, edges.weights) + conv.bias
+    out = conv.lin_l(_sums(senders, edges, edges.weights))
+    return out + conv.lin_r(receivers) if conv.root_weight else out
+
+
+def _attention(conv: Any, senders: Tensor, receivers: Tensor, edges: SparseEdges) -> Tensor:
+    shape = -1, conv.heads, conv.out_channels
+    values = (conv.lin or conv.lin_src)(senders).view(shape)
+    own = (conv.lin or conv.lin_dst)(receivers).view(shape)
+    scores = (values * conv.att_src).sum(2).index_select(0, edges.src)
+    scores = scores + (own * conv.att_dst).sum(2).index_select(0, edges.dst)
+    shares = softmax(leaky_relu(scores, conv.negative_slope), edges.dst, num_nodes=len(receivers))
+    heads = zip(values.unbind(1), shares.unbind(1), strict=True)
+    out = torch.cat([_sums(rows, edges, weights) for rows, weights in heads], 1)
+    out = out if conv.res is None else out + conv.res(receivers)
+    return out if conv.bias is None else out + conv.bias
+
+
+def _sums(x: Tensor, edges: SparseEdges, weights: Tensor) -> Tensor:
+    x, weights = x.float().contiguous(), weights.float().contiguous()
+    sums = _product(edges.indptr, edges.src, weights, x.detach())
+    return _BackToSenders.apply(sums, x, edges, weights.detach())
+
+
+class _BackToSenders(torch.autograd.Function):
+    """Gives `x` its gradient of `sums`. For that, autograd would sort the edges in each step."""
+
+    @staticmethod
+    def forward(ctx: Any, sums: Tensor, x: Tensor, edges: SparseEdges, weights: Tensor) -> Tensor:
+        ctx.edges, ctx.weights = edges, weights
+        return sums.view_as(sums)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        edges, for_x = ctx.edges, None
+        if ctx.needs_input_grad[1]:
+            weights = ctx.weights.index_select(0, edges.back_order)
+            for_x = _product(edges.back_indptr, edges.back_dst, weights, grad.contiguous())
+        return grad, for_x, None, None
+
+
+def _product(indptr: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Tensor:
+    return embedding_bag(
+        columns, x, indptr, mode="sum", per_sample_weights=values, include_last_offset=True
+    )
