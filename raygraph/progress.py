@@ -17,7 +17,8 @@ from tqdm import tqdm
 _SECONDS_BETWEEN_LINES = 10.0
 
 logger = logging.getLogger("raygraph")
-_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+_sink: ContextVar[Callable[[str], None] | None] = ContextVar("sink", default=None)
+_shows_stages = ContextVar("shows_stages", default=True)
 
 
 class _Bar(tqdm):
@@ -35,20 +36,21 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def collected() -> Iterator[list[str]]:
-    """Keeps the block's messages, for a worker to return them. Stages show nothing meanwhile."""
-    token = _collected.set(messages := list[str]())
+def redirected(sink: Callable[[str], None], *, stages: bool = True) -> Iterator[None]:
+    """Gives the block's messages to `sink`, for a worker to pass them on."""
+    tokens = _sink.set(sink), _shows_stages.set(stages)
     try:
-        yield messages
+        yield
     finally:
-        _collected.reset(token)
+        _sink.reset(tokens[0])
+        _shows_stages.reset(tokens[1])
 
 
 def _tell(level: int, message: str) -> None:
     if not _is_wanted(level):
         return
-    if (messages := _collected.get()) is not None:
-        messages.append(message)
+    if (sink := _sink.get()) is not None:
+        sink(message)
     elif logger.handlers:
         logger.handle(logger.makeRecord(logger.name, level, __file__, 0, message, (), None))
     else:
@@ -64,7 +66,7 @@ def stage(
     name: str, total: int, unit: str, *, in_logs: bool = True
 ) -> Iterator[Callable[[int], None]]:
     """Yields `advance(count)`, which moves a bar on a terminal and writes sparse lines in a log."""
-    in_logs = in_logs and _collected.get() is None
+    in_logs = in_logs and _shows_stages.get()
     on_terminal = sys.stderr.isatty() and _is_wanted(logging.INFO)
     done, last_line = 0, time.monotonic()
 

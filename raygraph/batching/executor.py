@@ -36,6 +36,9 @@ class Executor(Protocol):
     ) -> Iterator[Result]:
         """Yields `work(site, shared, piece)` in order, taking only a few pieces ahead."""
 
+    def direct(self, work: Callable[["Executor"], Result]) -> Result:
+        """Calls `work(self)` in a process that is near the workers."""
+
 
 @dataclass(frozen=True)
 class InThisProcess(Generic[Value]):
@@ -69,3 +72,6 @@ class Threads:
     ) -> Iterator[Result]:
         on_site = partial(work, self._site, shared)
         return thread_map(on_site, pieces, threads=self.width, ahead=2 * self.width)
+
+    def direct(self, work: Callable[[Executor], Result]) -> Result:
+        return work(self)

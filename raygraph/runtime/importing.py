@@ -152,7 +152,8 @@ def _on_workers(
 
 
 def _task(work: Callable[[Any], Any], failed: Location, task: Any) -> tuple[Any, list[str], Any]:
-    with progress.collected() as messages:
+    messages: list[str] = []
+    with progress.redirected(messages.append, stages=False):
         try:
             return None if failed.is_file() else work(task), messages, None
         except (RaygraphError, OSError) as fault:

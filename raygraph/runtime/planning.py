@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from raygraph import progress
 from raygraph.batching.plans import PlanRequest
@@ -45,7 +46,8 @@ def obtain_plans(
     with runtime.executor(store, num_actors, gpu=gpu, seconds=seconds) as executor:
         for request in missing:
             start = time.perf_counter()
-            plan = find_plan(root, request.inputs(gpu=gpu)) or request.build(executor, root)
+            plan = find_plan(root, request.inputs(gpu=gpu))
+            plan = plan or executor.direct(partial(request.build, root=root))
             how = f"made in {time.perf_counter() - start:.1f} s"
             if gpu:
                 how += f" on {counted(executor.width, 'GPU')}"

@@ -36,8 +36,12 @@ def dealt(hosts: Mapping[str, float], count: int) -> list[str]:
     return [node for _, node in heapq.nsmallest(count, turns)]
 
 
-def off_the_head(node: str) -> dict[str, str]:
-    """The label selector for an actor that starts on `node`, and restarts wherever work runs."""
+def spared_head() -> str | None:
+    """The head's id, if it has no CPUs for work."""
     (head,) = (n for n in ray.nodes() if n["Alive"] and private.HEAD_NODE in n["Resources"])
-    is_spared = not head["Resources"].get("CPU") and node != head["NodeID"]
-    return {NODE_LABEL: f"!{head['NodeID']}"} if is_spared else {}
+    return None if head["Resources"].get("CPU") else head["NodeID"]
+
+
+def anywhere_but(node: str | None) -> dict[str, str]:
+    """A label selector."""
+    return {} if node is None else {NODE_LABEL: f"!{node}"}

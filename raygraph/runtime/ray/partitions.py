@@ -9,7 +9,7 @@ import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raygraph.runtime.ray.hosts import dealt, hosts_for, off_the_head
+from raygraph.runtime.ray.hosts import anywhere_but, dealt, hosts_for, spared_head
 from raygraph.store.source import Source
 
 _GROUPS: Any = {"concurrency_groups": {"status": 1}}
@@ -52,7 +52,7 @@ def start_partitions(source: Source, nodes: Sequence[str] | None = None) -> list
     """One actor for each partition, on its node, which by default is any that runs work."""
     actor: Any = ray.remote(**_GROUPS)(PartitionActor)
     nodes = nodes or dealt(hosts_for(), source.num_partitions)
-    selectors = {node: off_the_head(node) for node in set(nodes)}
+    head = spared_head()
     return [
         actor.options(
             # They claim no CPU, so they can never keep a trainer from starting. But Ray places an
@@ -60,7 +60,7 @@ def start_partitions(source: Source, nodes: Sequence[str] | None = None) -> list
             num_cpus=0,
             memory=1 << 20,
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True),
-            label_selector=selectors[node],
+            label_selector=anywhere_but(None if node == head else head),  # also for a restart
             # The caller's timeout is the limit.
             max_restarts=-1,
             max_task_retries=-1,

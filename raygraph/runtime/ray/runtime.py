@@ -82,7 +82,8 @@ class RayRuntime:
         gpu: bool = False,
     ) -> Iterator[Result]:
         cpus = 1 if workers is None else resources.share_for_each(workers, gpu=gpu)["CPU"]
-        return map_tasks(work, pieces, workers or _MOST_TASKS_AT_ONCE, cpus, int(gpu))
+        at_once = workers or _MOST_TASKS_AT_ONCE
+        return map_tasks(work, pieces, at_once, num_cpus=cpus, num_gpus=int(gpu))
 
     def executor(
         self, graph: GraphStore | Topology, count: int | None, *, gpu: bool, seconds: float

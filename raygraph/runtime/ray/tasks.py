@@ -23,10 +23,10 @@ class _Call(NamedTuple):
 
 
 def map_tasks(
-    work: Callable[[Any], Any], pieces: Iterable[Any], at_once: int, cpus: float, gpus: int
+    work: Callable[[Any], Any], pieces: Iterable[Any], at_once: int, **options: Any
 ) -> Iterator[Any]:
     """After a loss, a piece that is waited for runs a second time, and the first result counts."""
-    task, shared = _apply.options(num_cpus=cpus, num_gpus=gpus), ray.put(work)
+    task, shared = _apply.options(**options), ray.put(work)
     losses = private.count_lost_nodes()
 
     def result(call: _Call) -> Any:

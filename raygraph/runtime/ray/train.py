@@ -1,20 +1,16 @@
 """Launching workers with Ray Train, and restarting them when one is lost."""
 
 import tempfile
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
-
-from ray.util.queue import Queue
 
 from raygraph import progress
 from raygraph.batching.executor import Result
 from raygraph.errors import RaygraphError
 from raygraph.runtime.interface import Report
 from raygraph.runtime.ray import resources
+from raygraph.runtime.ray.relay import relayed
 from raygraph.runtime.ray.session import find_own_error
-from raygraph.runtime.ray.sharing import on_node
 from raygraph.runtime.scoped import environment_defaults
 from raygraph.runtime.tuning import tune_process
 from raygraph.store.location import Location
@@ -32,7 +28,7 @@ def launch(
     # Ray Train notices the end of a run, or a failure, only when it polls.
     polling = environment_defaults({"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"})
     restarts, last_written = 0, None
-    with polling, _relayed(report) as relay, tempfile.TemporaryDirectory() as storage:
+    with polling, relayed(report) as relay, tempfile.TemporaryDirectory() as storage:
         from ray.train import RunConfig, ScalingConfig, TrainingFailedError
         from ray.train.torch import TorchTrainer
 
@@ -90,22 +86,3 @@ def _summary(error: Exception) -> str:
     failures = getattr(error, "worker_failures", {}).items()
     lines = [f"Worker {rank} failed: {type(each).__name__}: {each}" for rank, each in failures]
     return "\n".join(lines) or str(error)
-
-
-@contextmanager
-def _relayed(report: Report) -> Iterator[Report]:
-    """Yields a function that any worker can call, and that calls `report` in this process."""
-    queue = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_node()})
-
-    def relay() -> None:
-        for metrics in iter(queue.get, None):
-            report(metrics)
-
-    thread = threading.Thread(target=relay, daemon=True)
-    thread.start()
-    try:
-        yield queue.put
-    finally:
-        queue.put(None)
-        thread.join()
-        queue.shutdown(force=True)
