@@ -8,11 +8,12 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from pyarrow import parquet
 
 from benchmarks.graphs import ARXIV_EDGES, ARXIV_NODES
 from benchmarks.measure import PeakMemory, Table
-from raygraph import Graph
+from raygraph import Graph, Run
 from raygraph.synthetic import generate_graph
 
 # Nodes, drawn edges, features and training nodes. ogbn-products stores each edge both ways too.
@@ -30,10 +31,12 @@ class Usage(NamedTuple):
 
 
 def by_stage(scratch: Path) -> Table:
-    stages = "import", "plan", "train, one epoch", "predict"
-    title = "Seconds / peak GB (targets: 10 times the size in 13 times the time; 12 GB)"
-    table = Table(title, "Graph", "Stored edges", *stages, "Its driver, GB", "Total, s")
-    totals, drivers = [], []
+    stages = "import", "plan", "train", "predict", "Total, s"
+    title = "Seconds / peak GB (targets: 10 times the size in 13 times the time, and 12 times for "
+    title += "an epoch; 12 GB, and 1.5 GB on the driver)"
+    details = "First epoch, s", "Second, s", "Driver, GB", "While it predicts"
+    table = Table(title, "Graph", "Stored edges", *stages, *details)
+    rows = []
     for name, sizes in SIZES.items():
         write_tables(folder := scratch / "scale", *sizes)
         usages = [
@@ -41,20 +44,23 @@ def by_stage(scratch: Path) -> Table:
             for command in (
                 "import --nodes nodes --edges edges --out graph",
                 "plan graph --splits train val",
-                "train graph --out run --epochs 1",
+                "train graph --out run --epochs 2",
                 "predict run --out predictions.parquet",
             )
         ]
-        totals.append(sum(usage.seconds for usage in usages))
-        drivers.append(usages[-1].driver)
-        grows_slowly = totals[-1] <= 13 * totals[0] and drivers[-1] <= 1.2 * drivers[0]
+        total, driver = sum(each.seconds for each in usages), max(each.driver for each in usages)
+        epochs = [epoch["seconds"] for epoch in Run.open(folder / "run").metrics["epochs"]]
+        rows.append(np.array([total, *epochs, usages[-1].driver]))
+        scales = driver <= 1.5 and all(rows[-1] <= rows[0] * [13, 12, 12, 1.2])
         table.row(
             name,
             f"{Graph.open(folder / 'graph').num_edges:,}",
             *(f"{usage.seconds:.0f} / {usage.peak:.1f}" for usage in usages),
-            f"{drivers[-1]:.2f}",
-            f"{totals[-1]:.0f}",
-            met=max(usage.peak for usage in usages) <= 12 and (len(totals) != 2 or grows_slowly),
+            f"{total:.0f}",
+            *(f"{seconds:.1f}" for seconds in epochs),
+            f"{driver:.2f}",
+            f"{usages[-1].driver:.2f}",
+            met=max(usage.peak for usage in usages) <= 12 and (len(rows) != 2 or scales),
         )
         shutil.rmtree(folder)
     return table
