@@ -18,6 +18,14 @@ def pytest_addoption(parser):
     parser.addoption("--torch-sparse", action="store_true", help="expect torch_sparse to be used")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_on_ray = hasattr(item, "callspec") and item.callspec.params.get("runtime") == "ray"
+        if is_on_ray and item.get_closest_marker("slow_on_ray"):
+            item.add_marker(pytest.mark.slow)
+
+
 @contextmanager
 def local_ray(**resources):
     import ray

@@ -88,6 +88,7 @@ def test_a_bad_flag_is_refused_before_the_import(words, tmp_path, refusal, flags
     assert not (tmp_path / "job").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_job_goes_on_to_the_same_weights_where_ray_cannot_be_imported(
     words, tmp_path, command
 ):

@@ -103,6 +103,7 @@ def test_a_run_has_logs_a_plot_and_its_traffic(job):
     assert 0 < metrics["data_wait_share"] < 1
 
 
+@pytest.mark.slow
 def test_a_newer_graph_is_scored_with_probabilities_and_embeddings(
     job, command, tmp_path, monkeypatch
 ):

@@ -139,6 +139,7 @@ def test_tables_in_memory(imported, clean, tmp_path):
     assert facts(imported(*map(pa.Table.from_pandas, frames))) == clean
 
 
+@pytest.mark.slow
 def test_ray_datasets(two_cpus, imported, clean, tmp_path):
     import ray.data
 

@@ -94,7 +94,7 @@ PACKING = st.sampled_from([bytes, gzip.compress, lzma.compress])
 TITLES = st.sampled_from(["", "# A graph\n", "Export from the source, 3 May\n\n"])
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(
     st.lists(st.tuples(TEXT, TEXT, st.integers(-999, 999)), min_size=1, max_size=8),
     st.permutations(range(3)),

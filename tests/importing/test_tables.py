@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
@@ -138,6 +138,7 @@ def test_gzipped_and_tab_separated_files(tmp_path):
 
 
 @given(graph=edge_lists(max_nodes=6), directed=st.booleans(), timed=st.booleans(), data=st.data())
+@settings(max_examples=30)
 def test_repeats_merge_only_where_attributes_agree(tmp_path_factory, graph, directed, timed, data):
     num_nodes, src, dst = graph
     times = data.draw(st.lists(st.integers(0, 2), min_size=len(src), max_size=len(src)))

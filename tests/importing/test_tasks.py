@@ -102,6 +102,7 @@ def test_each_text_file_is_parsed_once(imported, monkeypatch):
     assert len(parsed) == 2
 
 
+@pytest.mark.slow
 def test_on_ray_the_driver_reads_only_samples(
     two_cpus, schema, whole, tmp_path, monkeypatch, capsys
 ):

@@ -19,6 +19,8 @@ from raygraph.training.lightning import pl
 from tests.conftest import ROOT
 from tests.recordings.recordings import INTERVALS, Data, Signal, evaluate, with_the_sampler
 
+pytestmark = pytest.mark.slow_on_ray
+
 
 def rows_in(folder):
     return parquet.read_table(folder).sort_by([("recording", "ascending"), ("time", "ascending")])

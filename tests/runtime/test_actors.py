@@ -54,6 +54,7 @@ def test_the_processes_of_a_local_ray_never_turn_to_another_cluster(tmp_path):
     assert ray.get(found.remote(), timeout=60) == "http://127.0.0.1:0"  # no dashboard at all
 
 
+@pytest.mark.slow
 def test_plans_from_threads_and_from_one_and_two_actors_are_equal(tmp_path):
     tables = generate_graph(num_nodes=20_000, num_edges=60_000, num_features=1, num_classes=3)
     parquet.write_table(tables.nodes, tmp_path / "nodes")
@@ -180,18 +181,19 @@ def test_waiting_for_other_work_is_announced(numbered, capsys):
 class SlowToLoad(GraphStore):
     def shard(self, rows, name, partition):
         if rows.shard_file(name, partition) not in self._mapped:
-            time.sleep(1.5)
+            time.sleep(3)
         return super().shard(rows, name, partition)
 
 
+@pytest.mark.slow
 def test_a_download_is_no_time_out(tmp_path):
     Graph.from_pyg(numbered_data(), tmp_path, partitions=1)
     store = SlowToLoad(Location.of(tmp_path))
     with closing(Features.serve(store)) as features:
         features.await_ready()
-        asked = store.nodes, store.nodes.attributes[:1], np.array([3])
-        hasty = replace(features, timeout=0.4)
+        asked = store.nodes, [a for a in store.nodes.attributes if a.name == "x"], np.array([3])
+        hasty = replace(features, timeout=1)
         assert hasty.lookup(*asked).result()["x"].tolist() == [[3, -3]]
         features.actors[0].__ray_call__.remote(lambda _: time.sleep(60))
-        with pytest.raises(RaygraphError, match=r"has not answered for 0\.4 s"):
+        with pytest.raises(RaygraphError, match="has not answered for 1 s"):
             hasty.lookup(*asked).result()

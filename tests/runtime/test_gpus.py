@@ -49,6 +49,7 @@ def kind_of_plan(graph, folder, split, **options):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+@pytest.mark.slow
 def test_gpus_that_torch_cannot_use_are_not_taken(numbered, tmp_path, capsys, refusal):
     assert kind_of_plan(numbered, tmp_path, "train") == "cpu"
     assert "that torch cannot use" in capsys.readouterr().err

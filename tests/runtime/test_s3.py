@@ -102,6 +102,7 @@ def test_what_cannot_be_written_is_refused_before_the_work(s3, graph, run, monke
             work()
 
 
+@pytest.mark.slow
 def test_an_overwrite_leaves_the_old_graph_or_the_new(s3):
     old = ROOT / "tests/samples/v1/graph"
     for file in filter(lambda path: path.is_file(), old.rglob("*")):
@@ -131,6 +132,7 @@ def test_a_store_that_is_copied_from_object_storage_opens(s3, tmp_path):
     assert not list(tmp_path.glob("copied/files-*"))
 
 
+@pytest.mark.slow
 def test_an_overwrite_leaves_the_old_run_or_the_new(s3, graph, run, tmp_path):
     train(graph, tmp_path, epochs=2)
 

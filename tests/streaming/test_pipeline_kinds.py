@@ -15,6 +15,8 @@ from raygraph import BatchWise, Graph, Links, Neighbors, NodeWise, Pipeline, Ray
 from raygraph.runtime.ray.session import stay_warm
 from tests.graphs import CITES, REV_WROTE, SPLITS, WROTE, stored_edges, typed_data
 
+pytestmark = pytest.mark.slow_on_ray
+
 
 @pytest.fixture(scope="module")
 def typed(tmp_path_factory):

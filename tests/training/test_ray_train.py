@@ -107,7 +107,7 @@ def pipelines(two_cpus, numbered):
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(1, marks=pytest.mark.slow), 2, pytest.param(3, marks=pytest.mark.slow)],
+    params=[pytest.param(workers, marks=pytest.mark.slow) for workers in (1, 2, 3)],
     ids="{}-workers".format,
 )
 def run(request, pipelines, tmp_path_factory):

@@ -33,6 +33,7 @@ class WithDropout(pl.LightningModule):
 
 
 @pytest.mark.parametrize("when", ["every_n_train_steps", "every_n_epochs"])
+@pytest.mark.slow_on_ray
 def test_lightning_resumes_exactly_from_every_step(runtime, numbered, tmp_path, when):
     def fit(checkpoint=None, **options):
         model = WithDropout()

@@ -30,6 +30,7 @@ class CacheIndex:
         entries = self._entries[node]
         return {key: entries[key] for key in keys if key in entries}, self._room(node)
 
+    @ray.method(max_task_retries=0)  # Or Ray announces a retry of one that `close` cuts short.
     def add(self, node: str, key: Hashable, boxed: list[ray.ObjectRef], size: int) -> None:
         if key not in self._entries[node] and size <= self._room(node):
             self._entries[node][key] = boxed[0]

@@ -49,7 +49,7 @@ def typed(two_cpus, tmp_path_factory):
 def actors(two_cpus, numbered):
     """Starting actors for each example would take seconds, so these are given other rows."""
 
-    @ray.remote(num_cpus=0)
+    @ray.remote(num_cpus=0, concurrency_groups={"status": 1})
     class Swappable(PartitionActor):
         def swap(self, source, partition):
             PartitionActor.__init__(self, source, partition)
@@ -208,7 +208,7 @@ def test_named_actors_outlive_their_job_and_others_end_with_it(numbered, two_cpu
         serve_features(name="shared")
 
 
-@pytest.mark.parametrize("start", [None, "fork", "spawn"])
+@pytest.mark.parametrize("start", [None, "fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_the_neighbor_loader_reads_from_actors(served, start):
     stores = served, served.graph_store()
     workers = {"num_workers": 1, "multiprocessing_context": start} if start else {}
