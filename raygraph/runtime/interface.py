@@ -170,6 +170,9 @@ class Runtime(Protocol):
     ) -> Iterator[Result]:
         """Yields `work(piece)` in order. None for `workers` is as many as there is room for."""
 
+    def direct(self, work: Callable[[], Result]) -> Result:
+        """Calls `work`, which reads or writes much, in a process that is near the workers."""
+
     def executor(
         self, graph: GraphStore | Topology, count: int | None, *, gpu: bool, seconds: float
     ) -> AbstractContextManager[Executor]:

@@ -74,6 +74,9 @@ class LocalRuntime:
     ) -> Iterator[Result]:
         return map(work, pieces)
 
+    def direct(self, work: Callable[[], Result]) -> Result:
+        return work()
+
     def executor(
         self, graph: GraphStore | Topology, count: int | None, *, gpu: bool, seconds: float
     ) -> AbstractContextManager[Executor]:

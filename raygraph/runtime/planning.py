@@ -26,7 +26,21 @@ def obtain_plans(
 
     "auto" plans on GPUs if there are any, but first looks for a stored plan of either kind.
     """
+    if not requests:
+        return {}
     gpu = runtime.uses_gpus(device)
+    return runtime.direct(partial(_obtain, runtime, store, requests, root, num_actors, device, gpu))
+
+
+def _obtain(
+    runtime: Runtime,
+    store: GraphStore,
+    requests: Sequence[PlanRequest],
+    root: Location,
+    num_actors: int | None,
+    device: str,
+    gpu: bool,
+) -> dict[str, Plan]:
     plans, missing = {}, []
     for request in requests:
         plan = find_plan(root, request.inputs(gpu=gpu))
@@ -47,6 +61,7 @@ def obtain_plans(
         for request in missing:
             start = time.perf_counter()
             plan = find_plan(root, request.inputs(gpu=gpu))
+            # The executor may have brought up the first worker node.
             plan = plan or executor.direct(partial(request.build, root=root))
             how = f"made in {time.perf_counter() - start:.1f} s"
             if gpu:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import ray
@@ -15,10 +15,8 @@ from raygraph.errors import require_integer
 from raygraph.kernels.csr import Topology
 from raygraph.kernels.devices import Site, claimed_gpu
 from raygraph.runtime.ray import private, resources
-from raygraph.runtime.ray.hosts import anywhere_but, spared_head
-from raygraph.runtime.ray.relay import relayed
 from raygraph.runtime.ray.session import InObjectStore, own_errors, result_of
-from raygraph.runtime.ray.tasks import map_tasks
+from raygraph.runtime.ray.tasks import off_head
 from raygraph.store.graph import GraphStore
 
 # An actor has its next piece waiting while it works on one.
@@ -84,17 +82,7 @@ class Actors:
             yield from bounded_map(pieces, ahead, submit=submit, result=result_of)
 
     def direct(self, work: Callable[[Executor], Result]) -> Result:
-        """On a worker node, if all results would otherwise pass through a head without CPUs."""
-        if (head := spared_head()) is None:
-            return work(self)
-
-        def telling(say: Callable[[str], None]) -> Result:
-            with progress.redirected(say):
-                return work(self)
-
-        with relayed(progress.say) as say:
-            (result,) = map_tasks(telling, [say], 1, num_cpus=0, label_selector=anywhere_but(head))
-        return result
+        return off_head(partial(work, self))
 
     def _least_busy(self, running: dict[ray.ObjectRef, Any]) -> Any:
         """Waits for a started actor with a free slot, and takes finished calls out of `running`."""

@@ -19,7 +19,7 @@ from raygraph.runtime.ray.features import Features
 from raygraph.runtime.ray.hidden import HostedRows, hosted_rows
 from raygraph.runtime.ray.hosts import dealt, hosts_for
 from raygraph.runtime.ray.session import InObjectStore, connect
-from raygraph.runtime.ray.tasks import map_tasks
+from raygraph.runtime.ray.tasks import map_tasks, off_head
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.plan import Arrays
@@ -84,6 +84,9 @@ class RayRuntime:
         cpus = 1 if workers is None else resources.share_for_each(workers, gpu=gpu)["CPU"]
         at_once = workers or _MOST_TASKS_AT_ONCE
         return map_tasks(work, pieces, at_once, num_cpus=cpus, num_gpus=int(gpu))
+
+    def direct(self, work: Callable[[], Result]) -> Result:
+        return off_head(work)
 
     def executor(
         self, graph: GraphStore | Topology, count: int | None, *, gpu: bool, seconds: float

@@ -9,8 +9,12 @@ from typing import Any, NamedTuple
 
 import ray
 
+from raygraph import progress
+from raygraph.batching.executor import Result
 from raygraph.bounded import bounded_map
 from raygraph.runtime.ray import private
+from raygraph.runtime.ray.hosts import anywhere_but, spared_head
+from raygraph.runtime.ray.relay import relayed
 from raygraph.runtime.ray.session import result_of
 
 _SECONDS_BETWEEN_LOOKS = 3.0
@@ -46,6 +50,21 @@ def map_tasks(
         return _Call(piece, [task.remote(shared, piece)], losses)
 
     return bounded_map(pieces, at_once - 1, submit=submit, result=result, cancel=_cancel)
+
+
+def off_head(work: Callable[[], Result]) -> Result:
+    """Calls `work` on a worker node, if one is up and this is a head without CPUs."""
+    head = ray.get_runtime_context().get_node_id()
+    if head != spared_head() or sum(node["Alive"] for node in ray.nodes()) == 1:
+        return work()
+
+    def telling(say: Callable[[str], None]) -> Result:
+        with progress.redirected(say):
+            return work()
+
+    with relayed(progress.say) as say:
+        (result,) = map_tasks(telling, [say], 1, num_cpus=0, label_selector=anywhere_but(head))
+    return result
 
 
 def _cancel(call: _Call) -> None:
