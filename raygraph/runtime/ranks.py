@@ -15,7 +15,7 @@ def in_ray_train_worker() -> bool:
         return False
     try:
         train.get_context()
-    except RuntimeError:
+    except (RuntimeError, DeprecationWarning):  # It raises the second in a trial of Ray Tune.
         return False
     return True
 

@@ -30,7 +30,6 @@ class CacheIndex:
         entries = self._entries[node]
         return {key: entries[key] for key in keys if key in entries}, self._room(node)
 
-    @ray.method(max_task_retries=0)  # Or Ray announces a retry of one that `close` cuts short.
     def add(self, node: str, key: Hashable, boxed: list[ray.ObjectRef], size: int) -> None:
         if key not in self._entries[node] and size <= self._room(node):
             self._entries[node][key] = boxed[0]
@@ -80,8 +79,9 @@ class ObjectStoreCache:
             return None
 
     def add(self, key: Hashable, arrays: Arrays, size: int) -> None:
+        add = self.index.add.options(max_task_retries=0)  # Ray would announce one after `close`.
         # In a list, the reference travels and the batch stays here.
-        self.index.add.remote(_this_node(), key, [ray.put(arrays)], size)
+        add.remote(_this_node(), key, [ray.put(arrays)], size)
 
     def forget(self) -> None:
         self._known.clear()

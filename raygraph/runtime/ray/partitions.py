@@ -32,9 +32,8 @@ class PartitionActor:
     def rows_served(self) -> int:
         return self._rows_served
 
-    @ray.method(concurrency_group="status")
     def seconds_since_loading(self) -> float:
-        """Answers also while a first read downloads and checks a file."""
+        """In the group "status", it answers also while a first read downloads a file."""
         return max(time.monotonic() - self._loaded_at, 0)
 
     def _read(self, folder: str, name: str, ids: np.ndarray) -> np.ndarray:
