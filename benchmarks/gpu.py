@@ -21,9 +21,10 @@ from benchmarks.graphs import ARXIV_EDGES, ARXIV_NODES, edge_index
 from benchmarks.measure import Table
 from raygraph import Graph, Run
 from raygraph.batching.executor import Threads
+from raygraph.fitting import _job
 from raygraph.kernels.devices import NumbaKernels
 from raygraph.kernels.on_device import DeviceKernels
-from raygraph.run import _job, _pipeline
+from raygraph.run import _pipeline
 from raygraph.runtime.local import LocalRuntime
 from raygraph.store.columns import Column, Values
 from raygraph.store.graph_writer import Adjacency, Edges, GraphWriter, Nodes
@@ -33,7 +34,7 @@ from raygraph.store.schema import PLAIN_EDGES, SPLITS
 from raygraph.store.workspace import temporary_workspace
 from raygraph.streaming.to_gpu import ToGpu
 from raygraph.synthetic import generate_graph
-from raygraph.training.models import build_model
+from raygraph.training.building import build_model
 from raygraph.training.setup import Setup
 
 HAS_GPU = torch.cuda.is_available()

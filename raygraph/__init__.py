@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from raygraph.dropins.stores.local_graph import LocalGraphStore
     from raygraph.dropins.stores.partitioner import Partitioner
     from raygraph.errors import RaygraphError
+    from raygraph.fitting import train
     from raygraph.graph import Graph
     from raygraph.pipeline import Pipeline
     from raygraph.recordings.pipeline import WindowPipeline
@@ -29,9 +30,10 @@ if TYPE_CHECKING:
     from raygraph.recordings.stitching.callback import StitchingCallback
     from raygraph.recordings.stitching.pooling import stitch
     from raygraph.recordings.stitching.stitcher import Stitcher
-    from raygraph.run import Run, train
+    from raygraph.run import Run
     from raygraph.serving import serve_features
     from raygraph.training.trainer import lightning_trainer
+    from raygraph.tuning import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -68,6 +70,7 @@ __all__ = [
     "serve_features",
     "stitch",
     "train",
+    "tune",
 ]
 
 # Ray and torch take seconds to import, so each name is loaded when it is first used.
@@ -104,7 +107,8 @@ _MODULE_OF = {
     "lightning_trainer": "raygraph.training.trainer",
     "serve_features": "raygraph.serving",
     "stitch": "raygraph.recordings.stitching.pooling",
-    "train": "raygraph.run",
+    "train": "raygraph.fitting",
+    "tune": "raygraph.tuning",
 }
 
 

@@ -1,13 +1,10 @@
-"""Training a stock model, and the run that comes of it."""
+"""A finished run, and its predictions."""
 
 import hashlib
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -22,114 +19,20 @@ from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import Runtime, require_workers
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
-from raygraph.store.lock import one_writer
 from raygraph.store.manifest import digest_of
 from raygraph.store.predictions import check_parts_replaceable, check_replaceable, is_made_from
-from raygraph.store.publish import check_destination, check_writable, publish_folder
-from raygraph.store.run import CURVES, RUN_FORMAT, Checkpoint, read_metrics, read_run, write_run
-from raygraph.streaming.unused import warn_of_unused_attributes
-from raygraph.training.flags import given_flags
+from raygraph.store.publish import check_writable
+from raygraph.store.run import RUN_FORMAT, read_metrics, read_run
 from raygraph.training.inference.job import Inference
 from raygraph.training.inference.output import Predictor, with_columns
 from raygraph.training.inference.scorer import Scorer
-from raygraph.training.job import Job
-from raygraph.training.settings import INFERENCES
-from raygraph.training.setup import Setup, earlier_run
+from raygraph.training.settings import INFERENCES, ModelSettings
+from raygraph.training.setup import Setup
 
 if TYPE_CHECKING:
     from torch.nn import Module
 
-
-def train(
-    graph: Graph | PathLike,
-    out: PathLike,
-    model: str | None = None,
-    *,
-    workers: int = 1,
-    device: str = "auto",
-    runtime: str | Runtime = "auto",
-    resume: bool = False,
-    overwrite: bool = False,
-    plans: PathLike | None = None,
-    checkpoint_steps: int = 200,
-    row_cache_bytes: int = 0,
-    verbose: bool = False,
-    **flags: Any,
-) -> "Run":
-    """Trains a stock model on the labelled nodes, as `raygraph train` does.
-
-    Example:
-        >>> run = raygraph.train("job/graph", "gcn", model="gcn", epochs=30)
-        >>> run.metrics["test_accuracy"]
-        0.96
-
-    Args:
-        graph: An opened graph, or the path of one.
-        out: A new or empty folder for the run.
-        model: "sage", which is the default, "gcn" or "gat".
-        runtime: "local" or "ray". "auto" takes Ray for several workers, or if this process has a
-            cluster. A Ray that is started here stays up for later calls.
-        resume: Goes on with the run at `out`, under the settings that it began with. A finished
-            one is returned as it is, and without any, training starts from the beginning.
-        **flags: The command's other flags, such as `epochs`, `weight_decay` or `batch_size`. See
-            docs/commands.md. `batching` can also be a `NodeWise`, `BatchWise` or `Neighbors`.
-
-    Raises:
-        RaygraphError: For a bad setting, a graph without labels, or a run that diverges.
-    """
-    workers = require_integer("--workers", workers, minimum=1)
-    require_integer("--checkpoint-steps", checkpoint_steps, minimum=1)
-    require_choice("device", device, DEVICES)
-    flags = given_flags(flags | {"model": model})
-    store = (graph if isinstance(graph, Graph) else Graph.open(graph))._store
-    folder = Location.of(out)
-    with one_writer(folder):
-        earlier = earlier_run(folder, resume=resume, overwrite=overwrite)
-        checkpoint = Checkpoint(folder)
-        if earlier is None:
-            setup = Setup.of(store, flags, workers)
-        else:
-            setup = Setup.resumed(earlier, folder, store, flags)
-            if not checkpoint.file.is_file():
-                return Run(folder)
-        replacing = overwrite or earlier is not None
-        check_destination(folder, RUN_FORMAT, overwrite=replacing)
-        warn_of_unused_attributes(store)
-
-        record = setup.record(store, None if plans is None else Location.of(plans), workers)
-        pipeline = _pipeline(store, setup, plans=plans, row_cache_bytes=row_cache_bytes)
-        runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
-        with _keeping_only_a_written(checkpoint):
-            with ThreadPoolExecutor(1) as meanwhile:  # Each of the two takes seconds.
-                meanwhile.submit(import_module, "torch")
-                runtime.start()
-            gpu = require_workers(runtime, workers, device, "training worker")
-            pipeline._contents = replace(pipeline._contents, widens=not gpu)
-            runtime.require_shared(folder, "the run")
-            if earlier is None:
-                checkpoint.start(record)
-            store = pipeline._store
-            splits = ["train", "val"] if len(store.labelled(store.nodes, "val")) else ["train"]
-            with pipeline.prepare(splits, device=_planning_device(device), runtime=runtime):
-                job = _job(setup, pipeline, checkpoint, checkpoint_steps)
-                with job.naming_lost_input():
-                    weights, metrics = job.launch(runtime, workers, gpu)
-                    classes = store.classes(store.nodes)
-                    predictor = Predictor(
-                        setup=setup, weights=weights, store=store, classes=classes, gpu=gpu
-                    )
-                    batches = partial(_all_batches, store, setup, plans, device, runtime)
-                    final = Inference(
-                        runtime, predictor, workers, batches, features=job.features
-                    ).metrics()
-            metrics = {k: v for k, v in final.items() if not k.startswith("train_")} | metrics
-
-            from raygraph.training.curves import plot_curves  # Loads matplotlib, which is slow.
-
-            with publish_folder(folder, RUN_FORMAT, overwrite=replacing) as staged:
-                plot_curves(staged / CURVES, metrics)
-                write_run(staged, record, weights, metrics)
-        return Run(folder)
+ModelName = str | Callable[..., "Module"]
 
 
 class Run:
@@ -146,23 +49,26 @@ class Run:
         metrics: The content of `metrics.json`. See docs/commands.md.
     """
 
-    def __init__(self, folder: Location) -> None:
+    def __init__(self, folder: Location, model: ModelName | None = None) -> None:
         self._folder = folder
         self._record, self._weights = read_run(folder)
-        self._setup = Setup.stored(self._record, folder)
-        model, problem = self._setup.model, self._setup.problem
-        sizes = [model.layers, problem.num_outputs, *(given.size for given in problem.inputs)]
-        if model.layers > 1:
-            sizes.append(model.hidden)
-        if 4 * max(sizes) > len(self._weights):
-            raise RUN_FORMAT.damaged(folder, "its model is larger than its weights")
+        self._setup = Setup.stored(self._record, folder).with_model(model)
+        if isinstance(stock := self._setup.model, ModelSettings):
+            problem = self._setup.problem
+            sizes = [stock.layers, problem.num_outputs, *(given.size for given in problem.inputs)]
+            if 4 * max(*sizes, stock.hidden * (stock.layers > 1)) > len(self._weights):
+                raise RUN_FORMAT.damaged(folder, "its model is larger than its weights")
         self.metrics = read_metrics(folder)
         self._scorers: dict[str | None, Scorer] = {}
 
     @classmethod
-    def open(cls, path: PathLike) -> "Run":
-        """Opens the run in a folder or at a URI. Raises `RaygraphError` if it is not whole."""
-        return cls(Location.of(path))
+    def open(cls, path: PathLike, model: ModelName | None = None) -> "Run":
+        """Opens the run in a folder or at a URI. Raises `RaygraphError` if it is not whole.
+
+        A run never imports the model that it names. So for anything but its metrics, one that is
+        not of a stock model needs `model`, as `train` got it.
+        """
+        return cls(Location.of(path), model)
 
     @property
     def path(self) -> str:
@@ -172,8 +78,9 @@ class Run:
         """A new module with the best weights, on the CPU and in evaluation mode.
 
         `model(batch)` takes a `Pipeline`'s batch, and gives a row for each of its output nodes.
+        Your own module is its `net`.
         """
-        from raygraph.training.models import trained_model
+        from raygraph.training.building import trained_model
 
         return trained_model(self._setup.model, self._setup.problem, self._weights)
 
@@ -292,6 +199,7 @@ class Run:
         return f"Run({self.path!r}, model={self._setup.model.kind!r})"
 
     def _predictor(self, graph: Graph | PathLike | None) -> Predictor:
+        self._setup.require_model()
         store = self._store_for(graph)
         classes = self._classes(store)
         return Predictor(setup=self._setup, weights=self._weights, store=store, classes=classes)
@@ -342,24 +250,3 @@ def _all_batches(
 def _planning_device(device: str) -> str:
     """Workers that are asked onto GPUs can still use a stored plan that CPUs made."""
     return "cpu" if device == "cpu" else "auto"
-
-
-def _job(setup: Setup, pipeline: Pipeline, checkpoint: Checkpoint, steps: int) -> Job:
-    assert pipeline._features is not None
-    plans = [plan.file.folder for plan in pipeline._plans.values()]
-    return Job(setup, pipeline._store, pipeline, pipeline._features, plans, checkpoint.file, steps)
-
-
-@contextmanager
-def _keeping_only_a_written(checkpoint: Checkpoint) -> Iterator[None]:
-    """After a failure, says how to go on, or leaves nothing behind."""
-    try:
-        yield
-    except BaseException:
-        with suppress(OSError):
-            if checkpoint.file.is_file():
-                run = checkpoint.folder.parent
-                progress.say(f"A checkpoint is in {run}. The same command with --resume goes on.")
-            else:
-                checkpoint.remove()
-        raise

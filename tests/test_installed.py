@@ -38,7 +38,7 @@ def run(site, *command):
 
 def test_help_loads_no_heavy_library(installed):
     done = run(installed, sys.executable, "-X", "importtime", "-m", "raygraph", "train", "--help")
-    assert "--model {gcn,sage,gat}" in done.stdout
+    assert "--model NAME" in done.stdout
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "raygraph.cli" in loaded
     assert not loaded & {"numba", "numpy", "pyarrow", "ray", "torch"}

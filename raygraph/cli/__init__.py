@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from raygraph.cli.parser import build_parser
+from raygraph.cli.values import pairs_of, value_of
 from raygraph.errors import RaygraphError
 
 
@@ -22,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         with _sigterm_as_ctrl_c():
+            if "model_args" in flags:
+                flags["model_args"] = pairs_of("--model-arg", flags["model_args"], value_of)
             (COMMANDS | {"demo": demo})[flags.pop("command")](flags)
     except (RaygraphError, OSError) as error:
         if verbose:

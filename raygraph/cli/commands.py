@@ -7,6 +7,8 @@ from typing import Any
 
 import raygraph
 from raygraph.cli.info import as_text
+from raygraph.cli.trials import trials_as_text
+from raygraph.cli.values import pairs_of, values_of
 from raygraph.errors import InputError, RaygraphError
 from raygraph.progress import counted
 from raygraph.runtime.choice import choose_runtime
@@ -20,7 +22,7 @@ Flags = dict[str, Any]  # only those that were given
 
 _INPUTS = ("edges", "schema", "ogb", "pyg", "pyg_partitions")
 _WHERE = ("workers", "device", "plans")
-_TRAINING = (*SETTINGS, "checkpoint_steps", "row_cache_bytes")
+_TRAINING = (*SETTINGS, "checkpoint_steps", "row_cache_bytes", "tensorboard")
 _COLUMNS = ("probabilities", "embeddings", "labels", "inference")
 
 
@@ -70,8 +72,23 @@ def train(flags: Flags) -> None:
         _train(flags.pop("graph"), flags.pop("out"), flags | {"runtime": runtime})
 
 
+def tune(flags: Flags) -> None:
+    if "space" in flags:
+        space = pairs_of("--space", flags["space"], values_of)
+        flags["space"] = {
+            name if "." in name else name.replace("-", "_"): values
+            for name, values in space.items()
+        }
+    with _runtime(flags) as runtime:
+        best = raygraph.tune(flags.pop("graph"), flags.pop("out"), **flags, runtime=runtime)
+    metrics = best.metrics
+    print(trials_as_text(metrics["trials"], metrics["trial"]))
+    scores = described(metrics, "val") + described(metrics, "test")
+    print(f"Kept trial {metrics['trial']}{scores}. The run is in {best.path}")
+
+
 def predict(flags: Flags) -> None:
-    trained = raygraph.Run.open(flags.pop("run"))
+    trained = raygraph.Run.open(flags.pop("run"), flags.pop("model", None))
     if "nodes" in flags:  # It needs no runtime.
         _predict(trained, flags.pop("out"), flags)
         return
@@ -142,5 +159,6 @@ COMMANDS: dict[str, Callable[[Flags], None]] = {
     "info": info,
     "plan": plan,
     "train": train,
+    "tune": tune,
     "predict": predict,
 }

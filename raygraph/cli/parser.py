@@ -18,7 +18,9 @@ from raygraph.training.flags import as_flag
 from raygraph.training.settings import (
     DEFAULT_LR,
     DEFAULT_MODEL,
+    DEFAULT_TRIALS,
     INFERENCES,
+    METRICS,
     NODE_FEATURES,
     PRECISIONS,
     STOCK_MODELS,
@@ -59,7 +61,8 @@ def build_parser() -> ArgumentParser:
         ("import", _import, "turn node and edge tables into a graph store"),
         ("info", _info, "describe a graph store and its plans"),
         ("plan", _plan, "compute batches ahead of time (train plans what it lacks)"),
-        ("train", _train, "train a stock model on the labelled nodes"),
+        ("train", _train, "train a model on the labelled nodes"),
+        ("tune", _tune, "search for the settings with the best validation score"),
         ("predict", _predict, "write a prediction for every node"),
     ):
         options: dict[str, Any] = {"allow_abbrev": False, "argument_default": SUPPRESS}
@@ -76,6 +79,7 @@ def _run(parser: ArgumentParser) -> None:
     _worker_flags(parser)
     _import_flags(parser)
     _training_flags(parser)
+    _long_run_flags(parser)
     _batching_flags(parser)
     _column_flags(parser)
 
@@ -120,6 +124,22 @@ def _train(parser: ArgumentParser) -> None:
     add("--node-type", metavar="TYPE", help=_PREDICTED_TYPE)
     _worker_flags(parser)
     _training_flags(parser)
+    _long_run_flags(parser)
+    _batching_flags(parser)
+
+
+def _tune(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("graph", metavar="GRAPH")
+    add("--out", required=True, metavar="FOLDER", help="new or empty, or the search to go on with")
+    add("--overwrite", action="store_true", help="replace a search at --out")
+    add("--trials", type=int, metavar="N", help=f"in all (default: {DEFAULT_TRIALS})")
+    help = "such as layers=2,3 lr=0.001..0.1 model_arg.heads=1,4 (default: what no flag fixes)"
+    add("--space", nargs="+", action="extend", metavar="NAME=VALUES", help=help)
+    add("--node-type", metavar="TYPE", help=_PREDICTED_TYPE)
+    add("--workers", type=int, metavar="N", help="trials at a time (default: 1)")
+    _place_flags(parser, "trial")
+    _training_flags(parser)
     _batching_flags(parser)
 
 
@@ -127,6 +147,7 @@ def _predict(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN")
     add("--out", required=True, metavar="FILE.parquet", help="or a FOLDER/ for parts")
+    add("--model", metavar="NAME", help="the run's model again, unless it is a stock one")
     add("--nodes", metavar="TABLE", help="predict only these ids, in this process")
     add("--graph", metavar="GRAPH", help="the run's graph if it has moved, or one with its columns")
     _worker_flags(parser)
@@ -175,7 +196,10 @@ def _import_flags(parser: ArgumentParser) -> None:
 
 def _training_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("model and optimiser").add_argument
-    add("--model", choices=list(STOCK_MODELS), help=f"(default: {DEFAULT_MODEL})")
+    help = f"{', '.join(STOCK_MODELS)}, one of PyG's such as GIN, MODULE:NAME or FILE.py:NAME"
+    add("--model", metavar="NAME", help=f"{help} (default: {DEFAULT_MODEL})")
+    pairs: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "KEY=VALUE"}
+    add("--model-arg", dest="model_args", help="for a model that is not stock", **pairs)
     for name, kind, metavar in (
         ("layers", int, "N"),
         ("hidden", int, "N"),
@@ -183,17 +207,25 @@ def _training_flags(parser: ArgumentParser) -> None:
     ):
         defaults = ", ".join(f"{key} {getattr(model, name)}" for key, model in STOCK_MODELS.items())
         add(f"--{name}", type=kind, metavar=metavar, help=f"(default: {defaults})")
+    add("--residual", action="store_true", help="add each hidden layer's input to its output")
     help = "for nodes without features (default: embedding if no type has any, else degree)"
     add("--node-features", choices=NODE_FEATURES, help=help)
     add("--epochs", type=int, metavar="N", help="(default: at most 20 to 160, fewer if long)")
     help = "epochs without a better validation before training ends (default: on without --epochs)"
     add("--patience", type=int, metavar="N", help=help)
+    help = "of validation, for the best epoch and patience (default: the first that the task has)"
+    add("--metric", choices=METRICS, help=help)
     help = "bf16 trains with matrix products in bfloat16 (default: fp32)"
     add("--precision", choices=PRECISIONS, help=help)
     add("--lr", type=float, metavar="X", help=f"(default: {DEFAULT_LR})")
     add("--weight-decay", type=float, metavar="X", help="(default: 0.5 / training nodes)")
     add("--order", choices=ORDERS, help="of training batches (default: rand)")
     add("--seed", type=int, metavar="S", help="(default: 0)")
+
+
+def _long_run_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("during training").add_argument
+    add("--tensorboard", metavar="FOLDER", help="write TensorBoard's logs there")
     add("--checkpoint-steps", type=int, metavar="N", help="between checkpoints (default: 200)")
     help = "keep this much of the most-used features on each node (default: 0)"
     add("--row-cache-bytes", type=int, metavar="N", help=help)

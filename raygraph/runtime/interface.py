@@ -127,6 +127,29 @@ class HiddenRows(Protocol):
         """The tables whose names start so."""
 
 
+class Trial(NamedTuple):
+    number: int
+    settings: dict[str, Any]
+    is_spared: bool  # from ending early
+
+
+Standing = dict[str, Any]  # of a trial: its `epoch`, its `score`, where more is better, and more
+TrialWork = Callable[[Trial, Callable[[Standing], None]], Standing]
+RUNG_FACTOR = 3  # One in so many trials goes on from a rung, to one at so many times the epochs.
+
+
+class Search(Protocol):
+    first_rung: int  # the first epoch after which a trial can be ended
+
+    def study(self, **options: Any) -> Any:
+        """An Optuna study with the earlier trials. `options` are `create_study`'s."""
+
+    def next(self, trial: Any) -> Trial:
+        """Draws settings from a trial of that study."""
+
+    def ended(self, trial: Trial, last: Standing, crash: str | None = None) -> None: ...
+
+
 class Runtime(Protocol):
     """Small when pickled. Call `start` before anything else."""
 
@@ -203,6 +226,11 @@ class Runtime(Protocol):
         A rank's reports reach `report` in this process. If a worker is lost, all start again, for
         as long as they keep writing a newer `checkpoint`.
         """
+
+    def search(
+        self, search: Search, work: TrialWork, count: int, *, workers: int, gpu: bool
+    ) -> None:
+        """Runs `count` trials, `workers` at a time. A report ends a poor one by raising."""
 
 
 def require_workers(runtime: Runtime, count: int, device: str, noun: str) -> bool:

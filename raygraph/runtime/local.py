@@ -15,7 +15,16 @@ from raygraph.errors import InputError, RaygraphError
 from raygraph.kernels.csr import Topology
 from raygraph.kernels.rows import put_rows
 from raygraph.progress import counted
-from raygraph.runtime.interface import Report, Resources, RowUses, Supplier, Traffic, chunks_for
+from raygraph.runtime.interface import (
+    Report,
+    Resources,
+    RowUses,
+    Search,
+    Supplier,
+    Traffic,
+    TrialWork,
+    chunks_for,
+)
 from raygraph.runtime.tuning import default_cache_bytes
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
@@ -117,6 +126,13 @@ class LocalRuntime:
         checkpoint: Location,
     ) -> Result:
         return work(report, gpu)
+
+    def search(
+        self, search: Search, work: TrialWork, count: int, *, workers: int, gpu: bool
+    ) -> None:
+        from raygraph.runtime.local_search import run_trials  # Loads Optuna.
+
+        run_trials(search, work, count)
 
 
 @dataclass(frozen=True)

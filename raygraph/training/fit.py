@@ -19,10 +19,11 @@ from raygraph.store.publish import check_writable
 from raygraph.streaming.loader import Loader, Tuning
 from raygraph.streaming.to_gpu import ToGpu
 from raygraph.tensors import seeded
+from raygraph.training.building import build_model
 from raygraph.training.checkpoints import EverySoManySteps
 from raygraph.training.datamodule import DataModule
 from raygraph.training.lightning import LightningEnvironment, pl
-from raygraph.training.models import StockModel, build_model
+from raygraph.training.model import Model
 from raygraph.training.module import StockModule
 from raygraph.training.statistics import standardize
 from raygraph.training.trainer import trainer_with
@@ -36,12 +37,13 @@ _SHARE_OF_A_GPU_FOR_KEPT_BATCHES = 0.25
 
 def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
     """Returns the best weights as a torch file, and the metrics. Only rank 0 reports."""
-    check_writable(job.checkpoint)  # A worker's rights need not be the driver's.
+    if job.checkpoint is not None:
+        check_writable(job.checkpoint)  # A worker's rights need not be the driver's.
     loaders = {split: job.splits.loader(split) for split in job.splits._splits}
-    resume = job.checkpoint.is_file()
+    last = job.checkpoint if job.checkpoint and job.checkpoint.is_file() else None
     with seeded(job.setup.fit.seed):
         model = build_model(job.setup.model, job.setup.problem)
-    if not resume:
+    if last is None:
         standardize(model, job.store, job.features)
     data = DataModule(loaders.__getitem__, has_validation="val" in loaders)
     with _without_lightnings_advice():
@@ -49,14 +51,14 @@ def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
         _tune(loaders, model, trainer)
         on_epoch = report if trainer.is_global_zero else lambda _: None
         module = StockModule(model, job.setup.fit, list(loaders.values()), on_epoch)
-        with job.checkpoint.on_disk(uuid.uuid4().hex) if resume else nullcontext() as path:
+        with last.on_disk(uuid.uuid4().hex) if last else nullcontext() as path:
             trainer.fit(module, datamodule=data, ckpt_path=path, weights_only=True)
     weights = io.BytesIO()
     torch.save(module.best_weights, weights)
     return weights.getvalue(), _summary(module, list(loaders.values()))
 
 
-def _tune(loaders: dict[str, Loader], model: StockModel, trainer: pl.Trainer) -> None:
+def _tune(loaders: dict[str, Loader], model: Model, trainer: pl.Trainer) -> None:
     device, (_, world_size) = trainer.strategy.root_device, rank_and_world_size()
     # Beside a step that keeps every core busy, another thread costs more than it saves.
     has_idle_core = torch.get_num_threads() * world_size < (os.cpu_count() or 1)
@@ -74,16 +76,20 @@ def _tune(loaders: dict[str, Loader], model: StockModel, trainer: pl.Trainer) ->
 
 
 def _trainer(job: "Job", gpu: bool) -> pl.Trainer:
-    options = {
+    options: dict[str, Any] = {
         "accelerator": "cuda" if gpu else "cpu",
         "precision": "bf16-mixed" if job.setup.fit.precision == "bf16" else "32-true",
         "max_epochs": job.setup.fit.epochs,
-        "callbacks": EverySoManySteps(job.checkpoint, job.checkpoint_steps, job.lost_input),
+        "enable_checkpointing": job.checkpoint is not None,
         "logger": False,
         "enable_model_summary": False,
         "enable_progress_bar": False,
         "num_sanity_val_steps": 0,
     }
+    if job.checkpoint is not None:
+        options["callbacks"] = EverySoManySteps(
+            job.checkpoint, job.checkpoint_steps, job.lost_input
+        )
     # Left to look, Lightning would take a SLURM or MPI job around this process for its own ranks.
     alone = {"plugins": [LightningEnvironment()]}
     return trainer_with(options, {}, alone=alone)

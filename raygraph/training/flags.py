@@ -1,4 +1,4 @@
-"""From the flags of `raygraph train` to its settings. It needs neither torch nor the graph."""
+"""From the flags of `raygraph train` to its settings. It needs no graph."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
@@ -6,8 +6,11 @@ from typing import Any
 
 from raygraph.batching.settings import BATCHINGS, DEFAULT_BATCHING, Batching
 from raygraph.errors import InputError, require_choice
+from raygraph.training.factory import Factory
+from raygraph.training.own_settings import OwnSettings
 from raygraph.training.settings import (
     DEFAULT_MODEL,
+    MODEL_FLAGS,
     NODE_FEATURES,
     STOCK_MODELS,
     FitSettings,
@@ -16,11 +19,11 @@ from raygraph.training.settings import (
 
 Flags = Mapping[str, Any]  # only those that were given, by their names in Python
 
-MODEL_FLAGS = ("layers", "hidden", "dropout")
-FIT_FLAGS = ("epochs", "lr", "weight_decay", "seed", "order", "patience", "precision")
+FIT_FLAGS = ("epochs", "lr", "weight_decay", "seed", "order", "patience", "precision", "metric")
 BATCHING_FLAGS = tuple({field.name: None for kind in BATCHINGS.values() for field in fields(kind)})
 SETTINGS = (
     "model",
+    "model_args",
     *MODEL_FLAGS,
     *FIT_FLAGS,
     "batching",
@@ -54,10 +57,21 @@ def check_flags(flags: Flags) -> None:
     fit_of(flags, 1, 1)
 
 
-def model_of(flags: Flags) -> ModelSettings:
-    kind = flags.get("model", DEFAULT_MODEL)
-    require_choice("--model", kind, list(STOCK_MODELS))
-    return replace(STOCK_MODELS[kind], **among(flags, MODEL_FLAGS))
+def is_stock(model: object) -> bool:
+    return isinstance(model, str) and model in STOCK_MODELS
+
+
+def name_of(model: object) -> str:
+    return model if isinstance(model, str) else Factory.of(model).name
+
+
+def model_of(flags: Flags) -> ModelSettings | OwnSettings:
+    """It imports a user's model."""
+    if not is_stock(model := flags.get("model", DEFAULT_MODEL)):
+        return OwnSettings.of(Factory.of(model), flags)
+    if flags.get("model_args"):
+        raise InputError(f"--model-arg is for your own models and PyG's, and not for {model}.")
+    return replace(STOCK_MODELS[model], **among(flags, MODEL_FLAGS))
 
 
 def batching_of(flags: Flags) -> Batching:

@@ -32,7 +32,7 @@ class Job:
     splits: Splits
     features: Features
     plans: list[Location]
-    checkpoint: Location
+    checkpoint: Location | None  # None for a trial
     checkpoint_steps: int
 
     def __call__(self, report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
@@ -66,14 +66,17 @@ class Job:
                 raise RaygraphError(reason) from error
             raise
 
-    def launch(self, runtime: Runtime, workers: int, gpu: bool) -> tuple[bytes, dict[str, Any]]:
+    def launch(
+        self, runtime: Runtime, workers: int, gpu: bool, log: Report
+    ) -> tuple[bytes, dict[str, Any]]:
         """Returns the best weights as a torch file, and the metrics."""
         if "val" not in self.splits._splits:
             progress.say("There is no labelled validation node, so the last epoch will be kept.")
+        assert self.checkpoint is not None
         verb = "resume" if self.checkpoint.is_file() else "train"
         progress.say(f"Starting {counted(workers, 'worker')} to {verb} {self.setup.model.kind}.")
         start = time.perf_counter()
-        with _epoch_reports(self.setup.fit.epochs) as report, _ctrl_c_interrupts():
+        with _epoch_reports(self.setup.fit.epochs, log) as report, _ctrl_c_interrupts():
             weights, metrics = runtime.launch(
                 self, workers=workers, gpu=gpu, report=report, checkpoint=self.checkpoint
             )
@@ -93,7 +96,7 @@ def _ctrl_c_interrupts() -> Iterator[None]:
 
 
 @contextmanager
-def _epoch_reports(epochs: int) -> Iterator[Report]:
+def _epoch_reports(epochs: int, log: Report) -> Iterator[Report]:
     advance: Callable[[int], None] | None = None
     shown = 0
 
@@ -103,6 +106,7 @@ def _epoch_reports(epochs: int) -> Iterator[Report]:
             advance = bars.enter_context(
                 progress.stage("Training", epochs, "epochs", in_logs=False)
             )
+        log(metrics)
         epoch = int(metrics["epoch"])
         if epoch in (1, epochs) or epoch % max(epochs // _EPOCH_LINES, 1) == 0:
             progress.say(

@@ -1,59 +1,21 @@
-"""The stock models. Each maps a pipeline batch to one row for each of its output nodes."""
+"""The stock models."""
 
-import io
-import threading
 from itertools import count, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from raygraph.store.schema import PLAIN_EDGES, PLAIN_NODES
-from raygraph.tensors import seeded
-from raygraph.training.inputs import Features, input_layer
+from raygraph.training.inputs import Features
 from raygraph.training.layers import ReluDropout, combine, convolve, gather
+from raygraph.training.model import Layer, Model
 from raygraph.training.problem import Problem
 from raygraph.training.settings import ATTENTION_HEADS, ModelSettings
 from raygraph.training.sparse import lay_out, sparse_convolve
-from raygraph.training.tasks import task_for
-
-# Two threads that fork the one generator at once would not leave it as it was.
-_BUILDING = threading.Lock()
 
 
-class Layer(NamedTuple):
-    """A node's new value is `after(own(x) + the convolutions of the edge types into it)`."""
-
-    own: dict[str, nn.Module]  # by node type, where there is such a term
-    convs: dict[tuple[str, str, str], nn.Module]
-    after: dict[str, nn.Module]  # for each node type that the layer computes
-
-
-class StockModel(nn.Module):
-    def __init__(self, settings: ModelSettings, problem: Problem) -> None:
-        super().__init__()
-        self.problem, self.task = problem, task_for(problem)
-        self.inputs = nn.ModuleList(
-            input_layer(each, settings.hidden, among_types=len(problem.inputs) > 1)
-            for each in problem.inputs
-        )
-
-    def forward(self, batch: Any) -> Tensor:
-        return self.embed(batch)[0]
-
-    def embed(self, batch: Any) -> tuple[Tensor, Tensor]:
-        """The outputs, and what the last layer was given for the output nodes."""
-        raise NotImplementedError
-
-    def offered_layers(self) -> list[Layer] | None:
-        """The model as a chain of layers after `inputs`, which exact inference needs."""
-        return None
-
-    def precompute(self, batch: Any) -> Any:
-        """The batch, with whatever part of the forward pass is the same in every epoch done."""
-        return batch
-
+class StockModel(Model):
     def with_sparse_edges(self, batch: Any) -> Any:
         """The batch with `sparse`, each convolution's `SparseEdges`, in place of its edges."""
         batch.sparse = self._laid_out(batch)
@@ -64,14 +26,10 @@ class StockModel(nn.Module):
     def _laid_out(self, batch: Any) -> list[Any]:
         raise NotImplementedError
 
-    def nodes_of(self, batch: Any, name: str | None = None) -> Any:
-        typed = self.problem.edge_types is not None
-        return batch[name or self.problem.node_type] if typed else batch
-
 
 class PlainModel(StockModel):
     def __init__(self, settings: ModelSettings, problem: Problem) -> None:
-        super().__init__(settings, problem)
+        super().__init__(problem, settings.hidden)
         self._kind, first = settings.kind, int(self.inputs[0].width)  # type: ignore[arg-type]
         widths = [first, *[settings.hidden] * (settings.layers - 1), problem.num_outputs]
         self.convs = nn.ModuleList(
@@ -79,10 +37,23 @@ class PlainModel(StockModel):
             for depth, pair in enumerate(pairwise(widths), start=1)
         )
         self.activations = nn.ModuleList(_activation(settings) for _ in widths[1:-1])
+        self.skips = nn.ModuleDict()  # by depth, as a string
+        for depth in range(settings.layers - 1 if settings.residual else 0):
+            if depth:
+                self.skips[str(depth)] = nn.Identity()
+            elif self._kind == "gcn":  # The others' first layers have such a term.
+                self.skips[str(depth)] = nn.Linear(first, settings.hidden, bias=False)
 
     def offered_layers(self) -> list[Layer]:
-        pairs = zip(self.convs, [*self.activations, nn.Identity()], strict=True)
-        return [Layer({}, {PLAIN_EDGES: conv}, {PLAIN_NODES: after}) for conv, after in pairs]
+        afters = [*self.activations, nn.Identity()]
+        return [
+            Layer(
+                {PLAIN_NODES: self.skips[str(depth)]} if str(depth) in self.skips else {},
+                {PLAIN_EDGES: conv},
+                {PLAIN_NODES: afters[depth]},
+            )
+            for depth, conv in enumerate(self.convs)
+        ]
 
     def precompute(self, batch: Any) -> Any:
         """GraphSAGE's first aggregation of the features takes their place."""
@@ -127,10 +98,12 @@ class PlainModel(StockModel):
     def _convolve(self, depth: int, x: Tensor, batch: Any) -> Tensor:
         conv, receivers = self.convs[depth], x[: self._rows(batch, depth + 1)]
         if "sparse" in batch:  # GCN's layers share their edges.
-            return sparse_convolve(conv, x, receivers, batch.sparse[depth % len(batch.sparse)])
-        if self._kind == "gcn":
-            return conv(x, batch.edge_index)
-        return convolve(conv, x, receivers, batch.edge_index)
+            out = sparse_convolve(conv, x, receivers, batch.sparse[depth % len(batch.sparse)])
+        elif self._kind == "gcn":
+            out = conv(x, batch.edge_index)
+        else:
+            out = convolve(conv, x, receivers, batch.edge_index)
+        return self.skips[str(depth)](receivers) + out if str(depth) in self.skips else out
 
     def _conv(self, width_in: int, width_out: int, *, last: bool) -> nn.Module:
         if self._kind == "gat":
@@ -146,7 +119,7 @@ class TypedModel(StockModel):
     """
 
     def __init__(self, settings: ModelSettings, problem: Problem) -> None:
-        super().__init__(settings, problem)
+        super().__init__(problem, settings.hidden)
         edge_types = [(src, name, dst) for src, name, dst in problem.edge_types or ()]
         self._types = needed = problem.types_at(settings.layers)
         self._edges = [[key for key in edge_types if key[2] in types] for types in needed[1:]]
@@ -214,19 +187,6 @@ class TypedModel(StockModel):
             ]
             for left, layer in zip(count(len(self.layers), -1), self.offered_layers())
         ]
-
-
-def build_model(settings: ModelSettings, problem: Problem) -> StockModel:
-    return (PlainModel if problem.edge_types is None else TypedModel)(settings, problem)
-
-
-def trained_model(settings: ModelSettings, problem: Problem, weights: bytes) -> StockModel:
-    """On the CPU, ready to predict. `weights` is a torch file."""
-    # Drawing the weights that are replaced must not move the caller's generator.
-    with _BUILDING, seeded(0):
-        model = build_model(settings, problem)
-    model.load_state_dict(torch.load(io.BytesIO(weights), weights_only=True))
-    return model.eval()
 
 
 def _activation(settings: ModelSettings) -> nn.Module:

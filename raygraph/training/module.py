@@ -1,4 +1,4 @@
-"""How a stock model is trained and scored."""
+"""How a model is trained and scored."""
 
 import math
 import time
@@ -11,7 +11,7 @@ from torch import Tensor
 from raygraph.errors import RaygraphError
 from raygraph.streaming.loader import Loader
 from raygraph.training.lightning import pl
-from raygraph.training.models import StockModel
+from raygraph.training.model import Model
 from raygraph.training.patience import cool_down, learning_rate
 from raygraph.training.settings import FitSettings, merit
 from raygraph.training.tasks import Metrics
@@ -25,7 +25,7 @@ class StockModule(pl.LightningModule):
 
     def __init__(
         self,
-        model: StockModel,
+        model: Model,
         settings: FitSettings,
         loaders: list[Loader],
         on_epoch: Callable[[Metrics], None],
@@ -77,7 +77,8 @@ class StockModule(pl.LightningModule):
         )
         metrics |= {"seconds": seconds, "data_wait_share": float(longest) / seconds}
         self.history.append(metrics)
-        if not self.best or merit(metrics) > merit(self.best):
+        metric = self._settings.metric
+        if merit(metrics, metric) > (merit(self.best, metric) if self.best else ()):
             self.best = metrics
             weights = self.model.state_dict()
             self.best_weights = {name: weights[name].to("cpu", copy=True) for name in weights}
@@ -93,7 +94,8 @@ class StockModule(pl.LightningModule):
         self._sums = {split: total * self.trainer.is_global_zero for split, total in sums.items()}
 
     def _check_patience(self) -> None:
-        self._cooling = self._cooling or cool_down(self.history, self._settings.patience)
+        patience, metric = self._settings.patience, self._settings.metric
+        self._cooling = self._cooling or cool_down(self.history, patience, metric)
         if self._cooling is not None and len(self.history) >= self._cooling[1]:
             self.trainer.should_stop = True
 

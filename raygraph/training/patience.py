@@ -12,20 +12,25 @@ from raygraph.training.settings import FitSettings, merit
 History = Sequence[dict[str, float]]  # the metrics of each finished epoch
 
 
-def cool_down(history: History, patience: int | None) -> tuple[int, int] | None:
+def cool_down(
+    history: History, patience: int | None, metric: str | None = None
+) -> tuple[int, int] | None:
     """The epochs after which it begins and ends, once validation has stopped improving.
 
-    An epoch improves if it has the best score or the lowest loss so far. With a patience of 5 and
-    no improvement after epoch 10, this is `(13, 15)`, whatever the epochs after 13 bring.
+    An epoch improves if it has the best score so far, or unless a metric is chosen, the lowest
+    loss. With a patience of 5 and no improvement after epoch 10, this is `(13, 15)`, whatever the
+    epochs after 13 bring.
     """
     if patience is None or not history or "val_loss" not in history[0]:
         return None
-    best, lowest, improved = merit(history[0]), history[0]["val_loss"], 1
+
+    def signs(metrics: dict[str, float]) -> list[tuple[float, ...]]:
+        return [merit(metrics, metric)[:1]] if metric else [merit(metrics), merit(metrics, "loss")]
+
+    best, improved = signs(history[0]), 1
     for epoch, metrics in enumerate(history, start=1):
-        if merit(metrics) > best or metrics["val_loss"] < lowest:
-            improved = epoch
-        best = max(best, merit(metrics))
-        lowest = min(lowest, metrics["val_loss"])
+        if (better := list(map(max, best, signs(metrics)))) != best:
+            best, improved = better, epoch
         if epoch - improved >= math.ceil(patience / 2):
             return epoch, improved + patience
     return None

@@ -1,13 +1,19 @@
-"""What a stock model takes in and predicts, which follows from the graph. It needs no torch."""
+"""What a model takes in and predicts, which follows from the graph. It needs no torch."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
-from raygraph.errors import InputError
+from raygraph.errors import InputError, require_choice
 from raygraph.store.graph import GraphStore
 from raygraph.store.schema import FEATURES, NodeType
 
 DEGREE_BUCKETS = 16
+_METRICS_OF = {
+    "multiclass": ["accuracy", "loss"],
+    "binary": ["roc_auc", "accuracy", "loss"],
+    "multilabel": ["micro_f1", "loss"],
+    "regression": ["rmse", "mae", "loss"],
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +72,10 @@ class Problem:
     def attributes(self) -> list[str]:
         """Those that its batches have to carry."""
         return [FEATURES] if any(each.kind == "features" for each in self.inputs) else []
+
+    def check_metric(self, metric: str | None) -> None:
+        if metric is not None:
+            require_choice(f"For a {self.task} task, --metric", metric, _METRICS_OF[self.task])
 
     def types_at(self, layers: int) -> list[list[str]]:
         """For the inputs and after each layer, the node types that can still reach an output."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from raygraph.batching.settings import ORDERS
@@ -11,7 +11,10 @@ from raygraph.errors import InputError, require_choice, require_integer
 ATTENTION_HEADS = 4
 DEFAULT_LR = 0.01
 DEFAULT_MODEL = "sage"
+DEFAULT_TRIALS = 20
 INFERENCES = ("exact", "batches")
+METRICS = ("roc_auc", "accuracy", "micro_f1", "rmse", "mae", "loss")
+MODEL_FLAGS = ("layers", "hidden", "dropout", "residual")
 PRECISIONS = ("fp32", "bf16")
 NODE_FEATURES = ("auto", "embedding", "degree")
 
@@ -27,16 +30,26 @@ class ModelSettings:
     hidden: int
     dropout: float
     layer_norm: bool
+    residual: bool = False
 
     def __post_init__(self) -> None:
         require_integer("--layers", self.layers, minimum=1)
         require_integer("--hidden", self.hidden, minimum=1)
-        if not 0 <= self.dropout < 1:
+        if not (isinstance(self.dropout, int | float) and 0 <= self.dropout < 1):
             raise InputError(f"--dropout must be at least 0 and below 1, not {self.dropout}.")
+        if not isinstance(self.residual, bool):
+            raise InputError(f"residual must be true or false, not {self.residual!r}.")
         if self.kind == "gat" and self.hidden % ATTENTION_HEADS:
             raise InputError(
                 f"--hidden must be a multiple of gat's {ATTENTION_HEADS} heads, not {self.hidden}."
             )
+
+    def entry(self) -> dict[str, Any]:
+        """For a manifest."""
+        return asdict(self)
+
+    def flags(self) -> dict[str, Any]:
+        return {"model": self.kind} | {name: getattr(self, name) for name in MODEL_FLAGS}
 
 
 STOCK_MODELS = {
@@ -57,6 +70,7 @@ class FitSettings:
     order: str = "rand"
     patience: int | None = None  # None never stops early
     precision: str = "fp32"
+    metric: str | None = None  # None is the task's headline
 
     @classmethod
     def of(cls, num_labels: int, labels_per_step: int, **chosen: Any) -> "FitSettings":
@@ -78,11 +92,13 @@ class FitSettings:
             require_integer("--patience", self.patience, minimum=1)
         require_choice("--order", self.order, ORDERS)
         require_choice("--precision", self.precision, PRECISIONS)
+        if self.metric is not None:
+            require_choice("--metric", self.metric, METRICS)
         if not 0 <= self.seed < 1 << 63:
             raise InputError(f"--seed must be at least 0 and below 2^63, not {self.seed}.")
-        if not 0 < self.lr < math.inf:
+        if not (isinstance(self.lr, int | float) and 0 < self.lr < math.inf):
             raise InputError(f"--lr must be a positive number, not {self.lr}.")
-        if not 0 <= self.weight_decay < math.inf:
+        if not (isinstance(self.weight_decay, int | float) and 0 <= self.weight_decay < math.inf):
             raise InputError(f"--weight-decay must be 0 or more, not {self.weight_decay}.")
 
 
@@ -96,11 +112,20 @@ def headline(metrics: Mapping[str, Any], split: str) -> str | None:
     return next((name for name in _HEADLINES if f"{split}_{name}" in metrics), None)
 
 
-def merit(metrics: Mapping[str, float]) -> tuple[float, ...]:
+def watched(metrics: Mapping[str, Any], metric: str | None) -> str | None:
+    """The metric that judges these, or None without validation."""
+    name = headline(metrics, "val")
+    if name and metric and f"val_{metric}" not in metrics:
+        raise InputError(f"The validation nodes have no {metric}, as they are all of one class.")
+    return name and (metric or name)
+
+
+def merit(metrics: Mapping[str, float], metric: str | None = None) -> tuple[float, ...]:
     """Greater for a better epoch. The lower loss breaks a tie; without validation, later wins."""
-    if (name := headline(metrics, "val")) is None:
+    if (name := watched(metrics, metric)) is None:
         return (metrics["epoch"],)
-    return metrics[f"val_{name}"] * (-1 if name == "rmse" else 1), -metrics["val_loss"]
+    sign = -1 if name in ("rmse", "mae", "loss") else 1
+    return sign * metrics[f"val_{name}"], -metrics["val_loss"]
 
 
 def described(metrics: Mapping[str, Any], split: str) -> str:
@@ -121,5 +146,9 @@ def described_by_split(metrics: Mapping[str, Any]) -> list[str]:
     return lines
 
 
+def as_figure(name: str, value: float) -> str:
+    return format(value, ".1%" if name == "accuracy" else ".4g")
+
+
 def _figure(name: str, value: float) -> str:
-    return f"{_METRIC_NAMES[name]} {value:{'.1%' if name == 'accuracy' else '.4g'}}"
+    return f"{_METRIC_NAMES[name]} {as_figure(name, value)}"

@@ -1,7 +1,7 @@
 """All that decides a run's weights: chosen anew, or taken from the run that is resumed."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from raygraph import progress
@@ -13,22 +13,23 @@ from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.run import CHECKPOINT_FORMAT, RUN_FORMAT, Checkpoint, RunRecord, read_run
 from raygraph.training.flags import (
-    MODEL_FLAGS,
     Flags,
     among,
     as_flag,
     batching_of,
     fit_of,
     model_of,
+    name_of,
 )
+from raygraph.training.own_settings import OwnSettings, as_arguments
 from raygraph.training.problem import Problem
-from raygraph.training.settings import FitSettings, ModelSettings
+from raygraph.training.settings import DEFAULT_MODEL, FitSettings, ModelSettings
 
 
 @dataclass(frozen=True)
 class Setup:
     problem: Problem
-    model: ModelSettings
+    model: ModelSettings | OwnSettings
     batching: Batching
     fit: FitSettings
     algorithm_version: int = ALGORITHM_VERSION  # of the planner
@@ -40,6 +41,7 @@ class Setup:
         store = store.focused(flags.get("node_type"))
         num_labels = len(output_nodes(store, "train"))
         problem = Problem.of(store, flags.get("node_features", "auto"))
+        problem.check_metric(flags.get("metric"))
         return cls(
             problem, model, batching, fit_of(flags, num_labels, batching.batch_size * workers)
         )
@@ -49,7 +51,11 @@ class Setup:
         try:
             settings = dict(record.batching)
             batching = BATCHINGS[settings.pop("kind")](**settings)
-            model = ModelSettings(**record.model)
+            model: ModelSettings | OwnSettings
+            if "args" in record.model:
+                model = OwnSettings(kind=str(record.model["kind"]), args=dict(record.model["args"]))
+            else:
+                model = ModelSettings(**record.model)
             fit = FitSettings(**record.fit)
             return cls(
                 Problem.parse(record.problem), model, batching, fit, record.algorithm_version
@@ -68,8 +74,14 @@ class Setup:
                 "--overwrite to start again."
             )
         setup = cls.stored(record, folder)
-        stored = setup.flags()
-        for name, value in _as_stored(flags).items():
+        stored, given = setup.flags(), dict(flags)
+        if isinstance(setup.model, OwnSettings):
+            setup = setup.with_model(given.pop("model", None))
+            setup.require_model()
+            given["model_args"] = stored["model_args"] | as_arguments(flags.get("model_args", {}))
+        elif "model" in given:
+            given["model"] = name_of(given["model"])
+        for name, value in _as_stored(given).items():
             if name == "node_features" and (value == "auto" or name not in stored):
                 continue
             if stored.get(name) != value:
@@ -80,7 +92,7 @@ class Setup:
         kinds = among(stored, ("model", "batching", "node_type"))
         defaults = cls.of(store, {**kinds, **flags}, record.workers).flags()
         defaults |= {
-            "model": model_of(flags).kind,
+            "model": stored["model"] if "model" in flags else DEFAULT_MODEL,
             "batching": batching_of(among(flags, ("batching",))).kind,
         }
         kept = [
@@ -92,13 +104,29 @@ class Setup:
             progress.say(f"The run keeps the settings that it began with: {', '.join(kept)}.")
         return setup
 
+    def with_model(self, model: object) -> "Setup":
+        """With the code of a user's model, if `model` names it again."""
+        if model is None or (isinstance(self.model, ModelSettings) and model == self.model.kind):
+            return self
+        if isinstance(self.model, ModelSettings):
+            raise InputError(f"The run's model is {self.model.kind}, and not {name_of(model)}.")
+        return replace(self, model=self.model.named_again(model))
+
+    def require_model(self) -> None:
+        """Refuses a user's model that is not named, or that fails on a small graph."""
+        if isinstance(self.model, OwnSettings):
+            self.model.require_factory()
+            from raygraph.training.building import untrained_model  # Loads PyG.
+
+            untrained_model(self.model, self.problem)
+
     def record(self, store: GraphStore, plans: Location | None, workers: int) -> RunRecord:
         return RunRecord(
             graph=store.location.address,
             graph_fingerprint=store.fingerprint,
             plans=None if plans is None else plans.address,
             problem=asdict(self.problem),
-            model=asdict(self.model),
+            model=self.model.entry(),
             batching={"kind": self.batching.kind, **asdict(self.batching)},
             fit=asdict(self.fit),
             workers=workers,
@@ -107,7 +135,7 @@ class Setup:
 
     def flags(self) -> dict[str, Any]:
         """Those that would give this set-up, whatever the defaults."""
-        flags = {"model": self.model.kind, **among(asdict(self.model), MODEL_FLAGS)}
+        flags = self.model.flags()
         flags |= {"batching": self.batching.kind, **asdict(self.batching), **asdict(self.fit)}
         flags["node_type"] = self.problem.node_type
         for given in self.problem.inputs:

@@ -1,4 +1,4 @@
-"""The means and spreads by which a stock model scales its inputs and its targets."""
+"""The means and spreads by which a model scales its inputs and its targets."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,7 @@ from raygraph.store.graph import GraphStore
 from raygraph.store.schema import FEATURES, NodeType
 from raygraph.tensors import from_stored
 from raygraph.training import inputs
-from raygraph.training.models import StockModel
+from raygraph.training.model import Model
 from raygraph.training.tasks import Regression
 
 _VALUES_PER_CHUNK = 1 << 20
@@ -21,7 +21,7 @@ _VALUES_PER_CHUNK = 1 << 20
 _MOST_ROWS_OF_OTHER_TYPES = 1 << 20
 
 
-def standardize(model: StockModel, store: GraphStore, features: Features) -> None:
+def standardize(model: Model, store: GraphStore, features: Features) -> None:
     """By the training nodes' own rows, which are a small part of what an epoch reads."""
     training = store.labelled(store.nodes, "train")
     for layer, given in zip(model.inputs, model.problem.inputs, strict=True):

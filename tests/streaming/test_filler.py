@@ -9,7 +9,7 @@ import torchmetrics
 from raygraph.store.schema import Attribute
 from raygraph.streaming.batch import to_batch
 from raygraph.streaming.filler import NoRows
-from raygraph.training.models import build_model
+from raygraph.training.building import build_model
 from raygraph.training.settings import STOCK_MODELS
 from tests.graphs import plain_contents, plain_problem
 

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from raygraph import Graph, Pipeline, RaygraphError, train
 from raygraph.streaming.to_gpu import ToGpu
-from raygraph.training.models import build_model
+from raygraph.training.building import build_model
 from raygraph.training.setup import Setup
 from raygraph.training.tasks import Binary, Multiclass, Multilabel, Regression
 from tests.conftest import ROOT

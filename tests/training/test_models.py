@@ -11,8 +11,8 @@ from raygraph.runtime.local import MappedFeatures
 from raygraph.streaming.batch import to_batch
 from raygraph.streaming.contents import Contents
 from raygraph.streaming.joining import JoinFeatures
+from raygraph.training.building import build_model
 from raygraph.training.inputs import Features
-from raygraph.training.models import build_model
 from raygraph.training.problem import Problem
 from raygraph.training.settings import STOCK_MODELS
 from tests.graphs import plain_contents, plain_problem, topology_of, typed_data

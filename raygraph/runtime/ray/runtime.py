@@ -11,7 +11,7 @@ from ray import cloudpickle
 
 from raygraph.batching.executor import Executor, Piece, Result, Shared
 from raygraph.kernels.csr import Topology
-from raygraph.runtime.interface import Report, Resources, Supplier
+from raygraph.runtime.interface import Report, Resources, Search, Supplier, TrialWork
 from raygraph.runtime.local import LocalRuntime
 from raygraph.runtime.ray import gpus, private, resources, sharing
 from raygraph.runtime.ray.cache import ObjectStoreCache
@@ -127,3 +127,10 @@ class RayRuntime:
         from raygraph.runtime.ray.train import launch
 
         return launch(work, workers, gpu, report, checkpoint)
+
+    def search(
+        self, search: Search, work: TrialWork, count: int, *, workers: int, gpu: bool
+    ) -> None:
+        from raygraph.runtime.ray.tune import run_trials
+
+        run_trials(search, work, count, workers, gpu)

@@ -38,6 +38,8 @@ def answers_of(
     if predictor.probabilities or not found:
         found["values"] = values
     if predictor.embeddings:
+        if not hidden.shape[1]:
+            raise InputError("--embeddings of your own model need exact inference by its layers.")
         found["embedding"] = hidden
     sums = {}
     for split, places, labels in predictor.truth(nodes) if with_metrics else ():

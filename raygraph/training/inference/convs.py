@@ -5,6 +5,7 @@ the aggregation, and each edge carries the narrow row.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,9 +14,12 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, linear
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
+from raygraph.training.factory import users_code
 from raygraph.training.inference.incoming import Incoming, bag_sums
+from raygraph.training.own_layers import OneLayer
 
 INPUT = "input"  # the column of a convolution that sends its input as it is
+_EDGES_PER_CALL = 1 << 17
 
 Loops = Callable[[], tuple[Tensor, Tensor]]  # `[nodes, 1]` each: the edges into them, and the loops
 
@@ -122,9 +126,34 @@ class Gat:
         return out if conv.bias is None else out.add_(conv.bias)
 
 
+class Whole:
+    """A user's layer, which has no halves. It gets some receivers at a time, with all senders."""
+
+    sends_input = True
+
+    def __init__(self, layer: OneLayer) -> None:
+        self._layer = layer
+
+    def send(self, x: Tensor, loops: Loops) -> dict[str, Tensor]:
+        return {INPUT: x}
+
+    def receive(self, x: Tensor, edges: Incoming, loops: Loops) -> Tensor:
+        indptr, pieces = edges.edges.indptr, []
+        cuts = np.flatnonzero(np.diff((indptr[:-1] - indptr[0]) // _EDGES_PER_CALL)) + 1
+        for low, high in pairwise([0, *cuts, len(x)]):
+            ends = edges.receivers[low:high], edges.edges.indices[indptr[low] : indptr[high]]
+            nodes, places = np.unique(np.concatenate(ends), return_inverse=True)
+            owners = np.repeat(np.arange(high - low), np.diff(indptr[low : high + 1]))
+            local = map(edges.on.tensor, (places[: high - low], places[high - low :], owners))
+            with users_code("The model's inference_per_layer failed"):
+                pieces.append(self._layer(edges.rows(INPUT, nodes), *local).reshape(high - low, -1))
+        return torch.cat(pieces)
+
+
 # As the stock models set them up.
 HALVES: dict[type[nn.Module], Callable[[Any], Halves]] = {
     SAGEConv: Sage,
     GCNConv: Gcn,
     GATConv: Gat,
+    OneLayer: Whole,
 }

@@ -17,7 +17,7 @@ from raygraph.training.inference.convs import HALVES, INPUT, Halves
 from raygraph.training.inference.device_rows import rows_on
 from raygraph.training.inference.incoming import Incoming
 from raygraph.training.inference.view import GraphView
-from raygraph.training.models import Layer, StockModel
+from raygraph.training.model import Layer, Model
 
 _NODES_PER_BLOCK = 8192
 
@@ -33,7 +33,7 @@ class Block(NamedTuple):
     inputs: Tensor  # what the layer was given for these nodes, which may be a mapped file
 
 
-def layers_of(model: StockModel) -> list[Layer] | None:
+def layers_of(model: Model) -> list[Layer] | None:
     """None if the model does not offer its layers, or one of them has no two halves."""
     layers = model.offered_layers()
     convs = [conv for layer in layers or () for conv in layer.convs.values()]
@@ -43,7 +43,7 @@ def layers_of(model: StockModel) -> list[Layer] | None:
 class Forward:
     """Holds no state that changes, so threads can share one."""
 
-    def __init__(self, model: StockModel, layers: list[Layer], graph: GraphView) -> None:
+    def __init__(self, model: Model, layers: list[Layer], graph: GraphView) -> None:
         self._model, self._layers, self._graph = model, layers, graph
         self._on = rows_on(next(model.parameters()).device)
         by_key = {edges.key: edges for edges in graph.store.edge_types}

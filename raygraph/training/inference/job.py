@@ -14,7 +14,7 @@ from raygraph.store.predictions import publish_parts, publish_predictions
 from raygraph.streaming.splits import Splits
 from raygraph.training.inference.batches import batch_pieces
 from raygraph.training.inference.output import Piece, Predictor, Sums, added
-from raygraph.training.inference.whole import exact_pieces, offers_layers
+from raygraph.training.inference.whole import count_offered_layers, exact_pieces
 
 _TRIES = 3
 # One process predicts a smaller store sooner than a worker would start.
@@ -92,7 +92,10 @@ class Inference:
             runtime.require_shared(predictor.store.location, "the graph")
             features = stack.enter_context(closing(runtime.serve_features(predictor.store)))
         hidden = stack.enter_context(runtime.hidden_rows())
-        if offers_layers(runtime, predictor, self.workers):
-            return exact_pieces(runtime, predictor, features, hidden, self.workers)
-        progress.say("The model does not offer its layers, so it predicts from batches.")
+        if layers := count_offered_layers(runtime, predictor, self.workers):
+            return exact_pieces(runtime, predictor, features, hidden, self.workers, layers)
+        progress.say(
+            "The model does not offer its layers, or they differ from its forward pass. So it "
+            "predicts from batches."
+        )
         return None

@@ -43,7 +43,10 @@ def answers_near(
     """For the nodes `asked`, whose ids are `ids`, in that order. A node may be asked twice."""
     model, store = predictor.model, predictor.store
     if (layers := layers_of(model)) is None:
-        raise InputError("The model does not offer its layers, so it can only predict all nodes.")
+        raise InputError(
+            "The model does not offer its layers, or they differ from its forward pass. So it can "
+            "only predict all nodes."
+        )
     for given in predictor.setup.problem.inputs:
         if given.kind == "embedding" and len(new := additions.new_ids.get(given.name, ())):
             raise InputError(

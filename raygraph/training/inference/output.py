@@ -18,7 +18,7 @@ from raygraph.store.schema import SPLITS, UNLABELLED, is_labelled
 from raygraph.training.setup import Setup
 
 if TYPE_CHECKING:
-    from raygraph.training.models import StockModel
+    from raygraph.training.model import Model
 
 Sums = dict[str, np.ndarray]  # by split, what its metrics are made of
 
@@ -69,8 +69,8 @@ class Predictor:
         return {name: value for name, value in vars(self).items() if name != "model"}
 
     @cached_property
-    def model(self) -> "StockModel":
-        from raygraph.training.models import trained_model
+    def model(self) -> "Model":
+        from raygraph.training.building import trained_model
 
         model = trained_model(self.setup.model, self.setup.problem, self.weights)
         return model.to("cuda" if self.gpu else "cpu")

@@ -24,14 +24,19 @@ _NODES_PER_PIECE = 1 << 16
 Work = tuple[int, str, int, int]  # a depth, a node type, and a start and a stop among its nodes
 
 
-def offers_layers(runtime: Runtime, predictor: Predictor, workers: int) -> bool:
+def count_offered_layers(runtime: Runtime, predictor: Predictor, workers: int) -> int:
     """Asks a worker, so that a driver on Ray need not load PyG."""
-    (answer,) = runtime.map(_offers_layers, [predictor], workers=workers, gpu=predictor.gpu)
-    return answer
+    (count,) = runtime.map(_count_layers, [predictor], workers=workers, gpu=predictor.gpu)
+    return count
 
 
 def exact_pieces(
-    runtime: Runtime, predictor: Predictor, features: Features, hidden: HiddenRows, workers: int
+    runtime: Runtime,
+    predictor: Predictor,
+    features: Features,
+    hidden: HiddenRows,
+    workers: int,
+    layers: int,
 ) -> Generator[Piece, None, None]:
     """In the order of the nodes. The pieces are the same for any runtime and workers."""
     store, size = predictor.store, _NODES_PER_PIECE
@@ -42,9 +47,7 @@ def exact_pieces(
             for count in [store.node_type(name).count]
             for start in range(0, count, size)
         ]
-        for depth, names in enumerate(
-            predictor.setup.problem.types_at(predictor.setup.model.layers)
-        )
+        for depth, names in enumerate(predictor.setup.problem.types_at(layers))
     ]
     with progress.stage("Predicting", sum(map(len, passes)), "pieces") as advance:
         worker = _Worker(predictor, GraphView(store, features), hidden, size)
@@ -89,7 +92,7 @@ class _Worker:
         return Forward(model, layers_of(model) or [], self.graph)
 
 
-def _offers_layers(predictor: Predictor) -> bool:
+def _count_layers(predictor: Predictor) -> int:
     from raygraph.training.inference.forward import layers_of
 
-    return layers_of(predictor.model) is not None
+    return len(layers_of(predictor.model) or ())

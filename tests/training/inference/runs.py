@@ -10,7 +10,7 @@ from torch_geometric.data import HeteroData
 
 from raygraph import Run
 from raygraph.store.run import write_run
-from raygraph.training.models import build_model
+from raygraph.training.building import build_model
 from raygraph.training.setup import Setup
 
 

@@ -146,7 +146,7 @@ def test_a_model_without_layers_to_offer_predicts_from_batches(
     assert "does not offer" not in capsys.readouterr().err
     monkeypatch.delitem(convs.HALVES, SAGEConv)
     run.predict(tmp_path / "given")
-    assert "does not offer its layers, so it predicts from batches" in capsys.readouterr().err
+    assert "So it predicts from batches" in capsys.readouterr().err
     asked, exact, given = (parquet.read_table(tmp_path / n) for n in ("asked", "exact", "given"))
     assert given.equals(asked)
     assert not given.equals(exact)

@@ -1,0 +1,26 @@
+"""A search's folder: a manifest with the trials so far, their runs, and `best`."""
+
+from typing import Any
+
+from raygraph.store.location import Location
+from raygraph.store.manifest import MANIFEST, Format
+from raygraph.store.publish import publish_file
+
+BEST, TRIALS = "best", "trials"
+SEARCH_FORMAT = Format(
+    name="raygraph.search",
+    version=1,
+    noun="search",
+    remedy="search again with --overwrite",
+    derived=(BEST, TRIALS),
+)
+
+
+def write_search(folder: Location, content: dict[str, Any]) -> None:
+    with publish_file(folder / MANIFEST) as path:
+        SEARCH_FORMAT.write(path.parent, content)
+        path.with_name(MANIFEST).replace(path)
+
+
+def trial_folder(folder: Location, number: int) -> Location:
+    return folder / TRIALS / str(number)

@@ -1,0 +1,50 @@
+"""What every model is: a map from a pipeline's batch to one row for each of its output nodes."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from raygraph.training.inputs import input_layer
+from raygraph.training.problem import Problem
+from raygraph.training.tasks import task_for
+
+
+class Layer(NamedTuple):
+    """A node's new value is `after(own(x) + the convolutions of the edge types into it)`."""
+
+    own: dict[str, nn.Module]  # by node type, where there is such a term
+    convs: dict[tuple[str, str, str], nn.Module]
+    after: dict[str, nn.Module]  # for each node type that the layer computes
+
+
+class Model(nn.Module):
+    def __init__(self, problem: Problem, embedding_width: int) -> None:
+        super().__init__()
+        self.problem, self.task = problem, task_for(problem)
+        self.inputs = nn.ModuleList(
+            input_layer(each, embedding_width, among_types=len(problem.inputs) > 1)
+            for each in problem.inputs
+        )
+
+    def forward(self, batch: Any) -> Tensor:
+        return self.embed(batch)[0]
+
+    def embed(self, batch: Any) -> tuple[Tensor, Tensor]:
+        """The outputs, and what the last layer was given for the output nodes."""
+        raise NotImplementedError
+
+    def offered_layers(self) -> list[Layer] | None:
+        """The model as a chain of layers after `inputs`, which exact inference needs."""
+        return None
+
+    def precompute(self, batch: Any) -> Any:
+        """The batch, with whatever part of the forward pass is the same in every epoch done."""
+        return batch
+
+    def with_sparse_edges(self, batch: Any) -> Any:
+        """The batch with its edges in the form that the model takes on a GPU and in bfloat16."""
+        return batch
+
+    def nodes_of(self, batch: Any, name: str | None = None) -> Any:
+        typed = self.problem.edge_types is not None
+        return batch[name or self.problem.node_type] if typed else batch

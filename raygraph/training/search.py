@@ -1,0 +1,118 @@
+"""The driver's side of a search: which trial is next, and the record of those that have ended."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from raygraph import progress
+from raygraph.errors import InputError, RaygraphError
+from raygraph.runtime.interface import Standing, Trial
+from raygraph.store.graph import GraphStore
+from raygraph.store.location import Location
+from raygraph.store.publish import check_destination
+from raygraph.store.search import SEARCH_FORMAT, TRIALS, write_search
+from raygraph.training.flags import Flags, name_of
+from raygraph.training.settings import FitSettings, as_figure
+from raygraph.training.space import Space, as_drawn, drawn
+
+FINISHED, ENDED_EARLY, FAILED = "finished", "ended early", "failed"
+
+_RANDOM_TRIALS = 6
+_SHARE_OF_EPOCHS_BEFORE_ENDING = 0.1
+
+
+class Search:
+    """A runtime's `Search`. It has the trials that the folder holds of the same search.
+
+    With `from_defaults`, the first trial has no settings of its own.
+    """
+
+    def __init__(
+        self, folder: Location, space: Space, fit: FitSettings, *, from_defaults: bool
+    ) -> None:
+        self.first_rung = max(round(fit.epochs * _SHARE_OF_EPOCHS_BEFORE_ENDING), 2)
+        self.trials: list[dict[str, Any]] = []
+        self._folder, self._space, self._seed = folder, space, fit.seed
+        self._wants_defaults = from_defaults
+        self._inputs: dict[str, Any] = {}
+        self._starts = self._number = 0
+
+    def open(self, store: GraphStore, flags: Flags, *, overwrite: bool) -> None:
+        folder = self._folder
+        given = {k: name_of(v).rpartition(":")[2] if k == "model" else v for k, v in flags.items()}
+        space = {k: {"range": v} if isinstance(v, tuple) else v for k, v in self._space.items()}
+        inputs = {"graph": store.fingerprint, "flags": given, "space": space}
+        self._inputs = json.loads(json.dumps(inputs))
+        if overwrite or SEARCH_FORMAT.peek(folder) is None:
+            check_destination(folder, SEARCH_FORMAT, overwrite=overwrite)
+            return
+        earlier = SEARCH_FORMAT.read(folder)
+        for name, value in self._inputs.items():
+            if earlier.get(name) != value:
+                raise InputError(
+                    f"The search in {folder} began with the {name} {earlier.get(name)} and not "
+                    f"{value}. Give the same, or pass --overwrite to start again."
+                )
+        self.trials, self._starts = earlier["trials"], earlier["starts"]
+        self._number = max((trial["number"] for trial in self.trials), default=0)
+        self._wants_defaults &= all(trial["settings"] for trial in self.trials)
+        progress.say(f"The search goes on after {progress.counted(len(self.trials), 'trial')}.")
+
+    def start(self) -> None:
+        self._starts += 1  # A trial that took the process with it is not drawn again.
+        self._write()
+        if not self.trials and (self._folder / TRIALS).is_folder():
+            (self._folder / TRIALS).remove()
+
+    def study(self, **options: Any) -> Any:
+        import optuna
+
+        seed = (self._seed + 1000 * (self._starts - 1)) % (1 << 32)
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+        study = optuna.create_study(direction="maximize", sampler=sampler, **options)
+        for earlier in self.trials:
+            study.enqueue_trial(as_drawn(earlier["settings"], self._space))
+            trial = study.ask()
+            drawn(trial, self._space if earlier["settings"] else {})
+            for epoch, score in enumerate(earlier["scores"], start=1):
+                trial.report(score, epoch)
+                trial.should_prune()  # This enters it at the rungs.
+            study.tell(trial, -math.inf if earlier["state"] == FAILED else earlier["score"])
+        return study
+
+    def next(self, trial: Any) -> Trial:
+        self._number += 1
+        is_default, self._wants_defaults = self._wants_defaults, False
+        return Trial(self._number, {} if is_default else drawn(trial, self._space), is_default)
+
+    def ended(self, trial: Trial, last: Standing, crash: str | None = None) -> None:
+        entry = {"number": trial.number, "settings": trial.settings, "scores": [], **last}
+        if crash is not None:
+            entry |= {"state": FAILED, "error": crash}
+        if entry["state"] == FAILED:
+            entry["score"] = None
+        self.trials = sorted([*self.trials, entry], key=lambda each: each["number"])
+        self._write()
+        progress.say(f"Trial {trial.number}: {described_settings(trial.settings)}: {_end(entry)}")
+
+    def best(self) -> dict[str, Any]:
+        """The earliest of those with the best validation score."""
+        if finished := [trial for trial in self.trials if trial["state"] == FINISHED]:
+            return max(finished, key=lambda trial: trial["score"])
+        errors = [trial["error"] for trial in self.trials if trial["state"] == FAILED]
+        raise RaygraphError(f"No trial has finished. {errors[0] if errors else ''}".strip())
+
+    def _write(self) -> None:
+        write_search(self._folder, self._inputs | {"starts": self._starts, "trials": self.trials})
+
+
+def described_settings(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in settings.items()) or "the defaults"
+
+
+def _end(entry: Mapping[str, Any]) -> str:
+    if entry["state"] == FAILED:
+        return f"failed. {entry['error']}"
+    figure = f"validation {entry['metric']} {as_figure(entry['metric'], entry['value'])}"
+    return f"{figure}, {entry['state']} after epoch {entry['epoch']} ({entry['seconds']:.1f} s)"
