@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 import tempfile
+from functools import partial
 from typing import Any
 
 import optuna
@@ -16,13 +17,14 @@ from raygraph.runtime.ray import resources
 from raygraph.runtime.scoped import environment_defaults, handler_kept, log_level
 from raygraph.runtime.tuning import tune_process
 
-_ENVIRONMENT = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
+_ENVIRONMENT = {
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+}
 
 
 def run_trials(search: Search, work: TrialWork, count: int, workers: int, gpu: bool) -> None:
-    def draw(asked: Any) -> dict[str, Any]:
-        return {"trial": [*search.next(asked)]}
-
     with (
         environment_defaults(_ENVIRONMENT),
         log_level("optuna", logging.ERROR),
@@ -33,7 +35,7 @@ def run_trials(search: Search, work: TrialWork, count: int, workers: int, gpu: b
         storage = optuna.storages.InMemoryStorage()
         study = search.study(storage=storage)
         searcher = OptunaSearch(
-            draw,
+            partial(_draw, search),
             "score",
             "max",
             sampler=study.sampler,
@@ -56,6 +58,10 @@ def run_trials(search: Search, work: TrialWork, count: int, workers: int, gpu: b
             run_config=tune.RunConfig(storage_path=folder, verbose=0, callbacks=[_Ends(search)]),
         ).fit()
         resources.await_free(free)
+
+
+def _draw(search: Search, asked: Any) -> dict[str, Any]:
+    return {"trial": [*search.next(asked)]}
 
 
 def _trial(config: dict[str, Any], work: TrialWork) -> None:
