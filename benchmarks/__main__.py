@@ -10,14 +10,14 @@ from benchmarks import graphs
 from raygraph import Graph
 
 PARTS = [
-    *["job", "ray", "import", "predict", "score", "products", "context"],
+    *["job", "ray", "import", "tune", "predict", "score", "products", "context"],
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
     "gpu",
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling"},
-    "data": {"job", "ray", "import", "accuracy", "final", "cache", "score"},
+    "data": {"job", "ray", "import", "tune", "accuracy", "final", "cache", "score"},
     "script": {"job"},
     "baseline": {"ray", "import", "products"},
 }
@@ -70,6 +70,7 @@ def main() -> None:
             "import": lambda: module("importing").beside_a_checkout(
                 args.data, args.baseline.resolve(), scratch
             ),
+            "tune": lambda: module("tuning").beside_separate_runs(args.data, scratch),
             "accuracy": lambda: module("training").to_accuracy(
                 real(), args.peer, scratch, args.plot
             ),

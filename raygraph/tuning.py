@@ -35,6 +35,7 @@ from raygraph.training.space import (
     check_space,
     default_space,
     one_at_a_time,
+    plain,
     with_settings,
 )
 
@@ -78,7 +79,7 @@ def tune(
     named = model if model is None or is_stock(model) else Factory.of(model)
     flags = given_flags(flags | {"model": named})
     store = (graph if isinstance(graph, Graph) else Graph.open(graph))._store
-    from_defaults, space = space is None, default_space(flags) if space is None else space
+    from_defaults, space = space is None, default_space(flags) if space is None else plain(space)
     check_space(space, flags)
     factories = {name: Factory.of(name) for name in space.get("model", []) if not is_stock(name)}
     folder = Location.of(out)
@@ -91,7 +92,7 @@ def tune(
     search = Search(folder, space, setups[0].fit, from_defaults=from_defaults)
     with one_writer(folder):
         search.open(store, flags, overwrite=overwrite)
-        if (count := trials - len(search.trials)) > 0:
+        if (count := search.left_of(trials)) > 0:
             warn_of_unused_attributes(store)
             runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
             runtime.start()
@@ -101,7 +102,7 @@ def tune(
             batchings += [batching_of({**flags, **each}) for each in batchings_in(space)]
             with ExitStack() as stack:
                 work = work.prepared(stack, setups[0], batchings, runtime, gpu)
-                search.start()
+                stack.enter_context(search.running())
                 runtime.search(search, work, count, workers=workers, gpu=gpu)
         best = search.best()
         record, weights = read_run(source := trial_folder(folder, best["number"]))

@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from raygraph import Graph
+from raygraph.cli import main
 from tests.conftest import ROOT
 from tests.graphs import generated_tables
 
@@ -36,32 +37,34 @@ def assert_shows(shown, printed):
 
 
 @pytest.fixture
-def tutorial(tmp_path, monkeypatch):
-    """Its scripts, in a folder that has its tables and its module."""
-    tables, stock, loop, local, two_workers = blocks("docs/tutorial.md", "python")
+def tutorial(tmp_path, monkeypatch, capsys):
+    """Runs its command of a number, in a folder that has its tables and its model."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    for name, script in {"tables": tables, "stock": stock, "loop": loop, "local": local}.items():
+    scripts = blocks("docs/tutorial.md", "python")
+    for name, script in zip(("tables", "stock", "model"), scripts, strict=True):
         (tmp_path / f"{name}.py").write_text(script)
     runpy.run_path("tables.py")
-    return two_workers
+
+    def printed_by(number):
+        assert main(shlex.split(blocks("docs/tutorial.md", "sh")[number])[1:]) == 0
+        return "".join(capsys.readouterr()).replace(str(tmp_path), ".")
+
+    return printed_by
 
 
-def test_the_tutorial_in_one_process(tutorial, tmp_path, capsys):
-    from raygraph.cli import main
-
-    (command,), shown = blocks("docs/tutorial.md", "sh"), blocks("docs/tutorial.md", "text")
-    assert main(shlex.split(command)[1:]) == 0
-    assert_shows(shown[0], "".join(capsys.readouterr()).replace(str(tmp_path), "."))
-    for script, output in zip(("stock.py", "local.py"), shown[1:3], strict=True):
-        runpy.run_path(script)
-        assert_shows(output, capsys.readouterr().out)
+def test_the_tutorial_in_one_process(tutorial, capsys):
+    shown = blocks("docs/tutorial.md", "text")
+    assert_shows(shown[0], tutorial(0))
+    runpy.run_path("stock.py")
+    assert_shows(shown[1], capsys.readouterr().out)
+    assert_shows(shown[2], tutorial(1))
 
 
 @pytest.mark.slow
-def test_the_tutorial_on_two_workers(tutorial, two_cpus, tmp_path):
+def test_the_tutorials_search_and_two_workers(tutorial, two_cpus):
     Graph.from_tables("nodes.csv", "edges.csv", "job/graph")
-    assert_shows(blocks("docs/tutorial.md", "text")[3], on_ray(tutorial, tmp_path, two_cpus))
+    for number in (2, 3):
+        assert_shows(blocks("docs/tutorial.md", "text")[number + 1], tutorial(number))
 
 
 def test_the_readme_example_learns(two_cpus, tmp_path):

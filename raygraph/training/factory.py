@@ -31,7 +31,7 @@ class Factory:
 
     Attributes:
         name: `MODULE:NAME`, `FILE.py:NAME`, or the name of one of PyG's models.
-        folder: Where its imports are also looked for.
+        folder: Where its imports are looked for first.
         source: Of the file, which workers therefore need not see.
         unnamed: A callable that cannot be imported, and so is pickled.
     """
@@ -79,7 +79,7 @@ class Factory:
         if self.unnamed is not None:
             return self.unnamed
         module_name, _, name = self.name.rpartition(":")
-        with users_code(f"Cannot import the model {self.name}"), _also_importing_from(self.folder):
+        with users_code(f"Cannot import the model {self.name}"), _importing_from(self.folder):
             module = self._module(module_name or _PYG)
         found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
         if callable(found):
@@ -130,8 +130,8 @@ def users_code(what: str) -> Iterator[None]:
 
 
 @contextmanager
-def _also_importing_from(folder: str) -> Iterator[None]:
-    sys.path.append(folder)
+def _importing_from(folder: str) -> Iterator[None]:
+    sys.path.insert(0, folder)
     try:
         yield
     finally:

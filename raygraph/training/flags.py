@@ -37,7 +37,7 @@ def given_flags(flags: Flags) -> dict[str, Any]:
     """Without those that are None, and with a `Batching` spelled out as its flags."""
     if unknown := [name for name in flags if name not in SETTINGS]:
         raise InputError(f'There is no setting "{unknown[0]}". There are {", ".join(SETTINGS)}.')
-    given = {name: _plain(value) for name, value in flags.items() if value is not None}
+    given = {name: as_plain(value) for name, value in flags.items() if value is not None}
     if isinstance(batching := given.get("batching"), Batching):
         require_choice("For a stock model, batching", batching.kind, list(BATCHINGS))
         given = asdict(batching) | given | {"batching": batching.kind}
@@ -45,7 +45,7 @@ def given_flags(flags: Flags) -> dict[str, Any]:
     return given
 
 
-def _plain(value: Any) -> Any:
+def as_plain(value: Any) -> Any:
     """Python's own number for numpy's, which neither Lightning nor JSON takes."""
     return value.tolist() if hasattr(value, "tolist") else value
 

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from raygraph import progress
@@ -14,7 +15,7 @@ from raygraph.store.publish import check_destination
 from raygraph.store.search import SEARCH_FORMAT, TRIALS, write_search
 from raygraph.training.flags import Flags, name_of
 from raygraph.training.settings import FitSettings, as_figure
-from raygraph.training.space import Space, as_drawn, drawn
+from raygraph.training.space import Space, as_drawn, combinations, drawn, size_of
 
 FINISHED, ENDED_EARLY, FAILED = "finished", "ended early", "failed"
 
@@ -34,8 +35,11 @@ class Search:
         self.first_rung = max(round(fit.epochs * _SHARE_OF_EPOCHS_BEFORE_ENDING), 2)
         self.trials: list[dict[str, Any]] = []
         self._folder, self._space, self._seed = folder, space, fit.seed
-        self._wants_defaults = from_defaults
+        self._from_defaults = self._wants_defaults = from_defaults
+        self._queue: list[dict[str, Any]] = []
         self._inputs: dict[str, Any] = {}
+        self._running: dict[int, dict[str, Any]] = {}  # settings, by number
+        self._killed: list[dict[str, Any]] = []  # those that ran when the command was killed
         self._starts = self._number = 0
 
     def open(self, store: GraphStore, flags: Flags, *, overwrite: bool) -> None:
@@ -56,14 +60,36 @@ class Search:
                 )
         self.trials, self._starts = earlier["trials"], earlier["starts"]
         self._number = max((trial["number"] for trial in self.trials), default=0)
-        self._wants_defaults &= all(trial["settings"] for trial in self.trials)
         progress.say(f"The search goes on after {progress.counted(len(self.trials), 'trial')}.")
+        self._killed = earlier["unended"]
+        for settings in self._killed:
+            if self._killed.count(settings) > 1:
+                self._killed = [other for other in self._killed if other != settings]
+                self._number += 1
+                crash = "The command was killed twice during it, perhaps out of memory."
+                self.ended(Trial(self._number, settings, False), {}, crash)
+        self._wants_defaults &= all(trial["settings"] for trial in self.trials)
 
-    def start(self) -> None:
-        self._starts += 1  # A trial that took the process with it is not drawn again.
+    def left_of(self, trials: int) -> int:
+        """How many are still to run. A space that is no larger has each combination tried once."""
+        if size_of(self._space) > trials or self._from_defaults:
+            return trials - len(self.trials)
+        tried = [trial["settings"] for trial in self.trials]
+        every = json.loads(json.dumps(list(combinations(self._space))))
+        self._queue = [settings for settings in every if settings not in tried]
+        return min(len(self._queue), trials - len(self.trials))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._starts += 1  # So other settings are drawn than before a kill.
         self._write()
         if not self.trials and (self._folder / TRIALS).is_folder():
             (self._folder / TRIALS).remove()
+        try:
+            yield
+        finally:
+            self._running = {}
+            self._write()
 
     def study(self, **options: Any) -> Any:
         import optuna
@@ -79,12 +105,16 @@ class Search:
                 trial.report(score, epoch)
                 trial.should_prune()  # This enters it at the rungs.
             study.tell(trial, -math.inf if earlier["state"] == FAILED else earlier["score"])
+        for settings in self._queue:
+            study.enqueue_trial(as_drawn(settings, self._space))
         return study
 
     def next(self, trial: Any) -> Trial:
         self._number += 1
         is_default, self._wants_defaults = self._wants_defaults, False
-        return Trial(self._number, {} if is_default else drawn(trial, self._space), is_default)
+        settings = self._running[self._number] = {} if is_default else drawn(trial, self._space)
+        self._write()
+        return Trial(self._number, settings, is_default)
 
     def ended(self, trial: Trial, last: Standing, crash: str | None = None) -> None:
         entry = {"number": trial.number, "settings": trial.settings, "scores": [], **last}
@@ -92,6 +122,7 @@ class Search:
             entry |= {"state": FAILED, "error": crash}
         if entry["state"] == FAILED:
             entry["score"] = None
+        self._running.pop(trial.number, None)
         self.trials = sorted([*self.trials, entry], key=lambda each: each["number"])
         self._write()
         progress.say(f"Trial {trial.number}: {described_settings(trial.settings)}: {_end(entry)}")
@@ -101,10 +132,16 @@ class Search:
         if finished := [trial for trial in self.trials if trial["state"] == FINISHED]:
             return max(finished, key=lambda trial: trial["score"])
         errors = [trial["error"] for trial in self.trials if trial["state"] == FAILED]
-        raise RaygraphError(f"No trial has finished. {errors[0] if errors else ''}".strip())
+        raise RaygraphError(
+            "\n".join(
+                ["No trial has finished. Once the cause is mended, pass --overwrite.", *errors[:1]]
+            )
+        )
 
     def _write(self) -> None:
-        write_search(self._folder, self._inputs | {"starts": self._starts, "trials": self.trials})
+        unended = [*self._killed, *self._running.values()]
+        state = {"starts": self._starts, "trials": self.trials, "unended": unended}
+        write_search(self._folder, self._inputs | state)
 
 
 def described_settings(settings: Mapping[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from raygraph.batching.settings import DEFAULT_BATCHING
 from raygraph.errors import InputError
 from raygraph.training.factory import Factory
-from raygraph.training.flags import BATCHING_FLAGS, Flags, as_flag, check_flags, is_stock
+from raygraph.training.flags import BATCHING_FLAGS, Flags, as_flag, as_plain, check_flags, is_stock
 from raygraph.training.own_settings import ARGUMENT_FOR, parameters_of
 from raygraph.training.settings import DEFAULT_MODEL, MODEL_FLAGS
 
@@ -41,6 +42,16 @@ def default_space(flags: Flags) -> Space:
         free = parameters_of(Factory.of(model)).keys() - flags.get("model_args", {}).keys()
         left_out |= {flag for flag in MODEL_FLAGS if ARGUMENT_FOR.get(flag) not in free}
     return {name: values for name, values in space.items() if name not in left_out}
+
+
+def plain(space: Mapping[str, Any]) -> Space:
+    """With Python's own numbers and lists for numpy's."""
+    return {
+        name: type(values)(map(as_plain, values))
+        if type(values) in (list, tuple)
+        else as_plain(values)
+        for name, values in space.items()
+    }
 
 
 def check_space(space: Space, flags: Flags) -> None:
@@ -77,9 +88,15 @@ def one_at_a_time(space: Space) -> Iterator[dict[str, Any]]:
 
 
 def batchings_in(space: Space) -> Iterator[dict[str, Any]]:
-    names = [name for name in space if name in BATCHING_FLAGS]
-    for values in itertools.product(*(space[name] for name in names)):
-        yield dict(zip(names, values, strict=True))
+    return combinations({name: space[name] for name in space if name in BATCHING_FLAGS})
+
+
+def combinations(space: Space) -> Iterator[dict[str, Any]]:
+    return (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
+
+
+def size_of(space: Space) -> float:
+    return math.prod(len(each) if isinstance(each, list) else math.inf for each in space.values())
 
 
 def with_settings(flags: Flags, settings: Mapping[str, Any]) -> dict[str, Any]:

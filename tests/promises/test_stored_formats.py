@@ -20,6 +20,7 @@ from raygraph import (
     Run,
     WindowPipeline,
     train,
+    tune,
 )
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
@@ -221,3 +222,14 @@ def test_states_of_version_2_resume_where_they_were(second, name):
         loader.load_state_dict(saved["state"])
         left = [step[0] if name == "concat" else step for step in loader]
         assert [batch.n_id.tolist() for batch in left] == saved["left"]
+
+
+def test_search_version_1_of_pygs_model_goes_on(second):
+    before = json.loads((second / "search/manifest.json").read_text())["trials"]
+    flags = {"space": {"lr": (0.01, 0.1)}, "layers": 1, "hidden": 2, "epochs": 1}
+    best = tune(second / "graph", second / "search", "GIN", trials=2, **flags)
+    assert [trial["number"] for trial in best.metrics["trials"]] == [1, 2]
+    assert best.metrics["trials"][0]["value"] == before[0]["value"]
+    stored = Run.open(second / "search/trials/1", "GIN")
+    found = stored.predict(second / "out", graph=second / "graph")
+    assert found["val_loss"] == pytest.approx(stored.metrics["val_loss"], 1e-4)

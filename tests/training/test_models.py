@@ -16,6 +16,7 @@ from raygraph.training.inputs import Features
 from raygraph.training.problem import Problem
 from raygraph.training.settings import STOCK_MODELS
 from tests.graphs import plain_contents, plain_problem, topology_of, typed_data
+from tests.training.inference.runs import skip_of
 
 
 def random_batch(num_edges):
@@ -31,19 +32,20 @@ def random_batch(num_edges):
 
 def on_every_node(model, batch):
     x = batch.x
-    for conv, activation in zip(model.convs, [*model.activations, lambda x: x], strict=True):
-        x = activation(conv(x, batch.edge_index))
+    for depth, activation in enumerate([*model.activations, lambda x: x]):
+        x = activation(model.convs[depth](x, batch.edge_index) + skip_of(model, depth, x))
     return x[batch.output_node_mask]
 
 
 @pytest.mark.parametrize("num_edges", [0, 70])
-@pytest.mark.parametrize("layers", [1, 3, 9])
+@pytest.mark.parametrize(("layers", "residual"), [(1, True), (3, False), (4, True), (9, False)])
 @pytest.mark.parametrize("kind", STOCK_MODELS)
-def test_skipping_rows_changes_neither_logits_nor_gradients(kind, layers, num_edges):
+def test_skipping_rows_changes_neither_logits_nor_gradients(kind, layers, residual, num_edges):
     torch.manual_seed(0)
     model = build_model(
-        replace(STOCK_MODELS[kind], layers=layers, hidden=8), plain_problem(5, 3)
+        replace(STOCK_MODELS[kind], layers=layers, hidden=8, residual=residual), plain_problem(5, 3)
     ).eval()
+    assert len(model.skips) == (2 + (kind == "gcn") if layers == 4 else 0)
     batch, parameters = random_batch(num_edges), list(model.convs.parameters())
     found, expected = (
         (logits, torch.autograd.grad(logits.square().sum(), parameters))

@@ -1,8 +1,10 @@
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -72,18 +74,31 @@ def test_the_best_is_an_ordinary_run_and_no_worse_than_the_defaults(
 def test_a_trial_that_fails_costs_only_itself(graph, runtime):
     causes = {"fine": None, "wild": "diverged", "greedy": "can't allocate memory"}
     causes |= {"killed": "Its process ended"} if runtime == "ray" else {}
-    space = {"model_arg.fate": list(causes)}
+    space = {"model_arg.fate": np.array(list(causes))}
     best = raygraph.tune(
         graph, "search", "frail.py:Frail", trials=7, space=space, epochs=1, runtime=runtime
     )
     errors = {t["settings"]["model_arg.fate"]: t.get("error") for t in best.metrics["trials"]}
+    assert len(best.metrics["trials"]) == len(errors)
     assert errors.pop("fine") is causes.pop("fine")
     assert all(causes[fate] in errors[fate] for fate in causes)
     assert best.model().net.fate == "fine"
 
 
+@pytest.mark.slow
+def test_a_trial_that_takes_the_process_with_it_is_given_up(graph, command):
+    words = "tune", graph.path, "--out=search", "--epochs=1", "--model=frail.py:Frail"
+    words += ("--space=model_arg.fate=killed,fine",)
+    for _ in range(2):
+        assert (
+            subprocess.run([sys.executable, "-m", "raygraph", *words], timeout=200).returncode == -9
+        )
+    command(*words)
+    assert [trial["state"] for trial in trials()] == ["failed", "finished"]
+
+
 def test_a_search_in_which_all_fail_says_why(graph):
-    with pytest.raises(RaygraphError, match=r"No trial has finished.*diverged"):
+    with pytest.raises(RaygraphError, match=r"No trial has finished.*\n.*diverged"):
         raygraph.tune(graph, "search", "frail.py:Frail", trials=1, model_args={"fate": "wild"})
 
 

@@ -92,11 +92,8 @@ class Features:
             with own_errors():
                 left = self.timeout
                 while left > 0 and not ray.wait([call], timeout=left)[0]:
-                    asked = (
-                        self.actors[partition]
-                        .seconds_since_loading.options(concurrency_group="status")
-                        .remote()
-                    )
+                    status = self.actors[partition].seconds_since_loading
+                    asked = status.options(concurrency_group="status").remote()
                     left = self.timeout - ray.get(asked, timeout=_SECONDS_FOR_A_STATUS)
                 return ray.get(call, timeout=None if left > 0 else 0)
         except GetTimeoutError as error:

@@ -46,8 +46,9 @@ def plain_forward(run, data):
         x[given.name] = layer(SimpleNamespace(**nodes), count)
     if not is_typed:
         hidden = x["node"]
-        for conv, activation in zip(model.convs, model.activations, strict=False):
-            hidden = activation(conv(hidden, data.edge_index))
+        for depth, activation in enumerate(model.activations):
+            summed = model.convs[depth](hidden, data.edge_index) + skip_of(model, depth, hidden)
+            hidden = activation(summed)
         return model.convs[-1](hidden, data.edge_index).softmax(1), hidden
     for layer, types, keys in zip(model.layers, model._types[1:], model._edges, strict=True):
         hidden = x
@@ -56,6 +57,10 @@ def plain_forward(run, data):
             x[key[2]] += conv((hidden[key[0]], hidden[key[2]]), edges[key])
         x = {name: after(x[name]) for name, after in zip(types, layer.after, strict=True)}
     return x[model.problem.node_type].softmax(1), hidden[model.problem.node_type]
+
+
+def skip_of(model, depth, x):
+    return model.skips[str(depth)](x) if str(depth) in model.skips else 0
 
 
 def matrix(column):

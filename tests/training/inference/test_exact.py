@@ -35,6 +35,7 @@ CASES = {
     "widening": (plain_data, {}),
     "narrowing": (lambda: plain_data(40), {"layers": 2}),
     "one layer": (plain_data, {"layers": 1}),
+    "residual": (plain_data, {"layers": 4, "residual": True}),
     "degrees": (lambda: plain_data(0), {"node_features": "degree"}),
     "embeddings": (lambda: plain_data(0), {}),
     "typed": (typed_data, {"layers": 3}),
