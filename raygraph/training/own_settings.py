@@ -12,6 +12,8 @@ from raygraph.training.settings import DEFAULT_MODEL, STOCK_MODELS
 
 # What PyG's models call the stock models' flags.
 ARGUMENT_FOR = {"layers": "num_layers", "hidden": "hidden_channels", "dropout": "dropout"}
+# Without its paper's norm, the sums over neighbours grow so large that GIN's ReLUs die.
+_DEFAULTS_BY_NAME: dict[str, dict[str, Any]] = {"GIN": {"norm": "batch_norm"}}
 _FROM_THE_GRAPH = ("in_channels", "out_channels", "metadata")
 
 
@@ -25,7 +27,8 @@ class OwnSettings:
 
     @classmethod
     def of(cls, factory: Factory, flags: Mapping[str, Any]) -> "OwnSettings":
-        args, takes = as_arguments(flags.get("model_args", {})), parameters_of(factory)
+        args = _DEFAULTS_BY_NAME.get(factory.name, {}) | as_arguments(flags.get("model_args", {}))
+        takes = parameters_of(factory)
         for flag, name in ARGUMENT_FOR.items():
             if flag in flags and name in args:
                 raise InputError(f"Give either --{flag} or --model-arg {name}, not both.")

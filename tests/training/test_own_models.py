@@ -100,7 +100,7 @@ def graph(data, tmp_path_factory):
 @pytest.mark.parametrize(
     ("model", "args", "is_exact"),
     [
-        ("GIN", {"norm": "batch_norm"}, True),
+        ("GIN", {}, True),
         ("GAT", {"heads": 2, "jk": "last"}, True),
         ("torch_geometric.nn:GCN", {"norm": "batch_norm"}, True),
         ("models.py:Layered", {"width": 5}, True),
