@@ -68,7 +68,7 @@ def _tune(loaders: dict[str, Loader], model: Model, trainer: pl.Trainer) -> None
         to_gpu = ToGpu(device)
         tuning = Tuning(finish=lambda batch: to_gpu(model.with_sparse_edges(batch)))
         budget = torch.cuda.mem_get_info(device)[0] * _SHARE_OF_A_GPU_FOR_KEPT_BATCHES
-    elif trainer.precision != "32-true":
+    elif trainer.precision != "32-true" or model.is_quicker_sparse:
         tuning = Tuning(finish=model.with_sparse_edges, overlaps=has_idle_core)
     for split, share in _SHARES_OF_KEPT_BATCHES.items():
         if split in loaders:

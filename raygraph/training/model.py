@@ -41,6 +41,11 @@ class Model(nn.Module):
         """The batch, with whatever part of the forward pass is the same in every epoch done."""
         return batch
 
+    @property
+    def is_quicker_sparse(self) -> bool:
+        """Whether `with_sparse_edges` pays in float32 on the CPU too."""
+        return False
+
     def with_sparse_edges(self, batch: Any) -> Any:
         """The batch with its edges in the form that the model takes on a GPU and in bfloat16."""
         return batch

@@ -16,6 +16,11 @@ from raygraph.training.sparse import lay_out, sparse_convolve
 
 
 class StockModel(Model):
+    @property
+    def is_quicker_sparse(self) -> bool:
+        """These would make a row of features for each edge. GraphSAGE has a form for the CPU."""
+        return any(isinstance(module, GCNConv | GATConv) for module in self.modules())
+
     def with_sparse_edges(self, batch: Any) -> Any:
         """The batch with `sparse`, each convolution's `SparseEdges`, in place of its edges."""
         batch.sparse = self._laid_out(batch)

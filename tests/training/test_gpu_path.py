@@ -95,6 +95,15 @@ def test_a_step_reads_nothing_and_has_no_row_for_each_edge(graphs, graph, kind):
         assert recorded.largest < edges * HIDDEN / 8
 
 
+@each_model
+def test_training_on_the_cpu_has_no_row_for_each_edge_either(graphs, tmp_path, kind):
+    _, batch = model_and_batch(graphs["plain"], kind)
+    settings = {"model": kind, "hidden": HIDDEN, "epochs": 1, "device": "cpu", "runtime": "local"}
+    with Recorded() as recorded:
+        train(graphs["plain"], tmp_path / "run", **settings)
+    assert 0 < recorded.largest < batch.num_edges * HIDDEN / 4
+
+
 @pytest.mark.parametrize("task", [Multiclass(), Binary(), Multilabel(), Regression(2)], ids=repr)
 def test_a_loss_and_its_metrics_read_nothing(task):
     out = torch.zeros(5, 2, device="meta")
