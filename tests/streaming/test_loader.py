@@ -5,6 +5,7 @@ import json
 import pickle
 import random
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -283,6 +284,34 @@ def test_batches_pass_through_ray_data_and_rows_through_actors(pipeline, monkeyp
     assert rows_served(pipeline) - before == rows_in(pipeline._plans["train"])
     (dataset,) = datasets
     assert "MapBatches(make_batches): 3 tasks executed" in dataset.stats()
+
+
+@on_ray
+def test_ray_data_does_not_spin_behind_a_slow_reader(runtime, monkeypatch):
+    class Megabytes:
+        batch_bytes = 1 << 22
+
+        def __call__(self, epoch, numbers):
+            return ({"x": np.zeros(self.batch_bytes, np.uint8)} for _ in numbers)
+
+    def with_little_room(*given, make=ray_data.dataset_of):
+        dataset = make(*given)
+        limits = ray.data.ExecutionResources.for_limits(object_store_memory=1 << 24)
+        dataset.context.execution_options.resource_limits = limits
+        return dataset
+
+    steps = []
+    monkeypatch.setattr(ray_data, "dataset_of", with_little_room)
+    monkeypatch.setattr(StreamingExecutor, "update_metrics", lambda *_: steps.append(1))
+    batches = ray_data.stream(Megabytes(), 0, range(64))
+    next(batches)
+    time.sleep(1)  # until the room is full
+    steps.clear()
+    start = time.monotonic()
+    time.sleep(0.5)
+    assert len(steps) <= 200 * (time.monotonic() - start)
+    assert len(list(batches)) == 63
+    assert steps
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ import ray.data
 from raygraph.errors import RaygraphError
 from raygraph.runtime.interface import Supplier, chunks_for
 from raygraph.runtime.ray.hosts import NODE_LABEL
+from raygraph.runtime.ray.private import rest_between_steps
 from raygraph.runtime.ray.session import own_errors, stay_warm
 from raygraph.runtime.scoped import log_level
 from raygraph.store.arrays import flat_arrow
@@ -64,4 +65,5 @@ def dataset_of(supplier: Supplier, epoch: int, numbers: Sequence[int]) -> ray.da
     dataset.context.execution_options.preserve_order = True
     dataset.context.enable_progress_bars = False
     dataset.context.print_on_execution_start = False
+    rest_between_steps(dataset)
     return dataset

@@ -4,6 +4,7 @@ Each is looked up when it is used, so a release of Ray that moves one breaks onl
 """
 
 import json
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -74,6 +75,19 @@ def on_loopback() -> Iterator[None]:
             yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def rest_between_steps(dataset: Any) -> None:
+    """Held back by a slower reader, Ray Data's executor thread would spin and keep the GIL."""
+    from ray.data._internal.execution.execution_callback import ExecutionCallback
+
+    class Rest(ExecutionCallback):
+        def on_execution_step(self, executor: Any) -> None:
+            # It can be held back with nothing queued too, by what the reader has prefetched.
+            time.sleep(0.01 if executor._consumer_idling() else 0.025)
+
+    context = dataset.context
+    context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, Rest]
 
 
 def silence_raylet() -> None:
