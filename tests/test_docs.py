@@ -61,10 +61,14 @@ def test_the_tutorial_in_one_process(tutorial, capsys):
 
 
 @pytest.mark.slow
-def test_the_tutorials_search_and_two_workers(tutorial, two_cpus):
+def test_the_tutorials_search_and_two_workers(tutorial, tmp_path):
+    """The latter in a process of its own, as this one may be connected to Ray."""
     Graph.from_tables("nodes.csv", "edges.csv", "job/graph")
-    for number in (2, 3):
-        assert_shows(blocks("docs/tutorial.md", "text")[number + 1], tutorial(number))
+    shown = blocks("docs/tutorial.md", "text")
+    assert_shows(shown[3], tutorial(2))
+    words = [sys.executable, "-m", *shlex.split(blocks("docs/tutorial.md", "sh")[3])]
+    printed = subprocess.check_output(words, stderr=subprocess.STDOUT, text=True, timeout=300)
+    assert_shows(shown[4], printed.replace(str(tmp_path), "."))
 
 
 def test_the_readme_example_learns(two_cpus, tmp_path):
