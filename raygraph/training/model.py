@@ -47,7 +47,7 @@ class Model(nn.Module):
         return False
 
     def with_sparse_edges(self, batch: Any) -> Any:
-        """The batch with its edges in the form that the model takes on a GPU and in bfloat16."""
+        """The batch with its edges in the form that the model trains on with sparse products."""
         return batch
 
     def nodes_of(self, batch: Any, name: str | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""PyG's convolutions as sparse products, for a GPU and for mixed precision.
+"""PyG's convolutions as sparse products, for a GPU, mixed precision, and training GCN and GAT.
 
 The host lays out a batch's edges before its step. The step then needs no value from the device,
 and makes no tensor with a row of features for each edge. Sums are in float32.
