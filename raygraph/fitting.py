@@ -16,9 +16,11 @@ from raygraph.pipeline import Pipeline
 from raygraph.run import ModelName, Run, _all_batches, _pipeline, _planning_device
 from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import Runtime, require_workers
+from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
 from raygraph.store.lock import one_writer
 from raygraph.store.publish import check_destination, publish_folder
+from raygraph.store.recipe import Recipe
 from raygraph.store.run import CURVES, RUN_FORMAT, Checkpoint, RunRecord, write_run
 from raygraph.streaming.unused import warn_of_unused_attributes
 from raygraph.training.flags import given_flags
@@ -111,7 +113,7 @@ def train(
                         job, weights, metrics, runtime, workers, gpu, plans, device
                     )
             loggers.log_result(metrics)
-            _publish(folder, record, weights, metrics, overwrite=replacing)
+            _publish(folder, store, record, weights, metrics, overwrite=replacing)
         return Run(folder, model)
 
 
@@ -141,13 +143,19 @@ def _with_exact_metrics(
 
 
 def _publish(
-    folder: Location, record: RunRecord, weights: bytes, metrics: dict[str, Any], *, overwrite: bool
+    folder: Location,
+    store: GraphStore,
+    record: RunRecord,
+    weights: bytes,
+    metrics: dict[str, Any],
+    *,
+    overwrite: bool,
 ) -> None:
     from raygraph.training.curves import plot_curves  # Loads matplotlib, which is slow.
 
     with publish_folder(folder, RUN_FORMAT, overwrite=overwrite) as staged:
         plot_curves(staged / CURVES, metrics)
-        write_run(staged, record, weights, metrics)
+        write_run(staged, record, weights, metrics, Recipe.of(store))
 
 
 def _job(setup: Setup, pipeline: Pipeline, checkpoint: Checkpoint | None, steps: int) -> Job:

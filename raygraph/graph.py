@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from raygraph.errors import InputError, require_choice
+from raygraph.importing.like import recipe_at
 from raygraph.importing.nodes import with_labels
 from raygraph.importing.ogb import read_ogb
 from raygraph.importing.options import StoreOptions, TableOptions, TextOptions, WorkOptions
@@ -18,6 +19,7 @@ from raygraph.runtime.importing import Input, import_graph
 from raygraph.store.description import describe
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
+from raygraph.store.recipe import Recipe
 from raygraph.store.schema import FEATURES, PLAIN_EDGES, PLAIN_NODES
 from raygraph.store.workspace import Workspace
 
@@ -74,31 +76,33 @@ class Graph:
             **options: Also `id`, `src`, `dst`, `label`, `split`, `features`, `attributes`, `task`,
                 `directed`, `drop_dangling`, `fill_missing`, `delimiter`, `quote`, `header`,
                 `encoding`, `decimal` and `date_format`, which are the flags of docs/import.md.
+                `encode` is "auto", or a dict of kinds by column. `like` is a run or a graph, or its
+                path, whose roles and fitted encoders apply. See docs/encoding.md.
         """
+        like = _recipe_in(options)
 
         def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:
-            return read_tables(
-                workspace, {PLAIN_NODES: Given(nodes, chosen)}, {PLAIN_EDGES: Given(edges, chosen)}
-            )
+            tables = {PLAIN_NODES: Given(nodes, chosen)}, {PLAIN_EDGES: Given(edges, chosen)}
+            return read_tables(workspace, *tables, like)
 
         def files(chosen: TableOptions) -> Files:
             return files_of_tables([Given(nodes, chosen), Given(edges, chosen)])
 
-        return cls._write(read, files, out, options)
+        return cls._write(read, files, out, options, like=like)
 
     @classmethod
     def from_schema(cls, schema: PathLike, out: PathLike, **options: Any) -> "Graph":
         """Imports the tables that a YAML file names. Table options are defaults for all of them."""
-        file = Location.of(schema)
+        file, like = Location.of(schema), _recipe_in(options)
 
         def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:
-            return read_tables(workspace, *tables_in_schema(file, chosen))
+            return read_tables(workspace, *tables_in_schema(file, chosen), like)
 
         def files(chosen: TableOptions) -> Files:
             nodes, edges = tables_in_schema(file, chosen)
             return [file, *(files_of_tables([*nodes.values(), *edges.values()]) or ())]
 
-        return cls._write(read, files, out, options)
+        return cls._write(read, files, out, options, like=like)
 
     @classmethod
     def from_ogb(cls, root: PathLike, out: PathLike, **options: Any) -> "Graph":
@@ -109,6 +113,7 @@ class Graph:
             lambda _: files_under(folder),
             out,
             options,
+            tuple(field.name for field in fields(TableOptions) if field.name != "encode"),
         )
 
     @classmethod
@@ -177,6 +182,7 @@ class Graph:
         takes: tuple[str, ...] = tuple(field.name for field in fields(TableOptions)),
         *,
         is_tables: bool = True,
+        like: Recipe | None = None,
     ) -> "Graph":
         how = {field.name for field in fields(WorkOptions)} & options.keys()
         work = WorkOptions(**{name: options.pop(name) for name in how})
@@ -185,6 +191,8 @@ class Graph:
             raise InputError(f'The option "{unknown[0]}" does not apply to this kind of input.')
         tables = TableOptions(**{k: v for k, v in options.items() if k in takes})
         storage = StoreOptions(**{k: v for k, v in options.items() if k not in takes})
+        if like is not None:
+            options["like"] = like.fingerprint
         stamp = stamp_of(files(tables), options) if work.resume else None
         given = Input(lambda workspace: read(workspace, tables), lambda: files(tables), is_tables)
         return cls(import_graph(given, Location.of(out), storage, work, stamp))
@@ -243,3 +251,9 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"Graph({self.path!r}, num_nodes={self.num_nodes}, num_edges={self.num_edges})"
+
+
+def _recipe_in(options: dict[str, Any]) -> Recipe | None:
+    """Takes `like` out: a path, a `Graph` or a `Run`."""
+    like = options.pop("like", None)
+    return None if like is None else recipe_at(Location.of(getattr(like, "path", like)))

@@ -8,7 +8,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -87,3 +87,10 @@ def stage(
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """`counted(1200, "node")` is "1,200 nodes"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(columns: Sequence[str]) -> str:
+    quoted = [f'"{column}"' for column in columns]
+    if len(quoted) > 20:
+        quoted[12:-4] = [f"{len(quoted) - 16:,} more"]
+    return ", ".join(quoted)

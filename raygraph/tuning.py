@@ -108,7 +108,7 @@ def tune(
         record, weights = read_run(source := trial_folder(folder, best["number"]))
         table = [{k: v for k, v in each.items() if "score" not in k} for each in search.trials]
         metrics = read_metrics(source) | {"trial": best["number"], "trials": table}
-        _publish(folder / BEST, record, weights, metrics, overwrite=True)
+        _publish(folder / BEST, store, record, weights, metrics, overwrite=True)
     return Run(folder / BEST, best["settings"].get("model", model))
 
 

@@ -38,6 +38,8 @@ def run(flags: Flags) -> None:
         columns = _take(flags, _COLUMNS)
         if "pyg_partitions" in flags:
             flags |= among(training, ("node_type",))
+        if flags.keys() & {"edges", "schema"} and "like" not in flags:
+            flags.setdefault("encode", "auto")
         flags |= {"resume": True, "overwrite": overwrite, "runtime": runtime}
         graph = _import((job / "graph").address, flags)
         trained = _train(graph, (job / "run").address, training | where)

@@ -13,7 +13,7 @@ from raygraph.batching.settings import (
     ORDERS,
     RUNTIMES,
 )
-from raygraph.store.tasks import TASKS
+from raygraph.store.tasks import ENCODINGS, TASKS
 from raygraph.training.flags import as_flag
 from raygraph.training.settings import (
     DEFAULT_LR,
@@ -170,6 +170,9 @@ def _import_flags(parser: ArgumentParser) -> None:
     add("--split", metavar="COLUMN", help="train, val or test (default: split, or a random one)")
     add("--features", nargs="+", metavar="COLUMN", help="or .npy files (default: other numbers)")
     add("--attributes", nargs="+", metavar="COLUMN", help="of nodes, kept by name (default: time)")
+    help = f"auto, none or COLUMN=KIND; KIND is {', '.join(ENCODINGS)} (default: auto in run only)"
+    add("--encode", nargs="+", action="extend", metavar="HOW", help=help)
+    add("--like", metavar="RUN_OR_GRAPH", help="take its columns' roles and its fitted encoders")
     add("--task", choices=TASKS, help="what the labels are (default: judged from them)")
 
     add = parser.add_argument_group("reading").add_argument

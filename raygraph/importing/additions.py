@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raygraph.errors import InputError
+from raygraph.importing.encoders.fitted import Encoder, from_bytes
+from raygraph.importing.encoders.rows import EncodedRows
 from raygraph.importing.features import Matrix
 from raygraph.importing.id_search import IdSearch
 from raygraph.importing.ids import read_ids, read_node_ids, rows_of
@@ -38,6 +40,7 @@ class StoredTables:
     def __init__(self, store: GraphStore) -> None:
         self._store = store
         self._searches: dict[str, IdSearch] = {}
+        self._encoders: dict[str, list[Encoder]] = {}
         self._inferred: dict[str, dict[str, Any]] = {}
 
     def additions(self, nodes: Any, edges: Any) -> Additions:
@@ -81,7 +84,7 @@ class StoredTables:
         names = dict.fromkeys(FEATURES if name == ".npy" else name for name in attribute.columns)
         columns = [_required(table, [name]) for name in names]
         fill = self._read_as(kind).get("fill_missing")
-        matrix = Matrix(table, columns, "Mend the values.", fill=fill)
+        matrix = self._features(kind, table, columns, fill)
         if matrix.width != attribute.width:
             raise InputError(
                 f"{table.name} has {counted(matrix.width, 'feature')} for each node, but the graph "
@@ -89,6 +92,19 @@ class StoredTables:
             )
         values = as_if_stored(matrix.whole(), matrix.dtype.name, attribute.dtype)
         additions.features[kind.name] = nodes, values
+
+    def _features(
+        self, kind: NodeType, table: Table, columns: list[str], fill: float | None
+    ) -> Matrix | EncodedRows:
+        if kind.name not in self._encoders:
+            stored = self._store.encoders(kind)
+            self._encoders[kind.name] = from_bytes(stored) if stored else []
+        if not (encoders := self._encoders[kind.name]):
+            return Matrix(table, columns, "Mend the values.", fill=fill)
+        if len(columns) > len(encoders):  # The last one is in place of .npy files.
+            rest = Matrix(table, columns[-1:], "Mend the values.").width
+            encoders = [*encoders, Encoder(FEATURES, "plain", rest)]
+        return EncodedRows(table, encoders, columns, fill)
 
     def _add_edges(self, additions: Additions, edges: EdgeType, table: Table) -> None:
         store = self._store

@@ -1,6 +1,6 @@
 """A node table: which column is what."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,20 +9,23 @@ import pyarrow as pa
 
 from raygraph import progress
 from raygraph.errors import InputError
-from raygraph.importing.arrays import NumpyRows, narrowed, side_by_side
+from raygraph.importing.arrays import NumpyRows
 from raygraph.importing.attributes import read_attribute
-from raygraph.importing.features import Matrix, is_numeric
 from raygraph.importing.ids import Ids, numbered_ids, read_node_ids, rows_of, unknown
 from raygraph.importing.labels import read_target
+from raygraph.importing.node_features import Chosen, choose_features, feature_columns
 from raygraph.importing.options import TableOptions
+from raygraph.importing.precision import with_precision
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.names import is_bookkeeping, spellings
+from raygraph.importing.readers.names import spellings
 from raygraph.importing.readers.table import Table
 from raygraph.importing.splits import Splits, in_memory, mask_columns, read_masks, read_splits
-from raygraph.store.columns import Column, Reader
+from raygraph.progress import listed
+from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.location import Location
-from raygraph.store.schema import FEATURES, PLAIN_NODES, UNLABELLED, Attribute
+from raygraph.store.recipe import Recipe
+from raygraph.store.schema import FEATURES, UNLABELLED
 from raygraph.store.workspace import Workspace
 
 
@@ -44,28 +47,30 @@ def role_of(table: Table, options: TableOptions, role: str, place: int) -> str:
 
 
 def read_nodes(
-    kind: str, table: Table, options: TableOptions, keys: Collection[str] = ()
+    kind: str,
+    table: Table,
+    options: TableOptions,
+    keys: Collection[str] = (),
+    like: Recipe | None = None,
 ) -> tuple[Nodes, Ids]:
     """Columns that are named like `keys` are ends of edges, and features only on request."""
     if not table.columns:
         raise InputError(f"{table.name} has no rows, and a graph needs at least one node.")
-    id = role_of(table, options, "id", 0)
-    label, split = _optional(table, options, "label"), _optional(table, options, "split")
-    named = [name for name in options.features or () if not name.endswith(".npy")]
-    features = [table.require(name, "--features") for name in dict.fromkeys(named)]
+    id, earlier = role_of(table, options, "id", 0), like.nodes[kind] if like else {}
+    label, split = (_optional(table, options, role, earlier) for role in ("label", "split"))
+    named = list(dict.fromkeys(n for n in options.features or () if not n.endswith(".npy")))
+    features = [_feature(table, name, like) for name in named]
     if label in features:
         raise InputError(f'"{label}" is the label, so it cannot be among --features too.')
     kept = [table.require(name, "--attributes") for name in options.attributes or ()]
+    taken = [*keys, *kept]
     if options.attributes is None:
         times = {spelling for name in options.names("time") for spelling in spellings(name)}
         kept = [
             c for c in table.columns if spellings(c) & times and c not in (id, label, *features)
         ]
+        taken += kept if options.kinds is None else []
     masks = {s: c for s, c in mask_columns(table).items() if c not in (label, *features, *kept)}
-    if options.features is None:
-        taken = {id, label, split, *kept, *masks.values(), *keys}
-        free = (c for c in table.columns if c not in taken and not is_bookkeeping(c))
-        features = [column for column in free if is_numeric(table, column)]
 
     ids = read_node_ids(table, id)
     attributes = [
@@ -73,20 +78,29 @@ def read_nodes(
     ]
     if FEATURES in kept:
         raise InputError(f'An attribute cannot be called "{FEATURES}", as the features are.')
-    fill = options.fill_missing
     splits, split_columns = _splits(table, split, masks)
+    target = read_target(table, label, options.task) if label else None
+    if like is None:
+        never = id, label, split, *masks.values()
+        chosen = choose_features(table, options, features, never=never, taken=taken, target=target)
+    else:
+        chosen = Chosen(table, features, like.encoders.get(kind))
+    stored_as = named if like else None
+    fill = None if options.fill_missing is None else float(options.fill_missing)
     nodes = Nodes(
         name=kind,
         ids=ids,
-        columns=_features(table.workspace, kind, table, features, options, ids.count) + attributes,
-        target=read_target(table, label, options.task) if label else None,
+        columns=feature_columns(table.workspace, kind, chosen, options, ids.count, stored_as)
+        + attributes,
+        target=target,
         splits=splits,
-        table={"id": id, "fill_missing": None if fill is None else float(fill)},
+        encoders=chosen.encoders,
+        table={"id": id, "split": split, "fill_missing": fill, "date_format": options.date_format},
     )
     if names := [column.attribute.name for column in attributes]:
         progress.say(f"Node attributes: {listed(names)}.")
-    report_unused(table, [id, label, *split_columns, *features, *names])
-    return nodes, ids
+    report_unused(table, [id, label, *split_columns, *chosen.columns, *chosen.considered, *names])
+    return with_precision(nodes, earlier.get("dtype")), ids
 
 
 def bare_nodes(
@@ -94,7 +108,7 @@ def bare_nodes(
 ) -> tuple[Nodes, Ids]:
     """Nodes without a table. With .npy features, row `i` there is the node with the id `i`."""
     named = [name for name in options.features or () if not name.endswith(".npy")]
-    if named or options.label or options.split or options.attributes:
+    if named or options.kinds or options.label or options.split or options.attributes:
         raise InputError("Columns of nodes are named, but there is no node table. Pass --nodes.")
     if options.features:
         count = len(NumpyRows(Location.of(options.features[0]), None).array())
@@ -106,7 +120,7 @@ def bare_nodes(
                 "Pass --nodes."
             )
         ids = numbered_ids(count)
-    columns = _features(workspace, kind, None, [], options, ids.count)
+    columns = feature_columns(workspace, kind, None, options, ids.count)
     return Nodes(name=kind, ids=ids, columns=columns, table={"from_edges": not columns}), ids
 
 
@@ -136,17 +150,23 @@ def report_unused(table: Table, used: Sequence[str | None]) -> None:
         progress.say(f"Not used from {table.name}: {listed(unused)}.")
 
 
-def listed(columns: Sequence[str]) -> str:
-    quoted = [f'"{column}"' for column in columns]
-    if len(quoted) > 20:
-        quoted[12:-4] = [f"{len(quoted) - 16:,} more"]
-    return ", ".join(quoted)
-
-
-def _optional(table: Table, options: TableOptions, role: str) -> str | None:
+def _optional(
+    table: Table, options: TableOptions, role: str, earlier: Mapping[str, Any] | None = None
+) -> str | None:
+    """A newer table may lack the column that had the role in the `earlier` one."""
     if (given := getattr(options, role)) is not None:
         return table.require(given, f"--{role}")
-    return table.find(options.names(role), f"--{role}")
+    name = (earlier or {}).get(role)
+    return table.find([name] if name else options.names(role), f"--{role}")
+
+
+def _feature(table: Table, name: str, like: Recipe | None) -> str:
+    if like is not None and table.find([name], "its exact name") is None:
+        raise InputError(
+            f'{table.name} has no column "{name}", which is a feature of the graph of --like. Add '
+            "it, with empty cells if it is not known."
+        )
+    return table.require(name, "--features")
 
 
 def _splits(
@@ -159,36 +179,3 @@ def _splits(
         return None, []
     progress.say(f"Splits: from {listed(list(masks.values()))}.")
     return read_masks(table, masks), list(masks.values())
-
-
-def _features(
-    workspace: Workspace,
-    kind: str,
-    table: Table | None,
-    columns: list[str],
-    options: TableOptions,
-    count: int,
-) -> list[Column]:
-    readers: list[tuple[Reader, np.dtype, int]] = []
-    if table is not None and columns:
-        remedy = "Mend the values, or choose other columns with --features."
-        matrix = Matrix(table, columns, remedy, fill=options.fill_missing)
-        readers.append((matrix, matrix.dtype, matrix.width))
-    files = [Location.of(name) for name in options.features or () if name.endswith(".npy")]
-    for file in files:
-        array = NumpyRows(file, None).array()
-        if len(array) != count:
-            raise InputError(f"{file.name} has {len(array):,} rows, but there are {count:,} nodes.")
-        rows = NumpyRows(workspace.reachable(file), options.fill_missing)
-        readers.append((rows, narrowed(array.dtype), array.shape[1]))
-    subject = "Features" if kind == PLAIN_NODES else f"Features of {kind}"
-    if not readers:
-        progress.say(f"{subject}: none.")
-        return []
-    reads, dtypes, widths = zip(*readers, strict=True)
-    dtype, sources = np.result_type(*dtypes), columns + [".npy"] * len(files)
-    progress.say(
-        f"{subject}: {sum(widths):,} ({dtype}) from {listed(columns + [f.name for f in files])}."
-    )
-    attribute = Attribute(name=FEATURES, dtype=dtype.name, shape=[sum(widths)], columns=sources)
-    return [Column(attribute, reads[0] if len(reads) == 1 else side_by_side(reads, dtype))]

@@ -3,13 +3,13 @@
 import codecs
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from raygraph.batching.settings import RUNTIMES, check_shares
 from raygraph.errors import InputError, require_choice, require_integer
-from raygraph.store.tasks import TASKS
+from raygraph.store.tasks import ENCODINGS, TASKS
 from raygraph.store.workspace import DEFAULT_MEMORY
 
 # Looked for when a column has its default name.
@@ -93,9 +93,13 @@ class TableOptions(TextOptions):
     drop_dangling: bool = False
     fill_missing: float | None = None
     date_format: str | None = None
+    encode: str | Sequence[str] | Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for column, kind in (self.kinds or {}).items():
+            named = "sentence" if kind.startswith("sentence:") else kind
+            require_choice(f'In --encode, the kind of "{column}"', named, ENCODINGS)
         if self.task is not None:
             require_choice("--task", self.task, TASKS)
         for role in ("features", "attributes"):
@@ -103,6 +107,24 @@ class TableOptions(TextOptions):
             if given is not None:
                 names = given if isinstance(given, list | tuple) else [given]
                 object.__setattr__(self, role, [str(name) for name in names])
+
+    @property
+    def kinds(self) -> dict[str, str] | None:
+        """Those that `encode` names, by column. None if nothing is to be encoded."""
+        given = self.encode
+        if isinstance(given, Mapping):
+            return {str(column): str(kind) for column, kind in given.items()}
+        words = list(map(str, given)) if isinstance(given, list | tuple) else [str(given)]
+        if given is None or words == ["none"]:
+            return None
+        kinds: dict[str, str] = {}
+        for word in filter("auto".__ne__, words):
+            column, sign, kind = word.rpartition("=")
+            if not sign or kinds.setdefault(column, kind) != kind:
+                raise InputError(
+                    f'--encode takes auto, none, or COLUMN=KIND once for a column, not "{word}".'
+                )
+        return kinds
 
     def names(self, role: str) -> list[str]:
         given = getattr(self, role, None)

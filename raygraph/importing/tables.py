@@ -11,10 +11,10 @@ from raygraph.errors import InputError
 from raygraph.importing.attributes import read_attribute
 from raygraph.importing.edges import EdgeInput, merged_edges
 from raygraph.importing.ids import Ids, ids_of_ends, unknown
+from raygraph.importing.like import with_roles
 from raygraph.importing.matching import combined, matching_tasks
 from raygraph.importing.nodes import (
     bare_nodes,
-    listed,
     open_table,
     read_nodes,
     report_unused,
@@ -23,9 +23,10 @@ from raygraph.importing.nodes import (
 from raygraph.importing.options import TableOptions
 from raygraph.importing.readers.table import Hits
 from raygraph.importing.write import GraphInput
-from raygraph.progress import counted
+from raygraph.progress import counted, listed
 from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Nodes
+from raygraph.store.recipe import Recipe, Roles
 from raygraph.store.schema import PLAIN_EDGES
 from raygraph.store.workspace import Workspace
 
@@ -35,10 +36,20 @@ class Given:
     source: Any  # None for nodes that are known only from their edges
     options: TableOptions
 
+    def like(self, roles: Roles) -> "Given":
+        return Given(self.source, with_roles(self.options, roles))
+
 
 def read_tables(
-    workspace: Workspace, nodes: Mapping[str, Given], edges: Mapping[tuple[str, str, str], Given]
+    workspace: Workspace,
+    nodes: Mapping[str, Given],
+    edges: Mapping[tuple[str, str, str], Given],
+    like: Recipe | None = None,
 ) -> GraphInput:
+    if like is not None:
+        like.check_types(set(nodes), set(edges))
+        nodes = {kind: given.like(like.nodes[kind]) for kind, given in nodes.items()}
+        edges = {key: given.like(like.edges[key]) for key, given in edges.items()}
     tables = {key: EdgeTable(workspace, given) for key, given in edges.items()}
     found: dict[str, Nodes] = {}
     ids: dict[str, Ids] = {}
@@ -52,7 +63,7 @@ def read_tables(
                 if kind in key[::2] and key != PLAIN_EDGES
                 for column in other.ends
             ]
-            found[kind], ids[kind] = read_nodes(kind, table, given.options, keys)
+            found[kind], ids[kind] = read_nodes(kind, table, given.options, keys, like)
     for kind in dict.fromkeys([*nodes, *(end for key in edges for end in key[::2])]):
         if kind not in found:
             ends = [

@@ -146,6 +146,10 @@ class GraphStore:
             return None
         return self._values(f"{nodes.folder}/classes.arrow")
 
+    def encoders(self, nodes: NodeType) -> bytes | None:
+        file = f"{nodes.folder}/encoders.arrow"
+        return self._array(file).tobytes() if file in self._digests else None
+
     def split(self, nodes: NodeType, name: str) -> np.ndarray:
         """The split's nodes in ascending order, with or without a label."""
         if name not in nodes.splits:

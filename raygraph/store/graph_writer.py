@@ -33,6 +33,7 @@ class Nodes:
     columns: Sequence[Column] = ()
     target: Column | None = None
     splits: Mapping[str, Chunks] | None = None  # ascending; None where the input does not say
+    encoders: bytes | None = None  # that made the features
     table: Mapping[str, Any] = field(default_factory=dict)  # how it was read, if from a table
 
 
@@ -93,6 +94,9 @@ class GraphWriter:
         if nodes.target:
             self._column(f"{entry.folder}/target.arrow", nodes.target, entry.count)
             self._values(f"{entry.folder}/classes.arrow", nodes.target.categories)
+        if nodes.encoders is not None:
+            content = [np.frombuffer(nodes.encoders, np.uint8)]
+            self._array(f"{entry.folder}/encoders.arrow", lambda: content, np.uint8)
         for name, members in (nodes.splits or {}).items():
             self._array(f"{entry.folder}/splits/{name}.arrow", members, np.int64)
 

@@ -12,6 +12,7 @@ from raygraph.errors import RaygraphError
 from raygraph.store.location import Location
 from raygraph.store.manifest import Format, root_of
 from raygraph.store.publish import publish_folder
+from raygraph.store.recipe import Recipe
 
 _UNFINISHED = "checkpoint"
 RUN_FORMAT = Format(
@@ -45,11 +46,21 @@ class RunRecord:
     algorithm_version: int  # of the planner
 
 
-def write_run(folder: Path, run: RunRecord, weights: bytes, metrics: dict[str, Any]) -> None:
+def write_run(
+    folder: Path,
+    run: RunRecord,
+    weights: bytes,
+    metrics: dict[str, Any],
+    recipe: Recipe | None = None,
+) -> None:
+    if recipe is not None:
+        recipe.write(folder)
     (folder / WEIGHTS).write_bytes(weights)
     (folder / _METRICS).write_text(json.dumps(metrics, indent=1) + "\n")
     with (folder / "metrics.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(metrics["epochs"][0]))
+        writer = csv.DictWriter(
+            file, list({name: 0 for each in metrics["epochs"] for name in each})
+        )
         writer.writeheader()
         writer.writerows(metrics["epochs"])
     RUN_FORMAT.write(folder, asdict(run) | {"weights_digest": hashlib.sha256(weights).hexdigest()})

@@ -1,3 +1,4 @@
-"""What labels can be. The command line reads this for its help, so it imports nothing."""
+"""The kinds of target and of encoder, by their stored names. The command line loads no more."""
 
 TASKS = ("multiclass", "binary", "multilabel", "regression")
+ENCODINGS = ("number", "category", "tags", "text", "sentence", "date", "plain", "skip")

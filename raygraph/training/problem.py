@@ -5,6 +5,7 @@ from typing import Any
 
 from raygraph.errors import InputError, require_choice
 from raygraph.store.graph import GraphStore
+from raygraph.store.recipe import digest
 from raygraph.store.schema import FEATURES, NodeType
 
 DEGREE_BUCKETS = 16
@@ -24,6 +25,7 @@ class NodeInput:
     kind: str
     size: int  # the number of features, of degree buckets, or of nodes
     columns: list[str]
+    encoders: str | None = None  # their digest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +58,7 @@ class Problem:
         width = len(classes or ()) if target.categorical else target.width
         task = ("binary" if width == 2 else "multiclass") if target.categorical else target.task
         return cls(
-            inputs=[_input(each, without_features) for each in store.node_types],
+            inputs=[_input(store, each, without_features) for each in store.node_types],
             edge_types=[list(edges.key) for edges in store.edge_types] if store.typed else None,
             node_type=nodes.name,
             task=task or "regression",
@@ -93,11 +95,16 @@ class Problem:
                     "The run has learned an embedding for each node of its own graph, so it cannot "
                     f"score {store.location}. Train again, or with --node-features degree."
                 )
-        found = sorted((_input(nodes, "degree") for nodes in store.node_types), key=str)
+        found = sorted((_input(store, nodes, "degree") for nodes in store.node_types), key=str)
         edge_types = sorted(list(edges.key) for edges in store.edge_types) if store.typed else None
         if edge_types != (self.edge_types and sorted(self.edge_types)):
             raise InputError(
                 f"{store.location} has the edge types {edge_types}, and the run {self.edge_types}."
+            )
+        if {each.encoders for each in found} != {each.encoders for each in self.inputs}:
+            raise InputError(
+                f"The features of {store.location} were encoded otherwise than those that the run "
+                "was trained on. Import its tables again with --like and the run's folder."
             )
         if found != sorted(self.inputs, key=str):
             theirs, ours = (
@@ -105,16 +112,20 @@ class Problem:
             )
             raise InputError(
                 f"{store.location} has other features than the run was trained on: {theirs} and "
-                f"not {ours}. Import it with the same --features, in the same order."
+                f"not {ours}. Import it with --like, or with the same --features in the same order."
             )
 
 
-def _input(nodes: NodeType, without_features: str) -> NodeInput:
+def _input(store: GraphStore, nodes: NodeType, without_features: str) -> NodeInput:
     if (features := nodes.attribute(FEATURES)) is None:
         size = nodes.count if without_features == "embedding" else DEGREE_BUCKETS
         return NodeInput(name=nodes.name, kind=without_features, size=size, columns=[])
     if len(features.shape) > 1:
         raise InputError(f"The stock models need a vector of features, not shape {features.shape}.")
     return NodeInput(
-        name=nodes.name, kind="features", size=features.width, columns=features.columns
+        name=nodes.name,
+        kind="features",
+        size=features.width,
+        columns=features.columns,
+        encoders=digest(store.encoders(nodes)),
     )

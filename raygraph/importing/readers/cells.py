@@ -40,9 +40,13 @@ def is_number(kind: pa.DataType) -> bool:
     return any(test(kind) for test in tests)
 
 
-def is_vector(kind: pa.DataType) -> bool:
+def is_list(kind: pa.DataType) -> bool:
     tests = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
-    return any(test(kind) for test in tests) and is_number(kind.value_type)
+    return any(test(kind) for test in tests)
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    return is_list(kind) and is_number(kind.value_type)
 
 
 def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -9,6 +9,7 @@ _DECLARED = re.compile(
     re.IGNORECASE,
 )
 _ROLES = {"id": "id", "start_id": "src", "end_id": "dst", "label": "label"}
+_KEY = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|pk|fk))$|[a-z](Id|ID|Key)$|^(?i:id)_")
 _APOC_ROLES = {"_start": "src", "_end": "dst"}
 
 
@@ -29,6 +30,11 @@ def declared_type(column: str) -> str | None:
 def is_system_label(column: str) -> bool:
     """A graph database's type of node, which is the label only if there is no other."""
     return column in (":LABEL", "~label", "_labels")
+
+
+def names_a_key(column: str) -> bool:
+    """Such as "user_id", "raceId" or "uuid"."""
+    return _KEY.search(column) is not None
 
 
 def is_bookkeeping(column: str) -> bool:

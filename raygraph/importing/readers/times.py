@@ -12,6 +12,8 @@ from raygraph.importing.engine import engine
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Table
 
+Parse = Callable[[pa.Array], pa.Array]
+
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAYS_LIKE = [
     r"\d{4}[-/.]\d\d?[-/.]\d\d?",
@@ -44,12 +46,27 @@ def holds_dates(values: pa.Array) -> bool:
     return bool(pa.types.is_timestamp(values.type) or pa.types.is_date(values.type))
 
 
-def time_parser(table: Table, column: str, pattern: str | None) -> Callable[[pa.Array], pa.Array]:
+def time_parser(
+    table: Table, column: str, pattern: str | None, *, month_first: bool | None = None
+) -> Parse:
     """From the column's cells to their times. One without a zone counts as UTC."""
+    return _judged(table, column, pattern, month_first)[0]
+
+
+def is_month_first(table: Table, column: str, pattern: str | None) -> bool | None:
+    """None where the column does not show it."""
+    return _judged(table, column, pattern, None)[1]
+
+
+def _judged(
+    table: Table, column: str, pattern: str | None, month_first: bool | None
+) -> tuple[Parse, bool | None]:
     if not cells.is_text(kind := table.type(column)):
         unit = pa.timestamp("us", getattr(kind, "tz", None))
-        return lambda values: values.cast(unit, safe=False).cast(pa.int64())
+        return lambda values: values.cast(unit, safe=False).cast(pa.int64()), None
     orders = [_DAY_FIRST, _MONTH_FIRST]
+    if month_first is not None:
+        orders = [orders[month_first]]
     if pattern:
         orders = [[reduce(lambda text, pair: text.replace(*pair), _SHORTHANDS.items(), pattern)]]
 
@@ -94,4 +111,5 @@ def time_parser(table: Table, column: str, pattern: str | None) -> Callable[[pa.
             f'"{table.cell(column, differs.first)}" could have the day or the month first. Say '
             "which with --date-format, such as %d/%m/%Y."
         )
-    return lambda text: parse(text, orders[best])
+    is_shown = answers[str(1 - best)].rows > 0
+    return lambda text: parse(text, orders[best]), bool(best) if is_shown else None

@@ -1,0 +1,174 @@
+"""Choosing and fitting a table's encoders, on a sample whose size does not grow with the table."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raygraph import progress
+from raygraph.errors import InputError
+from raygraph.importing.encoders.bags import fit_bag
+from raygraph.importing.encoders.choice import LeftOut, is_row_number, kind_of
+from raygraph.importing.encoders.fitted import Encoder
+from raygraph.importing.encoders.leaks import LeakCheck
+from raygraph.importing.encoders.quantities import Extent, fit_quantity
+from raygraph.importing.encoders.rows import QUANTITIES, Parse, encoding, parser
+from raygraph.importing.encoders.sentences import DEFAULT_MODEL, fit_sentences
+from raygraph.importing.features import Matrix, holds_vectors
+from raygraph.importing.options import TableOptions
+from raygraph.importing.readers import cells
+from raygraph.importing.readers.table import Table
+from raygraph.importing.readers.times import is_month_first
+from raygraph.progress import listed
+from raygraph.store.columns import Column
+
+_MOST_ROWS = 50_000
+_MOST_BYTES = 64 << 20
+
+
+@dataclass
+class _Found:
+    encoders: list[Encoder] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # each column's reason
+    leaks: list[str] = field(default_factory=list)
+
+
+def fit_encoders(
+    table: Table,
+    columns: Sequence[str],
+    kinds: Mapping[str, str],
+    options: TableOptions,
+    target: Column | None,
+) -> list[Encoder]:
+    """`kinds` has the user's choices. `target` is only compared with the results."""
+    work = partial(_fit, table, columns, kinds, options, target)
+    found = table.workspace.run("Fitting encoders", work)
+    by_kind, by_reason = defaultdict(list), defaultdict(list)
+    for each in found.encoders:
+        by_kind[each.kind].append(each.column)
+    for column, reason in found.left_out.items():
+        by_reason[reason].append(column)
+    for kind, names in by_kind.items() if set(by_kind) != {"plain"} else ():
+        progress.say(f"Encoded as {kind}: {listed(names)}.")
+    for reason, names in by_reason.items():
+        progress.say(f"Left out, {reason}: {listed(names)}.")
+    for column in found.leaks:
+        progress.warn(
+            f'{table.name}: "{column}" alone gives the label away. If it will not be known when '
+            f'you predict, leave it out with --encode "{column}=skip".'
+        )
+    return found.encoders
+
+
+def _fit(
+    table: Table,
+    columns: Sequence[str],
+    chosen: Mapping[str, str],
+    options: TableOptions,
+    target: Column | None,
+) -> _Found:
+    found = _Found()
+    # A vector can be most of a table, and has nothing to fit.
+    vectors = [c for c in columns if c not in chosen and holds_vectors(table, c)]
+    rows, sample = _sample(table, [c for c in columns if c not in vectors])
+    sample |= {column: table.filled_sample(column) for column in vectors}
+    named = {*chosen, *(columns if options.features else ())}
+    kinds = {
+        c: chosen.get(c) or kind_of(table, c, sample[c], is_named=c in named) for c in columns
+    }
+    if tags := [column for column in vectors if kinds[column] == "tags"]:
+        return _fit(table, columns, {**chosen, **dict.fromkeys(tags, "tags")}, options, target)
+    hows = {c: _how(table, c, kind, options) for c, kind in kinds.items()}
+    parsers = {
+        c: parser(table, c, kind.partition(":")[0], hows[c], options.fill_missing)
+        for c, kind in kinds.items()
+        if isinstance(kind, str)
+    }
+    extents = _extents(table, {c: parsers[c] for c in parsers if kinds[c] in QUANTITIES})
+    check = None
+    for column, kind in kinds.items():
+        values = sample[column]
+        if column in extents:
+            values = parsers[column](values, 0)
+        result = _fitted(table, column, kind, values, extents.get(column), hows[column], named)
+        if isinstance(result, LeftOut):
+            if column in named and result.reason.startswith("of type"):
+                raise InputError(f'{table.name}: no encoder takes "{column}", {result.reason}.')
+            found.left_out[column] = result.reason
+            continue
+        found.encoders.append(result)
+        if target is not None and result.kind not in ("plain", "sentence"):
+            check = check or LeakCheck(target, table.num_rows, rows)
+            if check.is_given_away_by(encoding(result)(values.take(check.places))):
+                found.leaks.append(column)
+    return found
+
+
+def _fitted(
+    table: Table,
+    column: str,
+    kind: str | LeftOut,
+    sample: Any,
+    extent: Extent | None,
+    how: dict[str, Any],
+    named: set[str],
+) -> Encoder | LeftOut:
+    if isinstance(kind, LeftOut):
+        return kind
+    if kind == "plain":
+        return Encoder(column, kind, Matrix(table, [column], "Mend the values.").width)
+    if kind.startswith("sentence"):
+        return fit_sentences(column, kind.partition(":")[2] or DEFAULT_MODEL)
+    if extent is None:
+        encoder = fit_bag(column, kind, sample)
+        if encoder.width == 1 and cells.is_text(sample.type) and not cells.trimmed(sample).null_count:
+            return encoder if column in named else LeftOut("the same in every row")
+        return encoder if encoder.width else LeftOut("empty")
+    if extent.low > extent.high:
+        return LeftOut("empty")
+    if column not in named:
+        if extent.low == extent.high and not extent.has_gaps:
+            return LeftOut("the same in every row")
+        if not extent.has_gaps and is_row_number(sample, extent.high - extent.low, table.num_rows):
+            return LeftOut("like a row number")
+    return fit_quantity(column, kind, sample, extent, how)
+
+
+def _how(table: Table, column: str, kind: str | LeftOut, options: TableOptions) -> dict[str, Any]:
+    """A few newer rows may not show whether their dates have the day first."""
+    if kind != "date":
+        return {}
+    pattern = options.date_format
+    return {"date_format": pattern, "month_first": is_month_first(table, column, pattern)}
+
+
+def _sample(table: Table, columns: list[str]) -> tuple[np.ndarray, dict[str, pa.Array]]:
+    """Rows in a random order, and their cells."""
+    if not columns:
+        return np.empty(0, np.int64), {}
+    count = min(table.num_rows, _MOST_ROWS, _MOST_BYTES // table.row_bytes(columns) + 1)
+    rows = np.random.default_rng(0).choice(table.num_rows, count, replace=False)
+    wanted = np.sort(rows)
+    parts = [
+        chunk.take(wanted[(wanted >= first) & (wanted < first + len(chunk))] - first)
+        for chunk, first in table.numbered(columns)
+    ]
+    sample = pa.Table.from_batches(parts).take(wanted.searchsorted(rows))
+    return rows, {column: sample[column].combine_chunks() for column in columns}
+
+
+def _extents(table: Table, parsers: Mapping[str, Parse]) -> dict[str, Extent]:
+    extents = dict.fromkeys(parsers, Extent(np.inf, -np.inf, False))
+    for chunk, first in table.numbered(list(parsers)) if parsers else ():
+        for column, parse in parsers.items():
+            values, (low, high, has_gaps) = parse(chunk[column], first), extents[column]
+            extents[column] = Extent(
+                np.fmin.reduce(values, initial=low),
+                np.fmax.reduce(values, initial=high),
+                has_gaps or bool(np.isnan(values).any()),
+            )
+    return extents

@@ -1,0 +1,112 @@
+"""Fitted encoders at work on a table."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raygraph.errors import InputError
+from raygraph.importing.encoders.bags import bag_encoding
+from raygraph.importing.encoders.fitted import Encoder
+from raygraph.importing.encoders.quantities import encode_quantity
+from raygraph.importing.encoders.sentences import encode_sentences
+from raygraph.importing.features import Matrix
+from raygraph.importing.readers import cells
+from raygraph.importing.readers.table import Table
+from raygraph.importing.readers.times import time_parser
+
+Parse = Callable[[pa.Array, int], Any]  # takes cells, and the number of their first row
+
+QUANTITIES = ("number", "date")
+_TEXT_BYTES_PER_CHUNK = 1 << 20  # Each distinct word in a chunk takes a row of features.
+
+
+class EncodedRows:
+    """Like a `Matrix`. A row's features depend on its own cells alone."""
+
+    def __init__(
+        self, table: Table, encoders: Sequence[Encoder], columns: Sequence[str], fill: float | None
+    ) -> None:
+        """`columns` has the table's own name of each encoder's column."""
+        self._table, self._encoders, self._columns = table, encoders, list(columns)
+        self._parsers = [
+            parser(table, column, each.kind, each.settings, fill)
+            for each, column in zip(encoders, columns, strict=True)
+        ]
+        self.dtype, self.width = np.dtype(np.float32), sum(each.width for each in encoders)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_encodings"}
+
+    def __call__(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        table = self._table
+        bags = [c for c, each in zip(self._columns, self._encoders, strict=True) if len(each.terms)]
+        rows = min(
+            table.workspace.chunk_bytes // (4 * self.width + table.row_bytes(self._columns)),
+            _TEXT_BYTES_PER_CHUNK // table.row_bytes(bags),
+        )
+        for chunk in table.chunks(self._columns, start, stop, rows=rows + 1):
+            parts = zip(self._encoders, self._parsers, self._encodings, chunk.columns, strict=True)
+            blocks = [self._checked(each, encode(parse(v, start))) for each, parse, encode, v in parts]
+            yield np.concatenate(blocks, axis=1, dtype=self.dtype)
+            start += len(chunk)
+
+    def whole(self) -> np.ndarray:
+        nothing = np.empty((0, self.width), self.dtype)
+        return np.concatenate([nothing, *self(0, self._table.num_rows)])
+
+    @cached_property
+    def _encodings(self) -> list[Callable[[Any], np.ndarray]]:
+        return [encoding(each) for each in self._encoders]
+
+    def _checked(self, encoder: Encoder, block: np.ndarray) -> np.ndarray:
+        if block.shape[1] != encoder.width:
+            raise InputError(
+                f'{self._table.name}: column "{encoder.column}" has {block.shape[1]:,} values in a '
+                f"row, and had {encoder.width:,} when the graph was first imported."
+            )
+        return block
+
+
+def encoding(encoder: Encoder) -> Callable[[Any], np.ndarray]:
+    """From what `parser` gives to the features."""
+    if encoder.kind == "plain":
+        return lambda block: block
+    if encoder.kind in QUANTITIES:
+        return partial(encode_quantity, encoder)
+    return partial(encode_sentences, encoder) if encoder.kind == "sentence" else bag_encoding(encoder)
+
+
+def parser(table: Table, column: str, kind: str, how: Mapping[str, Any], fill: float | None) -> Parse:
+    """A quantity becomes float64 with NaN for a gap, and a plain column a matrix."""
+    remedy = f'Mend the values, or choose another kind than {kind} with --encode "{column}=KIND".'
+    if kind in ("plain", "number"):
+        is_plain = kind == "plain"
+        fill = fill if is_plain or fill is not None else np.nan
+        matrix = Matrix(table, [column], remedy, fill=fill, dtype=None if is_plain else np.float64)
+        if not is_plain and matrix.width > 1:
+            raise InputError(f'{table.name}: column "{column}" holds lists. {remedy}')
+
+        def numbers(values: pa.Array, first_row: int) -> np.ndarray:
+            block, _ = matrix.of(pa.record_batch({"": values}), first_row)
+            return block if is_plain else block[:, 0]
+
+        return numbers
+    if not _can_hold(table.type(column), kind):
+        raise InputError(f'{table.name}: column "{column}" has type {table.type(column)}. {remedy}')
+    if kind != "date":
+        return lambda values, _: values
+    times = time_parser(table, column, how["date_format"], month_first=how["month_first"])
+    return lambda values, _: times(values).to_numpy(zero_copy_only=False).astype(np.float64)
+
+
+def _can_hold(cell: pa.DataType, kind: str) -> bool:
+    if cells.is_text(cell) or pa.types.is_null(cell):
+        return True
+    if kind == "date":
+        return bool(pa.types.is_timestamp(cell) or pa.types.is_date(cell))
+    if cells.is_list(cell) and kind != "sentence":
+        cell = cell.value_type
+    return any(test(cell) for test in (cells.is_text, cells.is_number, pa.types.is_null, pa.types.is_temporal))
