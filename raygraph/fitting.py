@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -42,7 +42,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     plans: PathLike | None = None,
-    checkpoint_steps: int = 200,
+    checkpoint_steps: int | None = None,
     row_cache_bytes: int = 0,
     logger: Any = None,
     tensorboard: PathLike | None = None,
@@ -74,7 +74,8 @@ def train(
         RaygraphError: For a bad setting, a graph without labels, or a run that diverges.
     """
     workers = require_integer("--workers", workers, minimum=1)
-    require_integer("--checkpoint-steps", checkpoint_steps, minimum=1)
+    if checkpoint_steps is not None:
+        require_integer("--checkpoint-steps", checkpoint_steps, minimum=1)
     require_choice("device", device, DEVICES)
     flags = given_flags(flags | {"model": model})
     store = (graph if isinstance(graph, Graph) else Graph.open(graph))._store
@@ -91,7 +92,7 @@ def train(
                 return Run(folder, model)
         replacing = overwrite or earlier is not None
         check_destination(folder, RUN_FORMAT, overwrite=replacing)
-        warn_of_unused_attributes(store)
+        warn_of_unused_attributes(store, setup.problem.edge_columns)
 
         record = setup.record(store, None if plans is None else Location.of(plans), workers)
         pipeline = _pipeline(store, setup, plans=plans, row_cache_bytes=row_cache_bytes)
@@ -106,13 +107,14 @@ def train(
             if earlier is None:
                 checkpoint.start(record)
             with _prepared(pipeline, runtime, device, gpu):
-                job = _job(setup, pipeline, checkpoint, checkpoint_steps)
+                job = _job(setup, pipeline, checkpoint, checkpoint_steps or setup.checkpoint_steps)
                 with job.naming_lost_input():
                     weights, metrics = job.launch(runtime, workers, gpu, loggers.log_epoch)
-                    metrics = _with_exact_metrics(
+                    setup, metrics = _evaluated(
                         job, weights, metrics, runtime, workers, gpu, plans, device
                     )
             loggers.log_result(metrics)
+            record = replace(record, problem=asdict(setup.problem))
             _publish(folder, store, record, weights, metrics, overwrite=replacing)
         return Run(folder, model)
 
@@ -124,7 +126,7 @@ def _prepared(pipeline: Pipeline, runtime: Runtime, device: str, gpu: bool) -> P
     return pipeline.prepare(splits, device=_planning_device(device), runtime=runtime)
 
 
-def _with_exact_metrics(
+def _evaluated(
     job: Job,
     weights: bytes,
     metrics: dict[str, Any],
@@ -133,13 +135,25 @@ def _with_exact_metrics(
     gpu: bool,
     plans: PathLike | None,
     device: str,
-) -> dict[str, Any]:
+) -> tuple[Setup, dict[str, Any]]:
+    """The set-up with any threshold that was to be chosen, and the metrics with the exact ones."""
+    from raygraph.training.outcome import warn_of_one_answer, with_best_threshold  # Loads torch.
+
     setup, store = job.setup, job.store
     classes = store.classes(store.nodes)
     predictor = Predictor(setup=setup, weights=weights, store=store, classes=classes, gpu=gpu)
     batches = partial(_all_batches, store, setup, plans, device, runtime)
-    final = Inference(runtime, predictor, workers, batches, features=job.features).metrics()
-    return {name: value for name, value in final.items() if not name.startswith("train_")} | metrics
+    inference = Inference(runtime, predictor, workers, batches, features=job.features)
+    if setup.fit.threshold == "auto":
+        setup = with_best_threshold(setup, inference.sums())
+        inference = replace(inference, predictor=replace(predictor, setup=setup))
+    sums = inference.sums()
+    warn_of_one_answer(setup, sums)
+    final = inference.predictor.metrics(sums)
+    final = {name: value for name, value in final.items() if not name.startswith("train_")}
+    if setup.problem.threshold is not None:
+        final["threshold"] = setup.problem.threshold
+    return setup, final | metrics
 
 
 def _publish(

@@ -255,5 +255,9 @@ class Graph:
 
 def _recipe_in(options: dict[str, Any]) -> Recipe | None:
     """Takes `like` out: a path, a `Graph` or a `Run`."""
-    like = options.pop("like", None)
-    return None if like is None else recipe_at(Location.of(getattr(like, "path", like)))
+    if (like := options.pop("like", None)) is None:
+        return None
+    features = TableOptions(features=options.get("features")).features or ()
+    if options.get("encode") is not None or not all(name.endswith(".npy") for name in features):
+        raise InputError("--like brings the features and their encoders, so they cannot be chosen.")
+    return recipe_at(Location.of(getattr(like, "path", like)))

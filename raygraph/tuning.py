@@ -11,7 +11,7 @@ from typing import Any
 from raygraph import progress
 from raygraph.batching.settings import DEVICES, Batching
 from raygraph.errors import InputError, RaygraphError, require_choice, require_integer
-from raygraph.fitting import _job, _prepared, _publish, _with_exact_metrics
+from raygraph.fitting import _evaluated, _job, _prepared, _publish
 from raygraph.graph import Graph
 from raygraph.pipeline import Pipeline
 from raygraph.run import ModelName, Run, _pipeline
@@ -93,7 +93,7 @@ def tune(
     with one_writer(folder):
         search.open(store, flags, overwrite=overwrite)
         if (count := search.left_of(trials)) > 0:
-            warn_of_unused_attributes(store)
+            warn_of_unused_attributes(store, setups[0].problem.edge_columns)
             runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
             runtime.start()
             gpu = require_workers(runtime, workers, device, "trial")
@@ -182,7 +182,7 @@ class _Trials:
         weights, metrics = job(on_epoch, self.gpu)
         metrics = {"seconds": time.perf_counter() - start, **metrics}
         here = choose_runtime("local")
-        metrics = _with_exact_metrics(
+        setup, metrics = _evaluated(
             job, weights, metrics, here, 1, self.gpu, self.plans, self.device
         )
         record = setup.record(

@@ -13,9 +13,11 @@ from raygraph.batching.settings import (
     ORDERS,
     RUNTIMES,
 )
+from raygraph.cli.values import value_of
 from raygraph.store.tasks import ENCODINGS, TASKS
 from raygraph.training.flags import as_flag
 from raygraph.training.settings import (
+    CLASS_WEIGHTS,
     DEFAULT_LR,
     DEFAULT_MODEL,
     DEFAULT_TRIALS,
@@ -213,6 +215,11 @@ def _training_flags(parser: ArgumentParser) -> None:
     add("--residual", action="store_true", help="add each hidden layer's input to its output")
     help = "for nodes without features (default: embedding if no type has any, else degree)"
     add("--node-features", choices=NODE_FEATURES, help=help)
+    add("--edge-weight", metavar="COLUMN", help="of the edges, by which neighbours count")
+    add("--edge-kind", metavar="COLUMN", help="of the edges, with a few values to tell apart")
+    add("--class-weight", choices=CLASS_WEIGHTS, help="make each class weigh the same in the loss")
+    help = "of two classes, the greater's least probability; auto is the best F1 on validation"
+    add("--threshold", type=value_of, metavar="auto|P", help=help)
     add("--epochs", type=int, metavar="N", help="(default: at most 20 to 160, fewer if long)")
     help = "epochs without a better validation before training ends (default: on without --epochs)"
     add("--patience", type=int, metavar="N", help=help)
@@ -229,7 +236,12 @@ def _training_flags(parser: ArgumentParser) -> None:
 def _long_run_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("during training").add_argument
     add("--tensorboard", metavar="FOLDER", help="write TensorBoard's logs there")
-    add("--checkpoint-steps", type=int, metavar="N", help="between checkpoints (default: 200)")
+    add(
+        "--checkpoint-steps",
+        type=int,
+        metavar="N",
+        help="between checkpoints (default: 200 or more)",
+    )
     help = "keep this much of the most-used features on each node (default: 0)"
     add("--row-cache-bytes", type=int, metavar="N", help=help)
 

@@ -1,6 +1,6 @@
 """New or changed rows and new edges for a stored graph, read as its import would read them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raygraph.errors import InputError
+from raygraph.importing.attributes import read_attribute
 from raygraph.importing.encoders.fitted import Encoder, from_bytes
 from raygraph.importing.encoders.rows import EncodedRows
 from raygraph.importing.features import Matrix
@@ -32,13 +33,15 @@ class Additions:
     new_ids: dict[str, pa.Array] = field(default_factory=dict)
     features: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # nodes, rows
     edges: dict[tuple[str, str, str], np.ndarray] = field(default_factory=dict)  # [2, E], by dst
+    edge_columns: dict[tuple[str, str, str], dict[str, pa.Array]] = field(default_factory=dict)
 
 
 class StoredTables:
     """Reads tables against one store. Threads can share it."""
 
-    def __init__(self, store: GraphStore) -> None:
-        self._store = store
+    def __init__(self, store: GraphStore, edge_columns: Collection[str] = ()) -> None:
+        """New edges must have those of `edge_columns` that the stored ones of their type have."""
+        self._store, self._edge_columns = store, edge_columns
         self._searches: dict[str, IdSearch] = {}
         self._encoders: dict[str, list[Encoder]] = {}
         self._inferred: dict[str, dict[str, Any]] = {}
@@ -117,17 +120,25 @@ class StoredTables:
                 self._add_ends(additions, kind, read_ids(table, column))
             ends.append(self._nodes_in(table, column, kind, additions))
         pairs, read_as = np.stack(ends), self._read_as(edges)
+        rows, date_format = np.arange(table.num_rows), read_as.get("date_format")
+        names = [name for name in self._edge_columns if edges.attribute(name)]
+        columns = {name: _values_of(table, name, date_format) for name in names}
         if "directed" in read_as:  # Edges that came from no table were kept exactly as given.
             is_symmetric = edges.src == edges.dst and not read_as["directed"]
-            date_format = read_as.get("date_format")
-            pairs = without_repeats(store, edges, pairs, table, date_format, symmetric=is_symmetric)
+            rows = without_repeats(store, edges, pairs, table, date_format, symmetric=is_symmetric)
+            pairs = pairs[:, rows]
             if is_symmetric:
+                rows = np.concatenate([rows, rows[pairs[0] != pairs[1]]])
                 pairs = np.concatenate([pairs, pairs[::-1, pairs[0] != pairs[1]]], 1)
         for other in store.edge_types:
             is_reverse = (other.dst, other.reverse_of, other.src) == edges.key
             if other == edges or is_reverse:
                 own = pairs[::-1] if is_reverse else pairs
-                additions.edges[other.key] = own[:, own[1].argsort(kind="stable")]
+                order = own[1].argsort(kind="stable")
+                additions.edges[other.key] = own[:, order]
+                additions.edge_columns[other.key] = {
+                    name: values.take(rows[order]) for name, values in columns.items()
+                }
 
     def _add_ends(self, additions: Additions, kind: NodeType, ends: pa.Array) -> None:
         """For a type whose nodes are whatever its edges name."""
@@ -219,6 +230,16 @@ def _required(table: Table, names: list[str]) -> str:
         shown = ", ".join(f'"{name[:60]}"' for name in table.columns[:12]) or "none"
         raise InputError(f'{table.name} has no column "{names[0]}". Its columns are {shown}.')
     return column
+
+
+def _values_of(table: Table, name: str, date_format: str | None) -> pa.Array:
+    column = read_attribute(table, _required(table, [name]), date_format)
+    if column is None or column.attribute.shape:
+        return pa.nulls(table.num_rows, pa.float64())
+    values = column.values(table.num_rows)
+    if column.categories is None:
+        return pa.array(values)
+    return column.categories.whole().take(pa.array(values, mask=values < 0))
 
 
 def _united(first: pa.Array, second: pa.Array) -> pa.Array:

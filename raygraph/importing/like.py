@@ -33,10 +33,8 @@ def recipe_at(place: Location) -> Recipe:
 
 
 def with_roles(options: TableOptions, roles: Roles) -> TableOptions:
-    """The earlier roles, wherever the user has not given one."""
-    files = options.features or ()
-    if options.encode is not None or not all(name.endswith(".npy") for name in files):
-        raise InputError("--like brings the features and their encoders, so they cannot be chosen.")
+    """The earlier roles, wherever the user has not given one, and always the earlier features."""
+    files = [name for name in options.features or () if name.endswith(".npy")]
     columns = roles.get("features", [])
     if "features" in roles and columns.count(".npy") != len(files):
         raise InputError(
@@ -49,4 +47,6 @@ def with_roles(options: TableOptions, roles: Roles) -> TableOptions:
         for name in _CARRIED
         if name in roles and getattr(options, name) == getattr(defaults, name)
     }
-    return replace(options, **carried, features=[*(c for c in columns if c != ".npy"), *files])
+    return replace(
+        options, **carried, encode=None, features=[*(c for c in columns if c != ".npy"), *files]
+    )

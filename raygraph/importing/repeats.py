@@ -20,7 +20,7 @@ def without_repeats(
     *,
     symmetric: bool,
 ) -> np.ndarray:
-    """`pairs` has the ends of the table's rows. Its other columns matter only where ends repeat."""
+    """The rows to keep. `pairs` has their ends, and other columns matter where those repeat."""
     stored = store.incoming(edges)
     known = np.flatnonzero(pairs[1] < stored.num_rows)
     src, dst = pairs[:, known]
@@ -28,7 +28,7 @@ def without_repeats(
     alike = [(row, edge) for row, low, high in runs for edge in range(low, high)]
     ends = list(map(tuple, (np.sort(pairs, 0) if symmetric else pairs).T.tolist()))
     if not alike and len(set(ends)) == len(ends):
-        return pairs
+        return np.arange(len(ends))
 
     ids = np.array([edge for _, edge in alike], np.int64)
     old = [_stored_values(store, edges, attribute, ids) for attribute in edges.attributes]
@@ -39,7 +39,7 @@ def without_repeats(
         if edge not in seen:
             seen.add(edge)
             kept.append(row)
-    return pairs[:, kept]
+    return np.array(kept, np.int64)
 
 
 def _stored_values(

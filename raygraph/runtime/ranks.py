@@ -4,7 +4,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 import torch.distributed as dist
+from torch import Tensor
 
 Place = tuple[int, int]  # a rank and the world size
 
@@ -47,3 +49,19 @@ def from_all_ranks(own: Any) -> list[Any]:
     shares: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(shares, own)
     return shares
+
+
+def rows_of_all_ranks(*own: Tensor) -> list[Tensor]:
+    """Each tensor's rows, rank after rank. A rank's tensors have one length, which is its own."""
+    if not (dist.is_available() and dist.is_initialized()) or dist.get_world_size() == 1:
+        return list(own)
+    lengths = own[0].new_zeros(dist.get_world_size(), dtype=torch.int64)
+    lengths[dist.get_rank()] = len(own[0])
+    dist.all_reduce(lengths)
+    counts, joined = lengths.tolist(), []
+    for rows in own:
+        padded = torch.cat([rows, rows.new_zeros(max(counts) + 1 - len(rows), *rows.shape[1:])])
+        shares = [torch.empty_like(padded) for _ in counts]
+        dist.all_gather(shares, padded)
+        joined.append(torch.cat([each[:count] for each, count in zip(shares, counts, strict=True)]))
+    return joined

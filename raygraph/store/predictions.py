@@ -150,6 +150,8 @@ def prediction_rows(
         columns["probabilities"] = _vectors(found["values"])
     if "embedding" in found:
         columns["embedding"] = _vectors(found["embedding"])
+    if "probability" in found:  # Last, so that the other columns keep their places.
+        columns["probability"] = pa.array(found["probability"])
     return pa.record_batch(columns)
 
 

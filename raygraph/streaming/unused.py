@@ -41,19 +41,22 @@ def warn_of_unused_times(store: GraphStore, batching: Batching, asked_for: Colle
     )
 
 
-def warn_of_unused_attributes(store: GraphStore) -> None:
-    """For the stock models, which read the nodes' features alone."""
+def warn_of_unused_attributes(store: GraphStore, edge_columns: Collection[str]) -> None:
+    """For the stock models, which read the nodes' features and those columns of the edges."""
     unused = [
-        _named(rows, attribute)
+        (rows, attribute)
         for rows in store.row_types
         for attribute in rows.attributes
-        if not _is_time(attribute) and (attribute.name != FEATURES or isinstance(rows, EdgeType))
+        if not _is_time(attribute)
+        and attribute.name not in (edge_columns if isinstance(rows, EdgeType) else [FEATURES])
     ]
-    if unused:
-        progress.warn(
-            f"The stock models do not use {', '.join(dict.fromkeys(unused))}. Your own model gets "
-            "every attribute in the batches of a raygraph.Pipeline."
-        )
+    if not unused:
+        return
+    way = "Your own model gets every attribute in the batches of a raygraph.Pipeline."
+    if any(isinstance(rows, EdgeType) and not each.shape for rows, each in unused):
+        way = f"They take a column of the edges by --edge-weight or --edge-kind. {way}"
+    named = ", ".join(dict.fromkeys(_named(*each) for each in unused))
+    progress.warn(f"The stock models do not use {named}. {way}")
 
 
 def _is_time(attribute: Attribute) -> bool:

@@ -1,6 +1,5 @@
 """The checkpoints from which an interrupted `raygraph train` goes on."""
 
-import io
 from collections.abc import Callable
 from typing import Any
 
@@ -49,7 +48,8 @@ class EverySoManySteps(pl.callbacks.Checkpoint):
         # Lightning's own writing is not atomic. Every rank has to take part in the dump.
         checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
         if trainer.is_global_zero:
-            content = io.BytesIO()  # On a full disk, torch's writer hides the cause.
-            torch.save(checkpoint, content)
-            with publish_file(self._file) as path:
-                path.write_bytes(content.getbuffer())
+            with publish_file(self._file) as path, path.open("wb") as file:
+                try:
+                    torch.save(checkpoint, file)
+                except RuntimeError as error:  # On a full disk, torch's writer hides the cause.
+                    raise error.__context__ or error from None

@@ -25,6 +25,7 @@ from raygraph.training.datamodule import DataModule
 from raygraph.training.lightning import LightningEnvironment, pl
 from raygraph.training.model import Model
 from raygraph.training.module import StockModule
+from raygraph.training.rare import balanced_weights
 from raygraph.training.statistics import standardize
 from raygraph.training.trainer import trainer_with
 
@@ -45,6 +46,8 @@ def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
         model = build_model(job.setup.model, job.setup.problem)
     if last is None:
         standardize(model, job.store, job.features)
+    if job.setup.fit.class_weight is not None:
+        model.task.class_weights = torch.tensor(balanced_weights(job.store, job.setup.problem))
     data = DataModule(loaders.__getitem__, has_validation="val" in loaders)
     with _without_lightnings_advice():
         trainer = _trainer(job, gpu)

@@ -19,7 +19,19 @@ from raygraph.training.settings import (
 
 Flags = Mapping[str, Any]  # only those that were given, by their names in Python
 
-FIT_FLAGS = ("epochs", "lr", "weight_decay", "seed", "order", "patience", "precision", "metric")
+FIT_FLAGS = (
+    "epochs",
+    "lr",
+    "weight_decay",
+    "seed",
+    "order",
+    "patience",
+    "precision",
+    "metric",
+    "class_weight",
+    "threshold",
+)
+EDGE_FLAGS = ("edge_weight", "edge_kind")
 BATCHING_FLAGS = tuple({field.name: None for kind in BATCHINGS.values() for field in fields(kind)})
 SETTINGS = (
     "model",
@@ -30,6 +42,7 @@ SETTINGS = (
     *BATCHING_FLAGS,
     "node_type",
     "node_features",
+    *EDGE_FLAGS,
 )
 
 
@@ -68,6 +81,8 @@ def name_of(model: object) -> str:
 def model_of(flags: Flags) -> ModelSettings | OwnSettings:
     """It imports a user's model."""
     if not is_stock(model := flags.get("model", DEFAULT_MODEL)):
+        if named := [as_flag(name) for name in among(flags, EDGE_FLAGS)]:
+            raise InputError(f"{named[0]} is for the models {', '.join(STOCK_MODELS)}.")
         return OwnSettings.of(Factory.of(model), flags)
     if flags.get("model_args"):
         raise InputError(f"--model-arg is for your own models and PyG's, and not for {model}.")

@@ -13,6 +13,8 @@ from raygraph.training.problem import NodeInput
 _LARGEST_UNSCALED = 4.0
 # Types are summed, so one with short rows, such as word shares, would be drowned out by the others.
 _SHORTEST_ROW_AMONG_TYPES = 4.0
+# Rows that all lie this close to their mean barely move a layer's output. Word shares do not.
+_LEAST_SPREAD = 0.2
 
 
 class Features(nn.Module):
@@ -26,6 +28,8 @@ class Features(nn.Module):
     def standardize(self, mean: Tensor, std: Tensor) -> None:
         """Makes the model standardise those features that are far from unit size."""
         large = torch.hypot(mean, std) > _LARGEST_UNSCALED
+        if not self._among_types and std.norm() < _LEAST_SPREAD:
+            large = large | (std > 0)
         spread = torch.where(std > 1e-7 * mean.abs(), std, mean.abs())
         self.shift.copy_(torch.where(large, mean, 0))
         self.scale.copy_(torch.where(large, 1 / spread, 1))
@@ -59,9 +63,16 @@ class Embedding(nn.Module):
         self.width, self.table = width, nn.Embedding(num_nodes, width)
         # A node that training never reaches must not add noise to its neighbours.
         nn.init.normal_(self.table.weight, std=0.01)
+        self.used: list[tuple[Tensor, Tensor]] | None = None  # ids and rows, for `SparseUpdates`
 
     def forward(self, nodes: Any, rows: int) -> Tensor:
-        return self.table(nodes.n_id[:rows])
+        return self.rows(nodes.n_id[:rows].as_subclass(Tensor))
+
+    def rows(self, ids: Tensor) -> Tensor:
+        rows = self.table(ids)
+        if self.used is not None and self.training and torch.is_grad_enabled():
+            self.used.append((ids, rows.requires_grad_()))
+        return rows
 
 
 def input_layer(

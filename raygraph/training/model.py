@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from raygraph.training.edge_inputs import EdgeInputs
 from raygraph.training.inputs import input_layer
 from raygraph.training.problem import Problem
 from raygraph.training.tasks import task_for
@@ -21,6 +22,7 @@ class Model(nn.Module):
     def __init__(self, problem: Problem, embedding_width: int) -> None:
         super().__init__()
         self.problem, self.task = problem, task_for(problem)
+        self.edge_inputs = EdgeInputs(problem)
         self.inputs = nn.ModuleList(
             input_layer(each, embedding_width, among_types=len(problem.inputs) > 1)
             for each in problem.inputs

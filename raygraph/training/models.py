@@ -1,5 +1,6 @@
 """The stock models."""
 
+import copy
 from itertools import count, pairwise
 from typing import Any
 
@@ -7,6 +8,9 @@ from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 from raygraph.store.schema import PLAIN_EDGES, PLAIN_NODES
+from raygraph.streaming.contents import edge_field
+from raygraph.training.attributed import Attributed
+from raygraph.training.edge_inputs import EdgeKey
 from raygraph.training.inputs import Features
 from raygraph.training.layers import ReluDropout, combine, convolve, gather
 from raygraph.training.model import Layer, Model
@@ -19,7 +23,7 @@ class StockModel(Model):
     @property
     def is_quicker_sparse(self) -> bool:
         """These would make a row of features for each edge. GraphSAGE has a form for the CPU."""
-        return any(isinstance(module, GCNConv | GATConv) for module in self.modules())
+        return any(isinstance(each, GCNConv | GATConv | Attributed) for each in self.modules())
 
     def with_sparse_edges(self, batch: Any) -> Any:
         """The batch with `sparse`, each convolution's `SparseEdges`, in place of its edges."""
@@ -31,6 +35,29 @@ class StockModel(Model):
     def _laid_out(self, batch: Any) -> list[Any]:
         raise NotImplementedError
 
+    def _lay_out(self, conv: nn.Module, batch: Any, key: EdgeKey, senders: int, rows: int) -> Any:
+        edges = batch if self.problem.edge_types is None else batch[key]
+        edge_index = edges.edge_index.as_subclass(Tensor).cpu()
+        if not isinstance(conv, Attributed):
+            return lay_out(conv, edge_index, senders, rows)
+        columns = {}
+        for name in self.problem.edge_columns:  # Nodes may have an attribute of the same name.
+            field = edge_field(name, self.problem.shared_names or ())
+            columns[name] = edges[field].cpu().numpy() if field in edges else None
+        values = self.edge_inputs.of(key, columns, edge_index.shape[1])
+        return conv.lay_out(edge_index, values, senders, rows)
+
+    def _ready(self, batch: Any) -> Any:
+        """An `Attributed` convolution has only the sparse form."""
+        if "sparse" in batch or not self.problem.edge_columns:
+            return batch
+        return self.with_sparse_edges(copy.copy(batch)).to(next(self.parameters()).device)
+
+    def _reading(self, conv: nn.Module, key: EdgeKey) -> nn.Module:
+        if not self.problem.edge_columns:
+            return conv
+        return Attributed(conv, self.edge_inputs.count_kinds(key))
+
 
 class PlainModel(StockModel):
     def __init__(self, settings: ModelSettings, problem: Problem) -> None:
@@ -38,7 +65,7 @@ class PlainModel(StockModel):
         self._kind, first = settings.kind, int(self.inputs[0].width)  # type: ignore[arg-type]
         widths = [first, *[settings.hidden] * (settings.layers - 1), problem.num_outputs]
         self.convs = nn.ModuleList(
-            self._conv(*pair, last=depth == settings.layers)
+            self._reading(self._conv(*pair, last=depth == settings.layers), PLAIN_EDGES)
             for depth, pair in enumerate(pairwise(widths), start=1)
         )
         self.activations = nn.ModuleList(_activation(settings) for _ in widths[1:-1])
@@ -72,6 +99,7 @@ class PlainModel(StockModel):
         return batch
 
     def embed(self, batch: Any) -> tuple[Tensor, Tensor]:
+        batch = self._ready(batch)
         x = self._first_layer(batch) if len(self.convs) > 1 else self._inputs_of(batch)
         for depth in range(1, len(self.convs) - 1):
             x = self.activations[depth](self._convolve(depth, x, batch))
@@ -79,11 +107,12 @@ class PlainModel(StockModel):
         return out[: batch.batch_size], x[: batch.batch_size]
 
     def _laid_out(self, batch: Any) -> list[Any]:
-        if self._kind == "gcn":
-            return [lay_out(self.convs[0], batch.edge_index, batch.num_nodes, batch.num_nodes)]
+        convs = self.convs[:1] if self._kind == "gcn" else self.convs
         return [
-            lay_out(conv, batch.edge_index, self._rows(batch, depth), self._rows(batch, depth + 1))
-            for depth, conv in enumerate(self.convs)
+            self._lay_out(
+                conv, batch, PLAIN_EDGES, self._rows(batch, depth), self._rows(batch, depth + 1)
+            )
+            for depth, conv in enumerate(convs)
         ]
 
     def _rows(self, batch: Any, depth: int) -> int:
@@ -103,7 +132,7 @@ class PlainModel(StockModel):
     def _convolve(self, depth: int, x: Tensor, batch: Any) -> Tensor:
         conv, receivers = self.convs[depth], x[: self._rows(batch, depth + 1)]
         if "sparse" in batch:  # GCN's layers share their edges.
-            out = sparse_convolve(conv, x, receivers, batch.sparse[depth % len(batch.sparse)])
+            out = _sparse(conv, x, receivers, batch.sparse[depth % len(batch.sparse)])
         elif self._kind == "gcn":
             out = conv(x, batch.edge_index)
         else:
@@ -140,7 +169,8 @@ class TypedModel(StockModel):
             parts: dict[str, list[nn.Module]] = {
                 "own": [nn.Linear(widths[name], width) for name in types],
                 "convs": [
-                    _typed_conv(settings, widths[k[0]], widths[k[2]], width, last) for k in keys
+                    self._reading(_typed_conv(settings, widths[k[0]], widths[k[2]], width, last), k)
+                    for k in keys
                 ],
                 "after": [nn.Identity() if last else _activation(settings) for _ in types],
             }
@@ -160,6 +190,7 @@ class TypedModel(StockModel):
 
     def embed(self, batch: Any) -> tuple[Tensor, Tensor]:
         layers: Any = self.layers
+        batch = self._ready(batch)
         x = hidden = {
             given.name: layer(batch[given.name], _within(batch[given.name], len(layers)))
             for given, layer in zip(self.problem.inputs, self.inputs, strict=True)
@@ -172,7 +203,7 @@ class TypedModel(StockModel):
             for place, (key, conv) in enumerate(zip(self._edges[depth], layer.convs, strict=True)):
                 ends = x[key[0]], own[key[2]]
                 if "sparse" in batch:
-                    term = sparse_convolve(conv, *ends, batch.sparse[depth][place])
+                    term = _sparse(conv, *ends, batch.sparse[depth][place])
                 else:
                     term = convolve(conv, *ends, batch[key].edge_index)
                 sums[key[2]] = sums[key[2]] + term
@@ -182,9 +213,10 @@ class TypedModel(StockModel):
     def _laid_out(self, batch: Any) -> list[Any]:
         return [
             [
-                lay_out(
+                self._lay_out(
                     conv,
-                    batch[key].edge_index,
+                    batch,
+                    key,
                     _within(batch[key[0]], left),
                     _within(batch[key[2]], left - 1),
                 )
@@ -192,6 +224,12 @@ class TypedModel(StockModel):
             ]
             for left, layer in zip(count(len(self.layers), -1), self.offered_layers())
         ]
+
+
+def _sparse(conv: nn.Module, senders: Tensor, receivers: Tensor, edges: Any) -> Tensor:
+    if isinstance(conv, Attributed):
+        return conv(senders, receivers, edges)
+    return sparse_convolve(conv, senders, receivers, edges)
 
 
 def _activation(settings: ModelSettings) -> nn.Module:

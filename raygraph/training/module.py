@@ -10,6 +10,7 @@ from torch import Tensor
 
 from raygraph.errors import RaygraphError
 from raygraph.streaming.loader import Loader
+from raygraph.training.embeddings import SparseUpdates
 from raygraph.training.lightning import pl
 from raygraph.training.model import Model
 from raygraph.training.patience import cool_down, learning_rate
@@ -39,6 +40,7 @@ class StockModule(pl.LightningModule):
         self._sums: dict[str, Tensor] = {}
         self._mark = 0.0, 0.0
         self._cooling: tuple[int, int] | None = None
+        self._embeddings = SparseUpdates(model, settings.weight_decay)
 
     def configure_optimizers(self) -> Any:
         return torch.optim.Adam(
@@ -54,10 +56,14 @@ class StockModule(pl.LightningModule):
         self.trainer.optimizers[0].param_groups[0]["lr"] = rate
         return self._score("train", batch) * batch.loss_weight
 
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        self._embeddings.step(optimizer.param_groups[0]["lr"], self.trainer.world_size)
+
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         self._score("val", batch)
 
     def on_train_start(self) -> None:
+        self._embeddings.follow_the_tables()
         self._check_patience()  # of a run that is resumed
         self._lap()
 
@@ -88,10 +94,12 @@ class StockModule(pl.LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         sums = {split: self._total(own).cpu() for split, own in self._sums.items()}
         checkpoint["progress"] = [self.history, self.best, self.best_weights, sums]
+        self._embeddings.save(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.history, self.best, self.best_weights, sums = checkpoint["progress"]
         self._sums = {split: total * self.trainer.is_global_zero for split, total in sums.items()}
+        self._embeddings.load(checkpoint)
 
     def _check_patience(self) -> None:
         patience, metric = self._settings.patience, self._settings.metric
@@ -104,7 +112,10 @@ class StockModule(pl.LightningModule):
         loss = self.model.task.loss(out, y)
         with torch.no_grad():
             own = self.model.task.sums(loss, out, y)
-            self._sums[split] = own + self._sums[split].to(own) if split in self._sums else own
+            if (before := self._sums.get(split)) is not None:
+                # A checkpoint of version 1 lacks the counts by class, which come last.
+                own[: len(before)] += before.to(own)
+            self._sums[split] = own
         return loss
 
     def _total(self, own: Tensor) -> Tensor:

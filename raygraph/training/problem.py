@@ -3,18 +3,23 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from raygraph.errors import InputError, require_choice
 from raygraph.store.graph import GraphStore
 from raygraph.store.recipe import digest
-from raygraph.store.schema import FEATURES, NodeType
+from raygraph.store.schema import FEATURES, PLAIN_EDGES, NodeType
+from raygraph.streaming.contents import edge_field
+from raygraph.training.edge_inputs import check_kinds, check_weights, kinds_in
 
 DEGREE_BUCKETS = 16
 _METRICS_OF = {
-    "multiclass": ["accuracy", "loss"],
-    "binary": ["roc_auc", "accuracy", "loss"],
-    "multilabel": ["micro_f1", "loss"],
+    "multiclass": ["accuracy", "macro_f1", "loss"],
+    "binary": ["roc_auc", "average_precision", "accuracy", "macro_f1", "loss"],
+    "multilabel": ["micro_f1", "macro_f1", "loss"],
     "regression": ["rmse", "mae", "loss"],
 }
+_LARGEST_RARE_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +41,12 @@ class Problem:
     task: str
     num_outputs: int
     classes: list[Any] | None
+    rare_class: int = 1  # of two, the one that average precision and a chosen threshold are for
+    threshold: float | None = None  # the least probability at which class 1 of two is predicted
+    edge_weight: str | None = None
+    edge_kind: str | None = None
+    edge_kinds: list[list[Any]] | None = None  # each edge type's
+    shared_names: list[str] | None = None  # those of the two columns that nodes have too
 
     @classmethod
     def of(cls, store: GraphStore, without_features: str = "auto") -> "Problem":
@@ -64,7 +75,16 @@ class Problem:
             task=task or "regression",
             num_outputs=width,
             classes=classes,
+            rare_class=_rare_class(store) if task == "binary" else 1,
         )
+
+    def with_edges(self, store: GraphStore, weight: str | None, kind: str | None) -> "Problem":
+        """With the edge columns that the model reads."""
+        if weight is not None:
+            check_weights(store, weight)
+        kinds = None if kind is None else kinds_in(store, kind)
+        problem = replace(self, edge_weight=weight, edge_kind=kind, edge_kinds=kinds)
+        return replace(problem, shared_names=problem._names_shared_in(store))
 
     @classmethod
     def parse(cls, entry: dict[str, Any]) -> "Problem":
@@ -73,7 +93,17 @@ class Problem:
     @property
     def attributes(self) -> list[str]:
         """Those that its batches have to carry."""
-        return [FEATURES] if any(each.kind == "features" for each in self.inputs) else []
+        of_edges = [edge_field(name, self.shared_names or ()) for name in self.edge_columns]
+        has_features = any(each.kind == "features" for each in self.inputs)
+        return [FEATURES, *of_edges] if has_features else of_edges
+
+    @property
+    def edge_keys(self) -> list[tuple[str, str, str]]:
+        return [(src, name, dst) for src, name, dst in self.edge_types or ()] or [PLAIN_EDGES]
+
+    @property
+    def edge_columns(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, [self.edge_weight, self.edge_kind])))
 
     def check_metric(self, metric: str | None) -> None:
         if metric is not None:
@@ -114,6 +144,30 @@ class Problem:
                 f"{store.location} has other features than the run was trained on: {theirs} and "
                 f"not {ours}. Import it with --like, or with the same --features in the same order."
             )
+        if self.edge_weight is not None:
+            check_weights(store, self.edge_weight)
+        if self.edge_kind is not None:
+            keys = self.edge_keys
+            check_kinds(store, self.edge_kind, dict(zip(keys, self.edge_kinds or (), strict=True)))
+        if self._names_shared_in(store) != self.shared_names:
+            raise InputError(
+                f"The nodes of {store.location} have other attributes than the run's, among "
+                f"{self.edge_columns}. Import it with --like."
+            )
+
+    def _names_shared_in(self, store: GraphStore) -> list[str] | None:
+        shared = [name for name in self.edge_columns if store.node_types[0].attribute(name)]
+        return shared if shared and not store.typed else None
+
+
+def training_labels(store: GraphStore) -> np.ndarray:
+    return np.asarray(store.target(store.nodes))[store.labelled(store.nodes, "train")]
+
+
+def _rare_class(store: GraphStore) -> int:
+    """The greater one, as is usual, unless the lesser is clearly the rarer."""
+    y = training_labels(store)
+    return 0 if np.count_nonzero(y == 0) < _LARGEST_RARE_SHARE * len(y) else 1
 
 
 def _input(store: GraphStore, nodes: NodeType, without_features: str) -> NodeInput:

@@ -13,7 +13,17 @@ DEFAULT_LR = 0.01
 DEFAULT_MODEL = "sage"
 DEFAULT_TRIALS = 20
 INFERENCES = ("exact", "batches")
-METRICS = ("roc_auc", "accuracy", "micro_f1", "rmse", "mae", "loss")
+CLASS_WEIGHTS = ("balanced",)
+METRICS = (
+    "roc_auc",
+    "average_precision",
+    "accuracy",
+    "micro_f1",
+    "macro_f1",
+    "rmse",
+    "mae",
+    "loss",
+)
 MODEL_FLAGS = ("layers", "hidden", "dropout", "residual")
 PRECISIONS = ("fp32", "bf16")
 NODE_FEATURES = ("auto", "embedding", "degree")
@@ -71,6 +81,8 @@ class FitSettings:
     patience: int | None = None  # None never stops early
     precision: str = "fp32"
     metric: str | None = None  # None is the task's headline
+    class_weight: str | None = None
+    threshold: str | float | None = None  # "auto" is chosen on validation
 
     @classmethod
     def of(cls, num_labels: int, labels_per_step: int, **chosen: Any) -> "FitSettings":
@@ -94,6 +106,13 @@ class FitSettings:
         require_choice("--precision", self.precision, PRECISIONS)
         if self.metric is not None:
             require_choice("--metric", self.metric, METRICS)
+        if self.class_weight is not None:
+            require_choice("--class-weight", self.class_weight, CLASS_WEIGHTS)
+        is_probability = isinstance(self.threshold, float) and 0 < self.threshold < 1
+        if not (is_probability or self.threshold in (None, "auto")):
+            raise InputError(
+                f"--threshold must be auto, or lie between 0 and 1, not {self.threshold}."
+            )
         if not 0 <= self.seed < 1 << 63:
             raise InputError(f"--seed must be at least 0 and below 2^63, not {self.seed}.")
         if not (isinstance(self.lr, int | float) and 0 < self.lr < math.inf):
@@ -104,7 +123,12 @@ class FitSettings:
 
 # The first of these that a split has is its headline, and on validation picks the best epoch.
 _HEADLINES = {"roc_auc": "ROC AUC", "accuracy": "accuracy", "micro_f1": "micro F1", "rmse": "RMSE"}
-_METRIC_NAMES = _HEADLINES | {"mae": "MAE", "loss": "loss"}
+_METRIC_NAMES = _HEADLINES | {
+    "average_precision": "average precision",
+    "macro_f1": "macro F1",
+    "mae": "MAE",
+    "loss": "loss",
+}
 _SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 

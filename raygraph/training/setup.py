@@ -13,6 +13,7 @@ from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.run import CHECKPOINT_FORMAT, RUN_FORMAT, Checkpoint, RunRecord, read_run
 from raygraph.training.flags import (
+    EDGE_FLAGS,
     Flags,
     among,
     as_flag,
@@ -23,7 +24,11 @@ from raygraph.training.flags import (
 )
 from raygraph.training.own_settings import OwnSettings, as_arguments
 from raygraph.training.problem import Problem
+from raygraph.training.rare import check_for_rare_classes
 from raygraph.training.settings import DEFAULT_MODEL, FitSettings, ModelSettings
+
+_STEPS_BETWEEN_CHECKPOINTS = 200
+_EMBEDDINGS_SAVED_PER_STEP = 1000
 
 
 @dataclass(frozen=True)
@@ -41,10 +46,13 @@ class Setup:
         store = store.focused(flags.get("node_type"))
         num_labels = len(output_nodes(store, "train"))
         problem = Problem.of(store, flags.get("node_features", "auto"))
+        problem = problem.with_edges(store, flags.get("edge_weight"), flags.get("edge_kind"))
         problem.check_metric(flags.get("metric"))
-        return cls(
-            problem, model, batching, fit_of(flags, num_labels, batching.batch_size * workers)
-        )
+        fit = fit_of(flags, num_labels, batching.batch_size * workers)
+        check_for_rare_classes(store, problem, fit)
+        if isinstance(fit.threshold, float):
+            problem = replace(problem, threshold=fit.threshold)
+        return cls(problem, model, batching, fit)
 
     @classmethod
     def stored(cls, record: RunRecord, folder: Location) -> "Setup":
@@ -104,6 +112,12 @@ class Setup:
             progress.say(f"The run keeps the settings that it began with: {', '.join(kept)}.")
         return setup
 
+    @property
+    def checkpoint_steps(self) -> int:
+        """A checkpoint writes every embedding, so with many it comes less often."""
+        rows = sum(given.size for given in self.problem.inputs if given.kind == "embedding")
+        return max(_STEPS_BETWEEN_CHECKPOINTS, rows // _EMBEDDINGS_SAVED_PER_STEP)
+
     def with_model(self, model: object) -> "Setup":
         """With the code of a user's model, if `model` names it again."""
         if model is None or (isinstance(self.model, ModelSettings) and model == self.model.kind):
@@ -138,6 +152,7 @@ class Setup:
         flags = self.model.flags()
         flags |= {"batching": self.batching.kind, **asdict(self.batching), **asdict(self.fit)}
         flags["node_type"] = self.problem.node_type
+        flags |= {name: getattr(self.problem, name) for name in EDGE_FLAGS}
         for given in self.problem.inputs:
             if given.kind != "features":
                 flags["node_features"] = given.kind

@@ -38,8 +38,15 @@ def lay_out(conv: nn.Module, edge_index: Tensor, senders: int, receivers: int) -
         src, dst = (np.insert(ends[is_kept], places, own) for ends in (src, dst))
     degree = np.bincount(dst, minlength=receivers)
     weights = (degree[src] * degree[dst]) ** -0.5 if isinstance(conv, GCNConv) else 1 / degree[dst]
+    return sparse_edges(src, dst, weights, senders, receivers)
+
+
+def sparse_edges(
+    src: np.ndarray, dst: np.ndarray, weights: np.ndarray, senders: int, receivers: int
+) -> SparseEdges:
     back = bucket(src, np.arange(len(src)), senders)
-    arrays = offsets_of(degree), src, dst, weights, back.indptr, back.indices, dst[back.indices]
+    indptr = offsets_of(np.bincount(dst, minlength=receivers))
+    arrays = indptr, src, dst, weights, back.indptr, back.indices, dst[back.indices]
     return SparseEdges(
         *(torch.from_numpy(a.astype(np.float32 if a is weights else np.int64)) for a in arrays)
     )
@@ -50,8 +57,8 @@ def sparse_convolve(conv: Any, senders: Tensor, receivers: Tensor, edges: Sparse
     if isinstance(conv, GATConv):
         return _attention(conv, senders, receivers, edges)
     if isinstance(conv, GCNConv):
-        return _sums(conv.lin(senders), edges, edges.weights) + conv.bias
-    out = conv.lin_l(_sums(senders, edges, edges.weights))
+        return sums(conv.lin(senders), edges, edges.weights) + conv.bias
+    out = conv.lin_l(sums(senders, edges, edges.weights))
     return out + conv.lin_r(receivers) if conv.root_weight else out
 
 
@@ -63,15 +70,15 @@ def _attention(conv: Any, senders: Tensor, receivers: Tensor, edges: SparseEdges
     scores = scores + (own * conv.att_dst).sum(2).index_select(0, edges.dst)
     shares = softmax(leaky_relu(scores, conv.negative_slope), edges.dst, num_nodes=len(receivers))
     heads = zip(values.unbind(1), shares.unbind(1), strict=True)
-    out = torch.cat([_sums(rows, edges, weights) for rows, weights in heads], 1)
+    out = torch.cat([sums(rows, edges, weights) for rows, weights in heads], 1)
     out = out if conv.res is None else out + conv.res(receivers)
     return out if conv.bias is None else out + conv.bias
 
 
-def _sums(x: Tensor, edges: SparseEdges, weights: Tensor) -> Tensor:
+def sums(x: Tensor, edges: SparseEdges, weights: Tensor) -> Tensor:
     x, weights = x.float().contiguous(), weights.float().contiguous()
-    sums = _product(edges.indptr, edges.src, weights, x.detach())
-    return _BackToSenders.apply(sums, x, edges, weights.detach())
+    total = _product(edges.indptr, edges.src, weights, x.detach())
+    return _BackToSenders.apply(total, x, edges, weights.detach())
 
 
 class _BackToSenders(torch.autograd.Function):

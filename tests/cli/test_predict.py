@@ -74,7 +74,7 @@ def test_it_prints_each_splits_metrics(run, tmp_path, command):
     lines = command("predict", run.path, "--out", tmp_path / "out").splitlines()
     assert [line.partition(":")[0] for line in lines[:3]] == ["Training", "Validation", "Test"]
     assert lines[2].startswith(
-        f"Test: 52 labelled, accuracy {run.metrics['test_accuracy']:.1%}, loss"
+        f"Test: 52 labelled, accuracy {run.metrics['test_accuracy']:.1%}, macro F1"
     )
     assert parquet.read_schema(tmp_path / "out").names == ["id", "prediction", "score"]
 

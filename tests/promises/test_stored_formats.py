@@ -1,5 +1,6 @@
 """What each format version wrote must keep opening. Never write these samples again."""
 
+import copy
 import json
 import shutil
 from dataclasses import replace
@@ -17,6 +18,7 @@ from raygraph import (
     Neighbors,
     NodeWise,
     Pipeline,
+    RaygraphError,
     Run,
     WindowPipeline,
     train,
@@ -30,7 +32,7 @@ from raygraph.store.plan import find_plan
 from raygraph.training.settings import STOCK_MODELS
 from tests.conftest import ROOT
 from tests.graphs import stored_edges, whole, write_table
-from tests.training.inference.runs import matrix, plain_forward
+from tests.training.inference.runs import assert_same, matrix, plain_forward
 
 
 @pytest.fixture
@@ -71,7 +73,7 @@ def test_run_version_1_predicts_what_it_did(sample, command, refusal):
     command(
         "predict", sample / "run", "--out", out, "--graph", sample / "graph", "--inference=batches"
     )
-    found = parquet.read_table(out).to_pydict()
+    found = parquet.read_table(out).drop(["probability"]).to_pydict()
     assert found == expected | {"score": pytest.approx(expected["score"], rel=1e-4)}
     assert json.loads((sample / "run/metrics.json").read_text())["val_nodes"] == 2
 
@@ -199,7 +201,7 @@ def test_graph_and_run_version_2_score_as_they_did(second):
     run, expected = Run.open(second / "run"), json.loads((second / "scored.json").read_text())
     new = {"who": ["g"], "size": [None]}, {"caller": ["g"], "callee": ["a"]}
     found = run.score(["a", "g"], *new, graph=second / "graph")
-    assert found.to_pylist() == [
+    assert found.drop(["probability"]).to_pylist() == [
         row | {"score": pytest.approx(row["score"], 1e-4)} for row in expected
     ]
 
@@ -233,3 +235,44 @@ def test_search_version_1_of_pygs_model_goes_on(second):
     stored = Run.open(second / "search/trials/1", "GIN")
     found = stored.predict(second / "out", graph=second / "graph")
     assert found["val_loss"] == pytest.approx(stored.metrics["val_loss"], 1e-4)
+
+
+def test_a_run_of_version_2_encodes_and_reads_edges_as_it_did(second):
+    expected, run = parquet.read_table(second / "raw/predictions.parquet"), second / "raw/run"
+    tables = (second / f"raw/{name}.csv" for name in ("nodes", "edges"))
+    newer = Graph.from_tables(*tables, second / "newer", like=run)
+    for graph in (newer, second / "raw/graph"):
+        Run.open(run).predict(second / "out", graph=graph, probabilities=True)
+        assert_same(parquet.read_table(second / "out"), expected)
+    stored = Graph.open(second / "raw/graph")._store
+    torch.testing.assert_close(*(s.whole(s.nodes, "x") for s in (newer._store, stored)))
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_checkpoint_with_embeddings_goes_on_from_its_moments(tmp_path, monkeypatch, version):
+    folder = shutil.copytree(ROOT / f"tests/samples/{version}/embeddings", tmp_path / "sample")
+    saved, seen = torch.load(folder / "run/checkpoint/last.ckpt"), []
+    stored = saved.get("embedding_optimizer", saved["optimizer_states"][0])["state"][0]
+    step = torch.optim.SparseAdam.step
+
+    def recorded(optimizer):
+        seen.extend(copy.deepcopy(list(optimizer.state.values())))
+        step(optimizer)
+
+    monkeypatch.setattr(torch.optim.SparseAdam, "step", recorded)
+    epochs = train(folder / "graph", folder / "run", resume=True).metrics["epochs"]
+    assert torch.equal(seen[0]["exp_avg"], stored["exp_avg"])
+    assert seen[0]["step"] == saved["global_step"]
+    assert {epoch["train_nodes"] for epoch in epochs} == {6}
+
+
+def test_like_takes_the_roles_of_a_released_graph(sample):
+    nodes = {"id": [*"ab"], "other": [7, 8]}
+    store = Graph.open(sample / "graph")._store
+    nodes |= {name: [1, 2] for name in store.nodes.attribute("x").columns}
+    newer = Graph.from_tables(
+        nodes, {"src": ["a"], "dst": ["b"]}, sample / "new", like=store.location.address
+    )
+    assert (newer.num_features, newer.num_edges) == (2, 1)
+    with pytest.raises(RaygraphError, match="Give that graph to --like"):
+        Graph.from_tables(nodes, {"src": ["a"], "dst": ["b"]}, sample / "no", like=sample / "run")

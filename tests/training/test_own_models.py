@@ -172,7 +172,7 @@ def test_a_heterogeneous_model_gets_the_metadata():
         ("--model models.py:Narrow", "shape [24, 3], and gave shape [24, 2]"),
         ("--model models.py:nothing", "gave a NoneType"),
         ("--model models.py:Faulty", 'models.py", line 52, in forward\n    return x @ x'),
-        ("--metric rmse", 'For a multiclass task, --metric must be "accuracy" or "loss"'),
+        ("--metric rmse", 'For a multiclass task, --metric must be "accuracy"'),
     ],
 )
 def test_a_fault_is_named_before_planning(graph, flags, message, capsys):

@@ -17,6 +17,8 @@ from raygraph.kernels.csr import offsets_of
 
 LENGTH = 4.0  # of a row of vectors, which then weighs as much as 16 numbers
 _WIDTHS = {"category": 64, "tags": 64, "text": 256}
+_WIDTH_OF_A_CODE = 32
+_WEIGHT_OF_A_WHOLE_TOKEN = 2
 _MOST_TERMS = 1 << 15
 _MOST_CHARACTERS = 4096
 _MOST_FITTED_BYTES = 4 << 20
@@ -46,6 +48,9 @@ def fit_bag(column: str, kind: str, sample: pa.Array) -> Encoder:
     # With more threads, the result would depend on the machine.
     with threadpool_limits(1), np.errstate(invalid="ignore", divide="ignore"):
         vectors = svd.fit(weights.transform(counts)).components_.T * weights.idf_[:, None]
+    if kind == "category":
+        whole = _among(_hashed(tokens, {"ngrams": False}), terms[frequent]).getnnz(0) > 0
+        vectors = np.hstack([vectors, _codes(whole & (counts.getnnz(0) > 1), counts @ vectors)])
     settings["length"] = LENGTH
     return Encoder(column, kind, vectors.shape[1], settings, terms[frequent], vectors.astype("f2"))
 
@@ -89,6 +94,13 @@ def tokens_in(bags: pa.Array) -> pa.Array:
     return cells.trimmed(pc.utf8_trim(bags.flatten(), " \"'"))
 
 
+def _codes(is_category: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Random signs that tell "10115" from "10116", and weigh about as much as `rows` do."""
+    signs = np.random.default_rng(0).choice([-1, 1], (len(is_category), _WIDTH_OF_A_CODE))
+    size = np.sqrt(np.square(rows).sum(1).mean() / _WIDTH_OF_A_CODE) / _WEIGHT_OF_A_WHOLE_TOKEN
+    return signs * is_category[:, None] * size
+
+
 def _counts(bags: pa.Array) -> tuple[Any, list[str]]:
     """A sparse matrix of cells by distinct tokens, and those tokens.
 
@@ -113,7 +125,7 @@ def _hashed(tokens: list[str], settings: dict[str, Any]) -> Any:
     hashed = HashingVectorizer(analyzer=lambda token: [f"<{token}>"], **options).transform(tokens)
     if settings["ngrams"]:
         ngrams = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 4), **options)
-        hashed = 2 * hashed + ngrams.transform(tokens)
+        hashed = _WEIGHT_OF_A_WHOLE_TOKEN * hashed + ngrams.transform(tokens)
     return hashed[:-1]
 
 

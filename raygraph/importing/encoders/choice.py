@@ -58,9 +58,9 @@ def _kind_of_text(filled: pa.Array, is_named: bool) -> str | LeftOut:
     distinct = len(pc.unique(filled))
     if cells.mostly(filled, r"(?s)^(\[.*\]|\{[^:]*\})$"):
         return "tags"
-    if cells.matches(filled, "[,;|]").mean() > 0.1:  # Few tags make many lists.
-        if len(pc.unique(tokens_in(bags_of("tags", filled))).drop_null()) < distinct:
-            return "tags"
+    is_parted = cells.matches(filled, "[,;|]").mean() > 0.1
+    if is_parted and len(pc.unique(tokens_in(bags_of("tags", filled))).drop_null()) < distinct:
+        return "tags"  # A few tags make many lists, while "Lyon, France" has more parts than cells.
     has_words = cells.matches(filled, r"[^[:graph:]]").mean() >= 0.5
     are_distinct = distinct > _SHARE_THAT_DIFFERS_IN_AN_ID * len(filled)
     if has_words and (are_distinct or distinct > _MOST_CATEGORIES_WITH_SPACES):

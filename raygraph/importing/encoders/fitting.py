@@ -77,9 +77,7 @@ def _fit(
     rows, sample = _sample(table, [c for c in columns if c not in vectors])
     sample |= {column: table.filled_sample(column) for column in vectors}
     named = {*chosen, *(columns if options.features else ())}
-    kinds = {
-        c: chosen.get(c) or kind_of(table, c, sample[c], is_named=c in named) for c in columns
-    }
+    kinds = {c: chosen.get(c) or kind_of(table, c, sample[c], is_named=c in named) for c in columns}
     if tags := [column for column in vectors if kinds[column] == "tags"]:
         return _fit(table, columns, {**chosen, **dict.fromkeys(tags, "tags")}, options, target)
     hows = {c: _how(table, c, kind, options) for c, kind in kinds.items()}
@@ -125,7 +123,11 @@ def _fitted(
         return fit_sentences(column, kind.partition(":")[2] or DEFAULT_MODEL)
     if extent is None:
         encoder = fit_bag(column, kind, sample)
-        if encoder.width == 1 and cells.is_text(sample.type) and not cells.trimmed(sample).null_count:
+        if (
+            encoder.width == 1
+            and cells.is_text(sample.type)
+            and not cells.trimmed(sample).null_count
+        ):
             return encoder if column in named else LeftOut("the same in every row")
         return encoder if encoder.width else LeftOut("empty")
     if extent.low > extent.high:

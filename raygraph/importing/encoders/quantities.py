@@ -34,7 +34,9 @@ def fit_quantity(
         name for name, length in _CYCLES.items() if kind == "date" and np.ptp(known % length) > 0
     ]
     settings = how | {"knots": knots.tolist(), "scores": scores, "gaps": extent.has_gaps}
-    return Encoder(column, kind, 1 + extent.has_gaps + 2 * len(cycles), settings | {"cycles": cycles})
+    return Encoder(
+        column, kind, 1 + extent.has_gaps + 2 * len(cycles), settings | {"cycles": cycles}
+    )
 
 
 def encode_quantity(encoder: Encoder, values: np.ndarray) -> np.ndarray:

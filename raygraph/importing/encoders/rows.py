@@ -49,7 +49,9 @@ class EncodedRows:
         )
         for chunk in table.chunks(self._columns, start, stop, rows=rows + 1):
             parts = zip(self._encoders, self._parsers, self._encodings, chunk.columns, strict=True)
-            blocks = [self._checked(each, encode(parse(v, start))) for each, parse, encode, v in parts]
+            blocks = [
+                self._checked(each, encode(parse(v, start))) for each, parse, encode, v in parts
+            ]
             yield np.concatenate(blocks, axis=1, dtype=self.dtype)
             start += len(chunk)
 
@@ -76,10 +78,14 @@ def encoding(encoder: Encoder) -> Callable[[Any], np.ndarray]:
         return lambda block: block
     if encoder.kind in QUANTITIES:
         return partial(encode_quantity, encoder)
-    return partial(encode_sentences, encoder) if encoder.kind == "sentence" else bag_encoding(encoder)
+    return (
+        partial(encode_sentences, encoder) if encoder.kind == "sentence" else bag_encoding(encoder)
+    )
 
 
-def parser(table: Table, column: str, kind: str, how: Mapping[str, Any], fill: float | None) -> Parse:
+def parser(
+    table: Table, column: str, kind: str, how: Mapping[str, Any], fill: float | None
+) -> Parse:
     """A quantity becomes float64 with NaN for a gap, and a plain column a matrix."""
     remedy = f'Mend the values, or choose another kind than {kind} with --encode "{column}=KIND".'
     if kind in ("plain", "number"):
@@ -109,4 +115,7 @@ def _can_hold(cell: pa.DataType, kind: str) -> bool:
         return bool(pa.types.is_timestamp(cell) or pa.types.is_date(cell))
     if cells.is_list(cell) and kind != "sentence":
         cell = cell.value_type
-    return any(test(cell) for test in (cells.is_text, cells.is_number, pa.types.is_null, pa.types.is_temporal))
+    return any(
+        test(cell)
+        for test in (cells.is_text, cells.is_number, pa.types.is_null, pa.types.is_temporal)
+    )

@@ -29,7 +29,7 @@ def encode_sentences(encoder: Encoder, values: pa.Array) -> np.ndarray:
             "it, or import and train again."
         )
     encoded = pc.dictionary_encode(cells.trimmed(values.cast(pa.large_string())))
-    rows = np.zeros((len(encoded.dictionary) + 1, encoder.width), np.float32)  # The last is a gap's.
+    rows = np.zeros((len(encoded.dictionary) + 1, encoder.width), np.float32)  # and a gap's
     if len(encoded.dictionary):
         rows[:-1] = _model(name).encode(encoded.dictionary.to_pylist(), normalize_embeddings=True)
     return LENGTH * rows[encoded.indices.fill_null(-1).to_numpy()]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from raygraph.errors import InputError
 from raygraph.training.inference.output import Answers, Predictor
-from raygraph.training.tasks import Multiclass
+from raygraph.training.tasks import Binary, Multiclass
 
 
 @torch.inference_mode()
@@ -34,7 +34,10 @@ def answers_of(
         )
     found = {}
     if isinstance(task, Multiclass):
-        found["score"], found["best"] = values.max(1)
+        found["best"] = task.decide(out)
+        found["score"] = values.gather(1, found["best"][:, None])[:, 0]
+    if isinstance(task, Binary):
+        found["probability"] = values[:, 1]
     if predictor.probabilities or not found:
         found["values"] = values
     if predictor.embeddings:

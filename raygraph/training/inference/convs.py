@@ -5,6 +5,7 @@ the aggregation, and each edge carries the narrow row.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -14,6 +15,8 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, linear
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
+from raygraph.kernels.csr import CSR, offsets_of
+from raygraph.training.attributed import Attributed, Shares
 from raygraph.training.factory import users_code
 from raygraph.training.inference.incoming import Incoming, bag_sums
 from raygraph.training.own_layers import OneLayer
@@ -126,6 +129,38 @@ class Gat:
         return out if conv.bias is None else out.add_(conv.bias)
 
 
+class WithAttributes:
+    """Any of the three with weights or kinds. It holds a few numbers for each edge of a block."""
+
+    sends_input = False
+
+    def __init__(self, conv: Attributed) -> None:
+        self._conv = conv
+
+    def send(self, x: Tensor, loops: Loops) -> dict[str, Tensor]:
+        totals = torch.sub(*loops())[:, 0] + 1 if self._conv.is_gcn else None
+        values, scores = self._conv.send(x, totals)
+        return {"values": values.flatten(1)} | ({} if scores is None else {"scores": scores})
+
+    def receive(self, x: Tensor, edges: Incoming, loops: Loops) -> Tensor:
+        assert edges.values is not None
+        conv, given = self._conv, edges.edges
+        ends = given.indices[given.indptr[0] : given.indptr[-1]], given.row_of_each_entry()
+        src, on_host = conv.shared(*ends, edges.values(), edges.receivers)
+        indptr = offsets_of(np.bincount(on_host.dst.numpy(), minlength=len(x)))
+        shares = Shares(*(each.to(x.device) for each in on_host))
+        total, start = x.new_zeros(len(x), conv.heads, conv.width // conv.heads), 0
+        if len(src):
+            weights = conv.weigh(x, shares, edges.rows("scores", src) if conv.attends else None)
+        for rows, offsets, senders in replace(edges, edges=CSR(indptr, src)).chunks():
+            matrix, places = edges.table("values", senders)
+            own, start = weights[start : start + len(senders)], start + len(senders)
+            for head, share in enumerate(own.T.contiguous()):
+                at, table = places.long() * conv.heads + head, matrix.view(-1, total.shape[2])
+                total[rows, head] += bag_sums(table, at, edges.on.tensor(offsets), share)
+        return conv.finish(total.flatten(1), x, shares)
+
+
 class Whole:
     """A user's layer, which has no halves. It gets some receivers at a time, with all senders."""
 
@@ -155,5 +190,6 @@ HALVES: dict[type[nn.Module], Callable[[Any], Halves]] = {
     SAGEConv: Sage,
     GCNConv: Gcn,
     GATConv: Gat,
+    Attributed: WithAttributes,
     OneLayer: Whole,
 }

@@ -95,7 +95,9 @@ class Forward:
             if edges.dst == kind.name:
                 senders = self._graph.store.node_type(edges.src)
                 read = partial(self._read, tables, depth - 1, senders, edges)
-                incoming = Incoming(nodes, self._graph.incoming(edges, nodes), read, self._on)
+                values = partial(self._graph.edge_values, edges, nodes, self._model.edge_inputs)
+                senders_of = self._graph.incoming(edges, nodes)
+                incoming = Incoming(nodes, senders_of, read, self._on, values)
                 terms.append(conv.receive(x, incoming, partial(self._loops, edges, nodes)))
         return Block(nodes, layer.after[kind.name](sum(terms[1:], terms[0])), x)
 
@@ -116,6 +118,12 @@ class Forward:
 
     def _loops(self, edges: EdgeType, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
         degree, loops = self._graph.in_degree(edges, nodes), self._graph.loops(edges, nodes)
+        if self._model.problem.edge_weight is not None:  # Each edge counts by its weight.
+            incoming = self._graph.incoming(edges, nodes)
+            owners = incoming.row_of_each_entry()
+            weights, _ = self._graph.edge_values(edges, nodes, self._model.edge_inputs)
+            is_loop = incoming.indices[incoming.indptr[0] : incoming.indptr[-1]] == nodes[owners]
+            degree, loops = np.bincount(owners, weights * ~is_loop, len(nodes)), 0 * loops
         return self._on.tensor(degree).float()[:, None], self._on.tensor(loops).float()[:, None]
 
     @staticmethod

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from raygraph.kernels.csr import CSR
+from raygraph.training.edge_inputs import EdgeValues
 from raygraph.training.inference.device_rows import DeviceRows
 
 _EDGES_PER_CHUNK = 1 << 18
@@ -32,6 +33,7 @@ class Incoming:
     edges: CSR
     read: Read
     on: DeviceRows
+    values: Callable[[], EdgeValues] | None = None
 
     @property
     def degree(self) -> Tensor:

@@ -32,7 +32,7 @@ class Inference:
     exact: bool = True
     features: Features | None = None
 
-    def metrics(self) -> dict[str, float]:
+    def sums(self) -> Sums:
         return self._tried(lambda: self._drained(replace(self.predictor, keeps_rows=False)))
 
     def to_folder(self, folder: Location) -> dict[str, float]:
@@ -41,7 +41,7 @@ class Inference:
                 self.runtime.require_shared(folder, "the predictions")
                 return self._drained(replace(self.predictor, parts=parts))
 
-        return self._tried(write)
+        return self.predictor.metrics(self._tried(write))
 
     def to_file(self, file: Location, source: str) -> dict[str, float]:
         def write() -> Sums:
@@ -57,19 +57,19 @@ class Inference:
                 publish_predictions(file, rows(pieces), source)
             return total
 
-        return self._tried(write)
+        return self.predictor.metrics(self._tried(write))
 
     def _drained(self, predictor: Predictor) -> Sums:
         with self._pieces(predictor) as pieces:
             return added(piece.sums for piece in pieces)
 
-    def _tried(self, work: Callable[[], Sums]) -> dict[str, float]:
+    def _tried(self, work: Callable[[], Sums]) -> Sums:
         for _ in range(_TRIES - 1):
             try:
-                return self.predictor.metrics(work())
+                return work()
             except RowsLostError as error:
                 progress.warn(f"{error} Starting again from the first layer.")
-        return self.predictor.metrics(work())
+        return work()
 
     @contextmanager
     def _pieces(self, predictor: Predictor) -> Iterator[Generator[Piece, None, None]]:

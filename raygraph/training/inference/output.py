@@ -15,6 +15,7 @@ from raygraph.store.location import Location
 from raygraph.store.plan import Arrays
 from raygraph.store.predictions import label_columns, prediction_rows, write_part
 from raygraph.store.schema import SPLITS, UNLABELLED, is_labelled
+from raygraph.training.edge_inputs import EdgeInputs
 from raygraph.training.setup import Setup
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class Predictor:
         from raygraph.training.building import trained_model
 
         model = trained_model(self.setup.model, self.setup.problem, self.weights)
+        model.edge_inputs = EdgeInputs(self.setup.problem, self.store)
         return model.to("cuda" if self.gpu else "cpu")
 
     @cached_property

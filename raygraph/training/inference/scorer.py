@@ -17,7 +17,7 @@ class Scorer:
     def __init__(self, predictor: Predictor) -> None:
         self.fingerprint = predictor.store.fingerprint
         self._predictor = predictor
-        self._tables = StoredTables(predictor.store)
+        self._tables = StoredTables(predictor.store, predictor.setup.problem.edge_columns)
 
     def table(self, ids: Any, nodes: Any, edges: Any, **columns: bool) -> pa.Table:
         if isinstance(ids, str | bytes) or not hasattr(ids, "__len__"):

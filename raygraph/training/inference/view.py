@@ -9,6 +9,7 @@ from raygraph.kernels.csr import CSR, offsets_of
 from raygraph.runtime.interface import Features
 from raygraph.store.graph import GraphStore
 from raygraph.store.schema import FEATURES, EdgeType, NodeType
+from raygraph.training.edge_inputs import EdgeInputs, EdgeValues
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,26 @@ class GraphView:
             stored.entries_of(known).astype(np.int64), offsets_of(lengths)[places], senders
         )
         return CSR(offsets_of(lengths + np.bincount(places, minlength=len(nodes))), entries)
+
+    def edge_values(self, edges: EdgeType, nodes: np.ndarray, inputs: EdgeInputs) -> EdgeValues:
+        """For the edges of `incoming`, in their order."""
+        indptr = self.store.incoming(edges).indptr
+        known = nodes[nodes < len(indptr) - 1]
+        lengths = np.zeros(len(nodes), np.int64)
+        lengths[: len(known)] = indptr[known + 1] - indptr[known]
+        starts = offsets_of(lengths)
+        ids = np.arange(starts[-1])
+        ids += np.repeat(indptr[known] - starts[: len(known)], lengths[: len(known)])
+        attributes = [each for each in edges.attributes if each.name in inputs.columns]
+        rows = self.features.lookup(edges, attributes, ids).result() if attributes else {}
+        stored = inputs.of(edges.key, rows, len(ids))
+        if (pairs := self.additions.edges.get(edges.key)) is None:
+            return stored
+        added = inputs.of(edges.key, self.additions.edge_columns[edges.key], pairs.shape[1])
+        is_own, before = np.isin(pairs[1], nodes), starts[self._added(edges, nodes)[0]]
+        return EdgeValues(
+            *(np.insert(old, before, new[is_own]) for old, new in zip(stored, added, strict=True))
+        )
 
     def in_degree(self, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
         indptr = self.store.incoming(edges).indptr

@@ -1,0 +1,31 @@
+"""For rare classes: their weights, and what the flags for them need."""
+
+import numpy as np
+
+from raygraph.errors import InputError
+from raygraph.store.graph import GraphStore
+from raygraph.training.problem import Problem, training_labels
+from raygraph.training.settings import FitSettings
+
+
+def check_for_rare_classes(store: GraphStore, problem: Problem, fit: FitSettings) -> None:
+    if fit.class_weight is not None and problem.task == "regression":
+        raise InputError("--class-weight needs classes, and these labels are quantities.")
+    if fit.threshold is not None and problem.task != "binary":
+        raise InputError(f"--threshold is for two classes, and this task is {problem.task}.")
+    if fit.threshold == "auto":
+        labels = np.asarray(store.target(store.nodes))[store.labelled(store.nodes, "val")]
+        if len(np.unique(labels)) < 2:
+            raise InputError("--threshold auto needs validation nodes of both classes.")
+
+
+def balanced_weights(store: GraphStore, problem: Problem) -> np.ndarray:
+    """Those that make each class weigh the same in training, with a mean of 1 over the nodes.
+
+    With several labels for a node, each label's weight of its positives against its negatives.
+    """
+    y = training_labels(store)
+    if problem.task == "multilabel":
+        return np.maximum((y == 0).sum(0), 1) / np.maximum((y == 1).sum(0), 1)
+    counts = np.bincount(y, minlength=problem.num_outputs)
+    return len(y) / (np.count_nonzero(counts) * np.maximum(counts, 1))
