@@ -13,11 +13,22 @@ PARTS = [
     *["job", "ray", "import", "tune", "predict", "score", "products", "context"],
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
-    "gpu",
+    *["raw", "encoding", "embeddings", "gpu"],
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling"},
-    "data": {"job", "ray", "import", "tune", "accuracy", "final", "cache", "score"},
+    "data": {
+        "job",
+        "ray",
+        "import",
+        "tune",
+        "accuracy",
+        "final",
+        "cache",
+        "score",
+        "raw",
+        "encoding",
+    },
     "script": {"job"},
     "baseline": {"ray", "import", "products"},
 }
@@ -100,6 +111,9 @@ def main() -> None:
             "stitcher": lambda: module("windows").stitcher_memory(),
             "scale": lambda: module("scale").by_stage(scratch),
             "startup": lambda: module("startup").help_and_demo(scratch),
+            "raw": lambda: module("raw").real_tables(args.data, scratch),
+            "encoding": lambda: module("raw").encoding(args.data, scratch),
+            "embeddings": lambda: module("raw").embeddings(scratch),
             "gpu": lambda: module("gpu").on_device(scratch),
         }
         missed = [
