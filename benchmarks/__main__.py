@@ -13,7 +13,7 @@ PARTS = [
     *["job", "ray", "import", "tune", "predict", "score", "products", "context"],
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
-    *["raw", "encoding", "embeddings", "gpu"],
+    *["raw", "encoding", "embeddings", "links", "lightgcn", "gpu"],
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling"},
@@ -28,6 +28,8 @@ NEEDS = {
         "score",
         "raw",
         "encoding",
+        "links",
+        "lightgcn",
     },
     "script": {"job"},
     "baseline": {"ray", "import", "products"},
@@ -114,6 +116,8 @@ def main() -> None:
             "raw": lambda: module("raw").real_tables(args.data, scratch),
             "encoding": lambda: module("raw").encoding(args.data, scratch),
             "embeddings": lambda: module("raw").embeddings(scratch),
+            "links": lambda: module("links").with_defaults(args.data, scratch),
+            "lightgcn": lambda: module("links").beside_pyg(args.data, scratch),
             "gpu": lambda: module("gpu").on_device(scratch),
         }
         missed = [

@@ -27,6 +27,9 @@ from raygraph.training.flags import given_flags
 from raygraph.training.inference.job import Inference
 from raygraph.training.inference.output import Predictor
 from raygraph.training.job import Job
+from raygraph.training.links.defaults import warn_of_the_graph
+from raygraph.training.links.evaluation import evaluated_links
+from raygraph.training.links.pipeline import LinkPipeline
 from raygraph.training.loggers import Loggers
 from raygraph.training.setup import Setup, earlier_run
 
@@ -49,7 +52,7 @@ def train(
     verbose: bool = False,
     **flags: Any,
 ) -> Run:
-    """Trains a model on the labelled nodes, as `raygraph train` does.
+    """Trains on the labelled nodes, or with `task="link"` on edges, as `raygraph train` does.
 
     Example:
         >>> run = raygraph.train("job/graph", "gcn", model="gcn", epochs=30)
@@ -92,10 +95,10 @@ def train(
                 return Run(folder, model)
         replacing = overwrite or earlier is not None
         check_destination(folder, RUN_FORMAT, overwrite=replacing)
-        warn_of_unused_attributes(store, setup.problem.edge_columns)
+        _warn_of_the_graph(store, setup)
 
         record = setup.record(store, None if plans is None else Location.of(plans), workers)
-        pipeline = _pipeline(store, setup, plans=plans, row_cache_bytes=row_cache_bytes)
+        require_integer("row_cache_bytes", row_cache_bytes, minimum=0)
         runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
         loggers = Loggers.of(logger, tensorboard)
         with _keeping_only_a_written(checkpoint), loggers.logging(setup.flags()):
@@ -106,7 +109,8 @@ def train(
             runtime.require_shared(folder, "the run")
             if earlier is None:
                 checkpoint.start(record)
-            with _prepared(pipeline, runtime, device, gpu):
+            options = {"plans": plans, "row_cache_bytes": row_cache_bytes}
+            with _ready(store, setup, runtime, device, gpu, **options) as pipeline:
                 job = _job(setup, pipeline, checkpoint, checkpoint_steps or setup.checkpoint_steps)
                 with job.naming_lost_input():
                     weights, metrics = job.launch(runtime, workers, gpu, loggers.log_epoch)
@@ -117,6 +121,21 @@ def train(
             record = replace(record, problem=asdict(setup.problem))
             _publish(folder, store, record, weights, metrics, overwrite=replacing)
         return Run(folder, model)
+
+
+def _warn_of_the_graph(store: GraphStore, setup: Setup) -> None:
+    if setup.problem.links is None:
+        warn_of_unused_attributes(store, setup.problem.edge_columns)
+    else:
+        warn_of_the_graph(store, setup.problem.links)
+
+
+def _ready(
+    store: GraphStore, setup: Setup, runtime: Runtime, device: str, gpu: bool, **options: Any
+) -> Pipeline | LinkPipeline:
+    if setup.problem.links is not None:
+        return LinkPipeline(store, setup).prepare(runtime)
+    return _prepared(_pipeline(store, setup, **options), runtime, device, gpu)
 
 
 def _prepared(pipeline: Pipeline, runtime: Runtime, device: str, gpu: bool) -> Pipeline:
@@ -136,7 +155,10 @@ def _evaluated(
     plans: PathLike | None,
     device: str,
 ) -> tuple[Setup, dict[str, Any]]:
-    """The set-up with any threshold that was to be chosen, and the metrics with the exact ones."""
+    """The set-up with whatever validation was to choose, and the metrics with the exact ones."""
+    if job.setup.problem.links is not None:
+        setup, final = evaluated_links(job, weights, runtime, workers, gpu)
+        return setup, final | metrics
     from raygraph.training.outcome import warn_of_one_answer, with_best_threshold  # Loads torch.
 
     setup, store = job.setup, job.store
@@ -172,7 +194,9 @@ def _publish(
         write_run(staged, record, weights, metrics, Recipe.of(store))
 
 
-def _job(setup: Setup, pipeline: Pipeline, checkpoint: Checkpoint | None, steps: int) -> Job:
+def _job(
+    setup: Setup, pipeline: Pipeline | LinkPipeline, checkpoint: Checkpoint | None, steps: int
+) -> Job:
     assert pipeline._features is not None
     plans = [plan.file.folder for plan in pipeline._plans.values()]
     file = None if checkpoint is None else checkpoint.file

@@ -20,12 +20,18 @@ from raygraph.runtime.interface import Runtime, require_workers
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
 from raygraph.store.manifest import digest_of
-from raygraph.store.predictions import check_parts_replaceable, check_replaceable, is_made_from
+from raygraph.store.predictions import (
+    check_parts_replaceable,
+    check_replaceable,
+    count_rows,
+    is_made_from,
+)
 from raygraph.store.publish import check_writable
 from raygraph.store.run import RUN_FORMAT, read_metrics, read_run
-from raygraph.training.inference.job import Inference
+from raygraph.training.inference.job import Inference, nearest_runtime
 from raygraph.training.inference.output import Predictor, with_columns
 from raygraph.training.inference.scorer import Scorer
+from raygraph.training.links import writing as link_rows
 from raygraph.training.settings import INFERENCES, ModelSettings
 from raygraph.training.setup import Setup
 
@@ -90,6 +96,7 @@ class Run:
         *,
         graph: Graph | PathLike | None = None,
         nodes: Any = None,
+        pairs: Any = None,
         inference: str = "exact",
         probabilities: bool = False,
         embeddings: bool = False,
@@ -108,6 +115,8 @@ class Run:
                 workers write. It replaces earlier predictions, and nothing else.
             graph: The run's graph if it has moved, or another one with the same feature columns.
             nodes: A table of the only ids to predict. That is done in this process, like `score`.
+            pairs: For a link run, a table of sources and destinations. It gets `src`, `dst` and
+                `score` for each, in its order. Or with `embeddings`, a link run writes its vectors.
             inference: "exact" is the whole graph's forward pass. With "batches", a node's context
                 is the batch that it falls into, as in training.
             probabilities, embeddings, labels: Add a column with those of all classes; one with
@@ -121,23 +130,31 @@ class Run:
         workers = require_integer("--workers", workers, minimum=1)
         require_choice("device", device, DEVICES)
         require_choice("--inference", inference, INFERENCES)
+        if self._setup.problem.links is not None:
+            is_plain = nodes is None and inference == "exact" and not (probabilities or labels)
+            if not is_plain or embeddings == (pairs is not None):
+                raise InputError(
+                    "For a link run, predict takes either --pairs or --embeddings. raygraph "
+                    "recommend writes the top k."
+                )
+            rows = (
+                link_rows.embeddings if embeddings else partial(link_rows.scored_pairs, pairs=pairs)
+            )
+            return self._write_links(rows, out, graph, workers, device, runtime, verbose)
+        if pairs is not None:
+            raise InputError("--pairs needs a run that was trained with --task link.")
         if nodes is not None and inference != "exact":
             raise InputError("--nodes is always exact, so it does not go with --inference batches.")
         columns = {"probabilities": probabilities, "embeddings": embeddings, "labels": labels}
         predictor = with_columns(self._predictor(graph), **columns)
         store, place = predictor.store, Location.of(out)
-        in_parts = place.is_folder() or os.fspath(out).endswith(("/", os.sep))
         weights = hashlib.sha256(self._weights).hexdigest()
         source = digest_of([weights, store.fingerprint, inference, *map(bool, columns.values())])
         if resume and nodes is None and is_made_from(place, source):
             count = store.nodes.count
             progress.say(f"The predictions for {counted(count, 'node')} are there already.")
             return {"nodes": count}
-        if in_parts:
-            check_parts_replaceable(place)
-        else:
-            check_replaceable(place)
-            check_writable(place)
+        in_parts = _check_place(out)
         predictor.warn_of_other_labels()
         if nodes is not None:
             return Scorer(predictor).write(nodes, place, in_parts=in_parts)
@@ -152,6 +169,40 @@ class Run:
         )
         metrics = job.to_folder(place) if in_parts else job.to_file(place, source)
         return {"nodes": store.nodes.count, **metrics}
+
+    def recommend(
+        self,
+        out: PathLike,
+        top: int | None = None,
+        *,
+        nodes: Any = None,
+        graph: Graph | PathLike | None = None,
+        workers: int = 1,
+        device: str = "auto",
+        runtime: str | Runtime = "auto",
+        resume: bool = False,
+        verbose: bool = False,
+    ) -> dict[str, float]:
+        """Writes `src`, `dst`, `rank` and `score` of each source's best new links.
+
+        Every edge of the graph is context, and none is recommended. See docs/links.md.
+
+        Example:
+            >>> run = raygraph.train("shop/graph", "shop/run", task="link")
+            >>> run.recommend("top.parquet", top=10, nodes={"id": ["c7", "c12"]})
+            {'rows': 20}
+
+        Args:
+            top: How many for each source; by default the run's own, which its metrics are at.
+            nodes: A table of the only sources. One that the graph lacks gets the most popular.
+            out, graph, resume: As for `predict`.
+        """
+        if (links := self._setup.problem.links) is None:
+            raise InputError("recommend needs a run that was trained with --task link.")
+        k = require_integer("--top", links.top if top is None else top, minimum=1)
+        rows = partial(link_rows.recommendations, k=k, nodes=nodes)
+        what = f"top {k}" if nodes is None else None
+        return self._write_links(rows, out, graph, workers, device, runtime, verbose, what, resume)
 
     def score(
         self,
@@ -182,6 +233,10 @@ class Run:
         Raises:
             RaygraphError: For an unknown id, a missing column or a bad value, which it names.
         """
+        if self._setup.problem.links is not None:
+            raise InputError(
+                "A link run scores pairs: see Run.predict(pairs=...) and Run.recommend."
+            )
         key = (
             None if graph is None else graph.path if isinstance(graph, Graph) else os.fspath(graph)
         )
@@ -197,6 +252,36 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({self.path!r}, model={self._setup.model.kind!r})"
+
+    def _write_links(
+        self,
+        rows_for: Callable[[GraphStore, Setup], link_rows.Rows],
+        out: PathLike,
+        graph: Graph | PathLike | None,
+        workers: int,
+        device: str,
+        runtime: str | Runtime,
+        verbose: bool,
+        what: str | None = None,
+        resume: bool = False,
+    ) -> dict[str, float]:
+        """`what` names rows that follow from the run and the graph alone."""
+        workers = require_integer("--workers", workers, minimum=1)
+        require_choice("device", device, DEVICES)
+        self._setup.require_model()
+        store, place = self._store_for(graph), Location.of(out)
+        weights = hashlib.sha256(self._weights).hexdigest()
+        source = digest_of([weights, store.fingerprint, what]) if what else ""
+        if resume and what and is_made_from(place, source):
+            progress.say("The recommendations are there already.")
+            return {"rows": count_rows(place)}
+        in_parts, rows = _check_place(out), rows_for(store, self._setup)
+        runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
+        runtime.start()
+        gpu = require_workers(runtime, workers, device, "prediction worker")
+        runtime = nearest_runtime(runtime, store, workers, gpu)
+        writer = link_rows.Writer(self._setup, store, self._weights, runtime, workers, gpu)
+        return {"rows": writer.write(rows, place, source, in_parts=in_parts)}
 
     def _predictor(self, graph: Graph | PathLike | None) -> Predictor:
         self._setup.require_model()
@@ -224,6 +309,17 @@ class Run:
             return store.classes(store.nodes)
         classes = self._setup.problem.classes
         return None if classes is None else pa.array(classes)
+
+
+def _check_place(out: PathLike) -> bool:
+    """Refuses what cannot or must not be written. Returns whether it is a folder for parts."""
+    place = Location.of(out)
+    if place.is_folder() or os.fspath(out).endswith(("/", os.sep)):
+        check_parts_replaceable(place)
+        return True
+    check_replaceable(place)
+    check_writable(place)
+    return False
 
 
 def _pipeline(store: GraphStore, setup: Setup, **options: Any) -> Pipeline:

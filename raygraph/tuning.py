@@ -11,7 +11,7 @@ from typing import Any
 from raygraph import progress
 from raygraph.batching.settings import DEVICES, Batching
 from raygraph.errors import InputError, RaygraphError, require_choice, require_integer
-from raygraph.fitting import _evaluated, _job, _prepared, _publish
+from raygraph.fitting import _evaluated, _job, _prepared, _publish, _warn_of_the_graph
 from raygraph.graph import Graph
 from raygraph.pipeline import Pipeline
 from raygraph.run import ModelName, Run, _pipeline
@@ -23,9 +23,9 @@ from raygraph.store.lock import one_writer
 from raygraph.store.publish import publish_folder
 from raygraph.store.run import RUN_FORMAT, read_metrics, read_run, write_run
 from raygraph.store.search import BEST, trial_folder
-from raygraph.streaming.unused import warn_of_unused_attributes
 from raygraph.training.factory import Factory
 from raygraph.training.flags import Flags, batching_of, given_flags, is_stock
+from raygraph.training.links.pipeline import LinkPipeline
 from raygraph.training.search import ENDED_EARLY, FAILED, FINISHED, Search
 from raygraph.training.settings import DEFAULT_TRIALS, merit, watched
 from raygraph.training.setup import Setup
@@ -87,13 +87,13 @@ def tune(
     setups = [work.setup_for(each) for each in ([{}] if from_defaults else one_at_a_time(space))]
     setups[0].require_model()
     focused = store.focused(setups[0].problem.node_type)
-    if not len(focused.labelled(focused.nodes, "val")):
+    if setups[0].problem.links is None and not len(focused.labelled(focused.nodes, "val")):
         raise InputError(f"A search needs labelled validation nodes, which {store.location} lacks.")
     search = Search(folder, space, setups[0].fit, from_defaults=from_defaults)
     with one_writer(folder):
         search.open(store, flags, overwrite=overwrite)
         if (count := search.left_of(trials)) > 0:
-            warn_of_unused_attributes(store, setups[0].problem.edge_columns)
+            _warn_of_the_graph(store, setups[0])
             runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
             runtime.start()
             gpu = require_workers(runtime, workers, device, "trial")
@@ -124,6 +124,7 @@ class _Trials:
     device: str
     gpu: bool = False
     pipelines: tuple[tuple[Batching, Pipeline], ...] = ()
+    links: LinkPipeline | None = None
 
     def setup_for(self, settings: Flags) -> Setup:
         flags = with_settings(self.flags, settings)
@@ -135,6 +136,11 @@ class _Trials:
         self, stack: ExitStack, setup: Setup, batchings: list[Batching], runtime: Runtime, gpu: bool
     ) -> "_Trials":
         """All plans come first, as the trials may leave no CPU for planning."""
+        if setup.problem.links is not None:
+            links = stack.enter_context(LinkPipeline(self.store, setup).prepare(runtime))
+            if not links._has_validation:
+                raise InputError("A search needs validation links. See --holdout.")
+            return replace(self, gpu=gpu, links=links)
         pipelines: list[tuple[Batching, Pipeline]] = []
         for batching in batchings:
             if all(batching != known for known, _ in pipelines):
@@ -174,10 +180,16 @@ class _Trials:
             kind = "" if isinstance(error, RaygraphError) else f"{type(error).__name__}: "
             return standing(FAILED, {}) | {"error": f"{kind}{error}"}
 
+    def _pipeline_for(self, setup: Setup) -> Pipeline | LinkPipeline:
+        """A copy, whose loaders start at epoch 0."""
+        if self.links is not None:
+            return self.links.for_setup(setup)
+        (pipeline,) = (each for batching, each in self.pipelines if batching == setup.batching)
+        return copy.copy(pipeline)
+
     def _run(self, trial: Trial, on_epoch: Callable[[dict[str, float]], None]) -> dict[str, Any]:
         setup = self.setup_for(trial.settings)
-        (pipeline,) = (each for batching, each in self.pipelines if batching == setup.batching)
-        job = _job(setup, copy.copy(pipeline), None, 0)  # The copy's loaders start at epoch 0.
+        job = _job(setup, self._pipeline_for(setup), None, 0)
         start = time.perf_counter()
         weights, metrics = job(on_epoch, self.gpu)
         metrics = {"seconds": time.perf_counter() - start, **metrics}

@@ -27,13 +27,13 @@ def on_ray(script, folder, address):
     return subprocess.check_output(command, cwd=folder, env=environment, text=True, timeout=300)
 
 
-def assert_shows(shown, printed):
-    """Each line but for its numbers, and the accuracy up to what rounding may change."""
+def assert_shows(shown, printed, metric="accuracy", within=3):
+    """Each line but for its numbers, and the metric up to what rounding may change."""
     forms = [re.sub(NUMBER, "0", line).split() for line in printed.splitlines()]
     for line in set(shown.splitlines()) - {"..."}:
         assert re.sub(NUMBER, "0", line).split() in forms
-    found, expected = (re.search(rf"[Tt]est accuracy:? ({NUMBER})", t) for t in (printed, shown))
-    assert float(found[1]) == pytest.approx(float(expected[1]), abs=3)
+    found, expected = (re.search(rf"[Tt]est {metric}:? ({NUMBER})", t) for t in (printed, shown))
+    assert float(found[1]) == pytest.approx(float(expected[1]), abs=within)
 
 
 @pytest.fixture
@@ -69,6 +69,16 @@ def test_the_tutorials_search_and_two_workers(tutorial, tmp_path):
     words = [sys.executable, "-m", *shlex.split(blocks("docs/tutorial.md", "sh")[3])]
     printed = subprocess.check_output(words, stderr=subprocess.STDOUT, text=True, timeout=300)
     assert_shows(shown[4], printed.replace(str(tmp_path), "."))
+
+
+def test_from_purchases_to_recommendations(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("docs/links.md", "python")[0], {})
+    for line in "".join(blocks("docs/links.md", "sh")).splitlines():
+        assert main(shlex.split(line)[1:]) == 0
+    printed = "".join(capsys.readouterr()).replace(str(tmp_path), ".")
+    assert_shows(blocks("docs/links.md", "text")[0], printed, "Recall", 0.05)
+    assert "recommendations to ./top.parquet" in printed
 
 
 def test_the_readme_example_learns(two_cpus, tmp_path):

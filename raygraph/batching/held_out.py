@@ -35,9 +35,9 @@ class HeldOut:
 
     def __init__(self, store: GraphStore, settings: Links) -> None:
         self.store, self.settings, self.edges = store, settings, predicted_type(store, settings)
-        self.linked = {self.edges.key, *_mirrors(store, self.edges)}
+        self.linked = {self.edges.key, *mirrors_of(store, self.edges)}
         self.times = {
-            edges.key: _times(store, edges, settings.time_attr)
+            edges.key: times_of(store, edges, settings.time_attr)
             for edges in store.edge_types
             if settings.time_attr and (edges == self.edges or edges.attribute(settings.time_attr))
         }
@@ -64,7 +64,7 @@ class HeldOut:
     def _levels(self) -> np.ndarray:
         split = self.settings.split
         if isinstance(split, str):
-            return _given_levels(self.store, self.edges, split)
+            return given_levels(self.store, self.edges, split)
         if self.times:
             values = self.times[self.edges.key]
         else:
@@ -77,7 +77,7 @@ class HeldOut:
 
     def _events(self, edges: EdgeType) -> np.ndarray:
         """Equal for edges that give each other away: the same two nodes, at the same time."""
-        pairs = _pairs(self.store, self.edges, edges)
+        pairs = pairs_of(self.store, self.edges, edges)
         if not self.times:
             return pairs
         if edges.key not in self.times:
@@ -86,7 +86,7 @@ class HeldOut:
         return events.view("V16").reshape(-1)
 
 
-def _mirrors(store: GraphStore, predicted: EdgeType) -> set[EdgeKey]:
+def mirrors_of(store: GraphStore, predicted: EdgeType) -> set[EdgeKey]:
     """The other types that give a link away: its reverses, and those that are mostly links."""
     between = [
         edges
@@ -97,8 +97,8 @@ def _mirrors(store: GraphStore, predicted: EdgeType) -> set[EdgeKey]:
     for edges in between:
         if edges.key in mirrors:
             continue
-        links = np.unique(_pairs(store, predicted, predicted))
-        pairs = np.unique(_pairs(store, predicted, edges))
+        links = np.unique(pairs_of(store, predicted, predicted))
+        pairs = np.unique(pairs_of(store, predicted, edges))
         shared = len(np.intersect1d(links, pairs, assume_unique=True))
         if 2 * shared > len(pairs):
             mirrors.add(edges.key)
@@ -122,7 +122,7 @@ def _is_named_reverse(predicted: EdgeType, edges: EdgeType) -> bool:
     return is_named and edges.src == predicted.dst
 
 
-def _pairs(store: GraphStore, predicted: EdgeType, edges: EdgeType) -> np.ndarray:
+def pairs_of(store: GraphStore, predicted: EdgeType, edges: EdgeType) -> np.ndarray:
     incoming = store.incoming(edges)
     return pair_numbers(store, predicted, edges, incoming.indices, incoming.row_of_each_entry())
 
@@ -138,7 +138,7 @@ def pair_numbers(
     return src.astype(np.int64) * store.node_type(predicted.dst).count + dst
 
 
-def _times(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
+def times_of(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
     attribute = edges.attribute(name)
     if attribute is None or attribute.categorical or attribute.shape:
         raise InputError(f'The edges have no attribute "{name}" with one number for each.')
@@ -148,7 +148,7 @@ def _times(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
     return times.astype(np.float64 if times.dtype.kind == "f" else np.int64)
 
 
-def _given_levels(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
+def given_levels(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
     attribute = edges.attribute(name)
     if attribute is None or not attribute.categorical:
         raise InputError(f'The edges have no attribute "{name}" that says train, val or test.')

@@ -198,6 +198,13 @@ class Links(Neighbors):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class WholeGraph(Batching):
+    """For the link task: each step propagates over all edges, for `batch_size` links."""
+
+    kind: ClassVar[str] = "whole"
+
+
 def check_fanouts(given: Iterable[int]) -> tuple[int, ...]:
     if not isinstance(given, Iterable):
         raise InputError(f"num_neighbors must be a list with a count for each hop, not {given!r}.")
@@ -217,3 +224,4 @@ BATCHINGS: dict[str, type[Batching]] = {
     each.kind: each for each in (NodeWise, BatchWise, Neighbors)
 }
 DEFAULT_BATCHING = NodeWise.kind
+LINK_BATCHINGS: dict[str, type[Batching]] = {each.kind: each for each in (WholeGraph, Neighbors)}

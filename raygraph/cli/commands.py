@@ -15,8 +15,9 @@ from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import Runtime
 from raygraph.store.location import Location
 from raygraph.store.lock import one_writer
+from raygraph.store.tasks import LINK
 from raygraph.training.flags import SETTINGS, among, batching_of, check_flags
-from raygraph.training.settings import described, described_by_split
+from raygraph.training.settings import described, described_by_split, described_rankings
 
 Flags = dict[str, Any]  # only those that were given
 
@@ -30,12 +31,18 @@ def run(flags: Flags) -> None:
     job = Location.of(flags.pop("out"))
     overwrite = flags.pop("overwrite", False)
     resume = flags.pop("resume", not overwrite)
+    task = flags.pop("task", None)
+    flags |= {"task": LINK} if task == LINK else {}
+    if task == LINK and (foreign := list(among(flags, _COLUMNS))):
+        raise InputError(f"With --task link, run writes recommendations, with no {foreign[0]}.")
     if not resume or not (job / "run").is_folder():  # A run that goes on has its own settings.
         check_flags(among(flags, SETTINGS))
     with one_writer(job), _runtime(flags) as runtime:
         where = _take(flags, _WHERE) | {"runtime": runtime}
         training = _take(flags, _TRAINING) | {"resume": resume, "overwrite": overwrite}
         columns = _take(flags, _COLUMNS)
+        if task is not None and (task != LINK or flags.keys() & {"edges", "schema"}):
+            flags["task"] = task
         if "pyg_partitions" in flags:
             flags |= among(training, ("node_type",))
         if flags.keys() & {"edges", "schema"} and "like" not in flags:
@@ -43,6 +50,11 @@ def run(flags: Flags) -> None:
         flags |= {"resume": True, "overwrite": overwrite, "runtime": runtime}
         graph = _import((job / "graph").address, flags)
         trained = _train(graph, (job / "run").address, training | where)
+        if "top" in trained.metrics:
+            where.pop("plans", None)
+            out = (job / "recommendations.parquet").address
+            _recommend(trained, out, where | {"graph": graph, "resume": True})
+            return
         out = (job / "predictions.parquet").address
         _predict(trained, out, columns | where | {"graph": graph, "resume": True})
 
@@ -98,6 +110,12 @@ def predict(flags: Flags) -> None:
         _predict(trained, flags.pop("out"), flags | {"runtime": runtime})
 
 
+def recommend(flags: Flags) -> None:
+    trained = raygraph.Run.open(flags.pop("run"), flags.pop("model", None))
+    with _runtime(flags) as runtime:
+        _recommend(trained, flags.pop("out"), flags | {"runtime": runtime})
+
+
 def _runtime(flags: Flags) -> closing[Runtime]:
     """One for the whole command. It starts when a stage first needs it."""
     return closing(
@@ -139,16 +157,26 @@ def _train(graph: "raygraph.Graph | str", out: str, flags: Flags) -> "raygraph.R
     if metrics == before:
         print(f"The run in {trained.path} is finished already.")
     scores = described(metrics, "val") + described(metrics, "test")
+    for line in described_rankings(metrics):
+        print(line)
     print(f"Kept epoch {metrics['best_epoch']}{scores}. The run is in {trained.path}")
     return trained
 
 
 def _predict(trained: "raygraph.Run", out: str, flags: Flags) -> None:
     metrics = trained.predict(out, **flags)
+    if "rows" in metrics:
+        print(f"Wrote {counted(int(metrics['rows']), 'row')} to {Location.of(out)}")
+        return
     for line in described_by_split(metrics):
         print(line)
     count = int(metrics["nodes"])
     print(f"Wrote predictions for {counted(count, 'node')} to {Location.of(out)}")
+
+
+def _recommend(trained: "raygraph.Run", out: str, flags: Flags) -> None:
+    count = int(trained.recommend(out, **flags)["rows"])
+    print(f"Wrote {counted(count, 'recommendation')} to {Location.of(out)}")
 
 
 def _take(flags: Flags, names: tuple[str, ...]) -> Flags:
@@ -163,4 +191,5 @@ COMMANDS: dict[str, Callable[[Flags], None]] = {
     "train": train,
     "tune": tune,
     "predict": predict,
+    "recommend": recommend,
 }

@@ -10,12 +10,14 @@ from raygraph.batching.settings import (
     BATCHINGS,
     DEFAULT_BATCHING,
     DEVICES,
+    LINK_BATCHINGS,
     ORDERS,
     RUNTIMES,
 )
 from raygraph.cli.values import value_of
-from raygraph.store.tasks import ENCODINGS, TASKS
+from raygraph.store.tasks import ENCODINGS, LINK, TASKS
 from raygraph.training.flags import as_flag
+from raygraph.training.links.settings import LinkSettings
 from raygraph.training.settings import (
     CLASS_WEIGHTS,
     DEFAULT_LR,
@@ -63,9 +65,10 @@ def build_parser() -> ArgumentParser:
         ("import", _import, "turn node and edge tables into a graph store"),
         ("info", _info, "describe a graph store and its plans"),
         ("plan", _plan, "compute batches ahead of time (train plans what it lacks)"),
-        ("train", _train, "train a model on the labelled nodes"),
+        ("train", _train, "train a model on the labelled nodes, or on links"),
         ("tune", _tune, "search for the settings with the best validation score"),
-        ("predict", _predict, "write a prediction for every node"),
+        ("predict", _predict, "write a prediction for every node, or scores of pairs"),
+        ("recommend", _recommend, "write each source's best new links"),
     ):
         options: dict[str, Any] = {"allow_abbrev": False, "argument_default": SUPPRESS}
         add_flags(commands.add_parser(name, help=summary, description=summary, **options))
@@ -124,6 +127,7 @@ def _train(parser: ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace a run at --out")
     add("--resume", action="store_true", help="go on from the checkpoint at --out")
     add("--node-type", metavar="TYPE", help=_PREDICTED_TYPE)
+    add("--task", choices=[LINK], help="predict edges, and not the nodes' labels")
     _worker_flags(parser)
     _training_flags(parser)
     _long_run_flags(parser)
@@ -139,6 +143,7 @@ def _tune(parser: ArgumentParser) -> None:
     help = "such as layers=2,3 lr=0.001..0.1 model_arg.heads=1,4 (default: what no flag fixes)"
     add("--space", nargs="+", action="extend", metavar="NAME=VALUES", help=help)
     add("--node-type", metavar="TYPE", help=_PREDICTED_TYPE)
+    add("--task", choices=[LINK], help="predict edges, and not the nodes' labels")
     add("--workers", type=int, metavar="N", help="trials at a time (default: 1)")
     _place_flags(parser, "trial")
     _training_flags(parser)
@@ -152,8 +157,23 @@ def _predict(parser: ArgumentParser) -> None:
     add("--model", metavar="NAME", help="the run's model again, unless it is a stock one")
     add("--nodes", metavar="TABLE", help="predict only these ids, in this process")
     add("--graph", metavar="GRAPH", help="the run's graph if it has moved, or one with its columns")
+    add("--pairs", metavar="TABLE", help="for a link run, the sources and destinations to score")
     _worker_flags(parser)
     _column_flags(parser)
+
+
+def _recommend(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN")
+    add("--out", required=True, metavar="FILE.parquet", help="or a FOLDER/ for parts")
+    add("--top", type=int, metavar="K", help="for each source (default: the run's)")
+    add("--nodes", metavar="TABLE", help="the only sources")
+    add("--model", metavar="NAME", help="the run's model again, unless it is a stock one")
+    add("--graph", metavar="GRAPH", help="the run's graph if it has moved, or one with its columns")
+    add("--workers", type=int, metavar="N", help="(default: 1)")
+    add("--device", choices=DEVICES, help="for the nodes' vectors (default: auto)")
+    _runtime_flag(parser)
+    _verbose_flag(parser)
 
 
 def _import_flags(parser: ArgumentParser) -> None:
@@ -175,7 +195,7 @@ def _import_flags(parser: ArgumentParser) -> None:
     help = f"auto, none or COLUMN=KIND; KIND is {', '.join(ENCODINGS)} (default: auto in run only)"
     add("--encode", nargs="+", action="extend", metavar="HOW", help=help)
     add("--like", metavar="RUN_OR_GRAPH", help="take its columns' roles and its fitted encoders")
-    add("--task", choices=TASKS, help="what the labels are (default: judged from them)")
+    add("--task", choices=[*TASKS, LINK], help="what to predict (default: judged from the labels)")
 
     add = parser.add_argument_group("reading").add_argument
     add("--directed", action="store_true", help="do not add the reverse of each edge")
@@ -232,6 +252,20 @@ def _training_flags(parser: ArgumentParser) -> None:
     add("--order", choices=ORDERS, help="of training batches (default: rand)")
     add("--seed", type=int, metavar="S", help="(default: 0)")
 
+    add = parser.add_argument_group("with --task link (--model lightgcn, sage or gat)").add_argument
+    add("--edge-type", metavar="NAME", help="the one to predict, if there are several")
+    add("--edge-split", metavar="COLUMN", help="train, val or test (default: split, if present)")
+    add("--edge-time", metavar="COLUMN", help="hold out the latest (default: one named as a time)")
+    help = "shares of the pairs (default: 0.05 each, and at most 20,000 pairs)"
+    add("--holdout", nargs=2, type=float, metavar=("VAL", "TEST"), help=help)
+    for name, kind, metavar, meaning in (
+        ("negatives", int, "N", "that a batch's links share"),
+        ("temperature", float, "X", "that cosines are divided by"),
+        ("top", int, "K", "of the metrics, and of the recommendations"),
+    ):
+        help = f"{meaning} (default: {getattr(LinkSettings, name)})"
+        add(f"--{name}", type=kind, metavar=metavar, help=help)
+
 
 def _long_run_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("during training").add_argument
@@ -248,7 +282,8 @@ def _long_run_flags(parser: ArgumentParser) -> None:
 
 def _batching_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("batching").add_argument
-    add("--batching", choices=list(BATCHINGS), help=f"(default: {DEFAULT_BATCHING})")
+    help = f"(default: {DEFAULT_BATCHING}; for links whole if it fits, else neighbor)"
+    add("--batching", choices=list(BATCHINGS | LINK_BATCHINGS), help=help)
     defaults: dict[str, Any] = {
         field.name: field.default for kind in BATCHINGS.values() for field in fields(kind)
     }

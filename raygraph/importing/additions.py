@@ -66,13 +66,40 @@ class StoredTables:
             is_alone = len(table.columns) == 1
             column = table.columns[0] if is_alone else self._column(table, kind, "id", 0)
             nodes = self._nodes_in(table, column, kind, additions)
+        return nodes, self._ids_of(nodes, kind, additions)
+
+    def sources(self, source: Any, edges: EdgeType) -> tuple[np.ndarray, pa.Array]:
+        """Like `asked_for`. An unknown id is numbered on from the stored ones."""
+        kind = self._store.node_type(edges.src)
+        names = [*self._names(edges, "src"), *self._names(kind, "id")]
+        with temporary_workspace() as workspace:
+            table = Table.open(workspace, source, "the ids", names)
+            is_first = len(table.columns) == 1 or not table.has_header
+            column = table.columns[0] if is_first else _required(table, names)
+            return self._any_nodes(table, column, kind)
+
+    def pairs(self, source: Any, edges: EdgeType) -> tuple[np.ndarray, pa.Array, np.ndarray]:
+        """A table's `sources`, and its destinations, which must be stored."""
+        kinds = [self._store.node_type(name) for name in (edges.src, edges.dst)]
+        with temporary_workspace() as workspace:
+            table = self._open(workspace, source, "the pairs", edges, "src", "dst")
+            src, dst = self._column(table, edges, "src", 0), self._column(table, edges, "dst", 1)
+            destinations = self._nodes_in(table, dst, kinds[1], Additions())
+            return *self._any_nodes(table, src, kinds[0]), destinations
+
+    def _any_nodes(self, table: Table, column: str, kind: NodeType) -> tuple[np.ndarray, pa.Array]:
+        additions = Additions()
+        self._add_ends(additions, kind, read_ids(table, column))
+        nodes = self._nodes_in(table, column, kind, additions)
+        return nodes, self._ids_of(nodes, kind, additions)
+
+    def _ids_of(self, nodes: np.ndarray, kind: NodeType, additions: Additions) -> pa.Array:
         stored, new = self._search(kind).ids, additions.new_ids.get(kind.name)
         is_new = nodes >= kind.count
         if new is None or not is_new.any():
-            return nodes, stored.take(nodes)
+            return stored.take(nodes)
         parts = [stored.take(nodes[~is_new]), new.take(nodes[is_new] - kind.count)]
-        order = np.argsort(np.argsort(is_new, kind="stable"))
-        return nodes, _united(*parts).take(order)
+        return _united(*parts).take(np.argsort(np.argsort(is_new, kind="stable")))
 
     def _add_nodes(self, additions: Additions, kind: NodeType, table: Table) -> None:
         if not table.num_rows:

@@ -26,6 +26,7 @@ from raygraph.store.graph_writer import Nodes
 from raygraph.store.location import Location
 from raygraph.store.recipe import Recipe
 from raygraph.store.schema import FEATURES, UNLABELLED
+from raygraph.store.tasks import LINK
 from raygraph.store.workspace import Workspace
 
 
@@ -79,7 +80,7 @@ def read_nodes(
     if FEATURES in kept:
         raise InputError(f'An attribute cannot be called "{FEATURES}", as the features are.')
     splits, split_columns = _splits(table, split, masks)
-    target = read_target(table, label, options.task) if label else None
+    target = read_target(table, label, options.task) if label and options.task != LINK else None
     if like is None:
         never = id, label, split, *masks.values()
         chosen = choose_features(table, options, features, never=never, taken=taken, target=target)
@@ -109,7 +110,10 @@ def bare_nodes(
     """Nodes without a table. With .npy features, row `i` there is the node with the id `i`."""
     named = [name for name in options.features or () if not name.endswith(".npy")]
     if named or options.kinds or options.label or options.split or options.attributes:
-        raise InputError("Columns of nodes are named, but there is no node table. Pass --nodes.")
+        way = ", or for links --edge-split" if options.split else ""
+        raise InputError(
+            f"Columns of nodes are named, but there is no node table. Pass --nodes{way}."
+        )
     if options.features:
         count = len(NumpyRows(Location.of(options.features[0]), None).array())
         ends = [end.as_py() for chunk in ids.chunks() for end in (chunk[0], chunk[-1])]

@@ -9,7 +9,7 @@ from typing import Any
 
 from raygraph.batching.settings import RUNTIMES, check_shares
 from raygraph.errors import InputError, require_choice, require_integer
-from raygraph.store.tasks import ENCODINGS, TASKS
+from raygraph.store.tasks import ENCODINGS, LINK, TASKS
 from raygraph.store.workspace import DEFAULT_MEMORY
 
 # Looked for when a column has its default name.
@@ -44,6 +44,11 @@ USUAL_NAMES = {
     "time": ["time", "timestamp", "date"],
 }
 
+
+_ENDS_OF_LINKS = {
+    "src": ["user", "user_id", "customer", "customer_id"],
+    "dst": ["item", "item_id", "product", "product_id"],
+}
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
 _LEAST_MEMORY = 500 * 10**6
@@ -101,7 +106,7 @@ class TableOptions(TextOptions):
             named = "sentence" if kind.startswith("sentence:") else kind
             require_choice(f'In --encode, the kind of "{column}"', named, ENCODINGS)
         if self.task is not None:
-            require_choice("--task", self.task, TASKS)
+            require_choice("--task", self.task, [*TASKS, LINK])
         for role in ("features", "attributes"):
             given = getattr(self, role)
             if given is not None:
@@ -128,7 +133,9 @@ class TableOptions(TextOptions):
 
     def names(self, role: str) -> list[str]:
         given = getattr(self, role, None)
-        return USUAL_NAMES[role] if given in (None, role) else [str(given)]
+        if given not in (None, role):
+            return [str(given)]
+        return USUAL_NAMES[role] + (_ENDS_OF_LINKS.get(role, []) if self.task == LINK else [])
 
 
 @dataclass(frozen=True, kw_only=True)

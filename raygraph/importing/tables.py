@@ -22,13 +22,17 @@ from raygraph.importing.nodes import (
 )
 from raygraph.importing.options import TableOptions
 from raygraph.importing.readers.table import Hits
+from raygraph.importing.sides import are_two_types
 from raygraph.importing.write import GraphInput
 from raygraph.progress import counted, listed
 from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.recipe import Recipe, Roles
-from raygraph.store.schema import PLAIN_EDGES
+from raygraph.store.schema import PLAIN_EDGES, PLAIN_NODES
+from raygraph.store.tasks import LINK
 from raygraph.store.workspace import Workspace
+
+_OF_NODES = ("features", "label", "split", "attributes")
 
 
 @dataclass(frozen=True)
@@ -47,10 +51,19 @@ def read_tables(
     like: Recipe | None = None,
 ) -> GraphInput:
     if like is not None:
+        if list(edges) == [PLAIN_EDGES] and like.has_two_bare_types and not _has_nodes(nodes):
+            nodes, edges = {}, dict.fromkeys(like.edges, edges[PLAIN_EDGES])
         like.check_types(set(nodes), set(edges))
         nodes = {kind: given.like(like.nodes[kind]) for kind, given in nodes.items()}
         edges = {key: given.like(like.edges[key]) for key, given in edges.items()}
     tables = {key: EdgeTable(workspace, given) for key, given in edges.items()}
+    if list(tables) == [PLAIN_EDGES] and _are_two_types(nodes, tables[PLAIN_EDGES]):
+        src, dst = tables[PLAIN_EDGES].ends
+        progress.say(
+            f'"{src}" and "{dst}" are two types of node. If they are one, say so in a --schema.'
+        )
+        nodes, edges = {}, {(src, "to", dst): edges[PLAIN_EDGES]}
+        tables = {(src, "to", dst): tables[PLAIN_EDGES]}
     found: dict[str, Nodes] = {}
     ids: dict[str, Ids] = {}
     for kind, given in nodes.items():
@@ -82,6 +95,20 @@ def read_tables(
             "An edge type is named like the reverse of another. Mark them as directed."
         )
     return GraphInput(list(found.values()), stored)
+
+
+def _are_two_types(nodes: Mapping[str, Given], edges: "EdgeTable") -> bool:
+    is_for_links = PLAIN_NODES in nodes and nodes[PLAIN_NODES].options.task == LINK
+    is_open = is_for_links and not _has_nodes(nodes) and edges.table.num_rows > 0
+    return is_open and are_two_types(edges.table, *edges.ends)
+
+
+def _has_nodes(nodes: Mapping[str, Given]) -> bool:
+    """Whether there is a node table, or an option that needs one."""
+    return any(
+        given.source is not None or any(getattr(given.options, name) for name in _OF_NODES)
+        for given in nodes.values()
+    )
 
 
 class EdgeTable:

@@ -61,6 +61,11 @@ def is_made_from(file: Location, source: str) -> bool:
     return _footer(file).get(_SOURCE) == source.encode()
 
 
+def count_rows(file: Location) -> int:
+    with file.open() as source:
+        return int(parquet.read_metadata(source).num_rows)
+
+
 def _footer(file: Location) -> dict[bytes, bytes]:
     try:
         with file.open() as source:

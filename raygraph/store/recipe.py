@@ -52,6 +52,12 @@ class Recipe:
             ) from error
 
     @property
+    def has_two_bare_types(self) -> bool:
+        """Whether it is of one edge table alone, such as of users and items."""
+        is_bare = all(roles.get("from_edges") for roles in self.nodes.values())
+        return is_bare and len(self.nodes) == 2 and len(self.edges) == 1
+
+    @property
     def fingerprint(self) -> str:
         return digest_of(self._stored())
 

@@ -75,6 +75,10 @@ class Splits:
         # What the driver has read must not change the epoch at which workers start.
         return self.__dict__ | {"_loaders": {}}
 
+    @property
+    def _has_validation(self) -> bool:
+        return "val" in self._splits
+
     def _loader_source(self, name: str, version: int | None) -> Source:
         """A prepared split as its loader reads it, or as that version of the planner made it."""
         split = self._splits[name]

@@ -24,7 +24,7 @@ def warn_of_unused_times(store: GraphStore, batching: Batching, asked_for: Colle
         (rows, attribute)
         for rows in store.row_types
         for attribute in rows.attributes
-        if _is_time(attribute) and attribute.name not in asked_for
+        if is_time(attribute) and attribute.name not in asked_for
     ]
     if not times:
         return
@@ -47,7 +47,7 @@ def warn_of_unused_attributes(store: GraphStore, edge_columns: Collection[str]) 
         (rows, attribute)
         for rows in store.row_types
         for attribute in rows.attributes
-        if not _is_time(attribute)
+        if not is_time(attribute)
         and attribute.name not in (edge_columns if isinstance(rows, EdgeType) else [FEATURES])
     ]
     if not unused:
@@ -59,7 +59,7 @@ def warn_of_unused_attributes(store: GraphStore, edge_columns: Collection[str]) 
     progress.warn(f"The stock models do not use {named}. {way}")
 
 
-def _is_time(attribute: Attribute) -> bool:
+def is_time(attribute: Attribute) -> bool:
     return names_a_time(attribute.name) and not attribute.shape and not attribute.categorical
 
 

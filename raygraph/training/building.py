@@ -2,11 +2,14 @@
 
 import io
 import threading
+from functools import partial
 
 import torch
 
 from raygraph.tensors import seeded
 from raygraph.training.factory import users_code
+from raygraph.training.links.light import LightModel
+from raygraph.training.links.model import LinkModel
 from raygraph.training.model import Model
 from raygraph.training.models import PlainModel, TypedModel
 from raygraph.training.own_model import OwnModel
@@ -19,8 +22,12 @@ _BUILDING = threading.Lock()
 
 
 def build_model(settings: ModelSettings | OwnSettings, problem: Problem) -> Model:
+    if problem.links is not None:
+        return LinkModel(problem, partial(build_model, settings))
     if isinstance(settings, OwnSettings):
         return OwnModel(settings, problem)
+    if settings.kind == "lightgcn":
+        return LightModel(settings, problem)
     return (PlainModel if problem.edge_types is None else TypedModel)(settings, problem)
 
 

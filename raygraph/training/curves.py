@@ -13,7 +13,9 @@ def plot_curves(path: Path, metrics: dict[str, Any]) -> None:
     epochs = metrics["epochs"]
     figure = Figure((9, 3.4), layout="constrained")
     for axes, name in zip(
-        figure.subplots(1, 2), ("loss", headline(epochs[0], "train")), strict=True
+        figure.subplots(1, 2),
+        ("loss", headline(epochs[0], "train") or headline(epochs[0], "val")),
+        strict=True,
     ):
         for split in ("train", "val"):
             if f"{split}_{name}" in epochs[0]:

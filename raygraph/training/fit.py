@@ -23,6 +23,8 @@ from raygraph.training.building import build_model
 from raygraph.training.checkpoints import EverySoManySteps
 from raygraph.training.datamodule import DataModule
 from raygraph.training.lightning import LightningEnvironment, pl
+from raygraph.training.links.model import LinkModel
+from raygraph.training.links.module import LinkModule
 from raygraph.training.model import Model
 from raygraph.training.module import StockModule
 from raygraph.training.rare import balanced_weights
@@ -53,7 +55,11 @@ def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
         trainer = _trainer(job, gpu)
         _tune(loaders, model, trainer)
         on_epoch = report if trainer.is_global_zero else lambda _: None
-        module = StockModule(model, job.setup.fit, list(loaders.values()), on_epoch)
+        module: StockModule
+        if isinstance(model, LinkModel):
+            module = LinkModule(model, job, list(loaders.values()), on_epoch)
+        else:
+            module = StockModule(model, job.setup.fit, list(loaders.values()), on_epoch)
         with last.on_disk(uuid.uuid4().hex) if last else nullcontext() as path:
             trainer.fit(module, datamodule=data, ckpt_path=path, weights_only=True)
     weights = io.BytesIO()

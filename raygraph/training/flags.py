@@ -4,9 +4,22 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
 from typing import Any
 
-from raygraph.batching.settings import BATCHINGS, DEFAULT_BATCHING, Batching
+from raygraph.batching.settings import (
+    BATCHINGS,
+    DEFAULT_BATCHING,
+    LINK_BATCHINGS,
+    Batching,
+    Neighbors,
+)
 from raygraph.errors import InputError, require_choice
+from raygraph.store.tasks import LINK
 from raygraph.training.factory import Factory
+from raygraph.training.links.settings import (
+    DEFAULT_LINK_MODEL,
+    LINK_FLAGS,
+    LINK_MODELS,
+    LinkSettings,
+)
 from raygraph.training.own_settings import OwnSettings
 from raygraph.training.settings import (
     DEFAULT_MODEL,
@@ -43,7 +56,10 @@ SETTINGS = (
     "node_type",
     "node_features",
     *EDGE_FLAGS,
+    "task",
+    *LINK_FLAGS,
 )
+_NODE_FLAGS = (*EDGE_FLAGS, "class_weight", "threshold", "node_type", "order")
 
 
 def given_flags(flags: Flags) -> dict[str, Any]:
@@ -55,6 +71,7 @@ def given_flags(flags: Flags) -> dict[str, Any]:
         require_choice("For a stock model, batching", batching.kind, list(BATCHINGS))
         given = asdict(batching) | given | {"batching": batching.kind}
     require_choice("--node-features", given.get("node_features", "auto"), NODE_FEATURES)
+    require_choice("In training, --task", given.get("task", LINK), [LINK])
     return given
 
 
@@ -65,13 +82,25 @@ def as_plain(value: Any) -> Any:
 
 def check_flags(flags: Flags) -> None:
     """Refuses what would be wrong for any graph, before one is imported."""
+    check_task(flags)
     model_of(flags)
     batching_of(flags)
     fit_of(flags, 1, 1)
 
 
+def check_task(flags: Flags) -> None:
+    is_link = is_for_links(flags)
+    if foreign := list(among(flags, _NODE_FLAGS if is_link else LINK_FLAGS)):
+        raise InputError(f"{as_flag(foreign[0])} is {'not ' if is_link else ''}for --task link.")
+    LinkSettings(**among(flags, LINK_FLAGS))
+
+
+def is_for_links(flags: Flags) -> bool:
+    return flags.get("task") == LINK
+
+
 def is_stock(model: object) -> bool:
-    return isinstance(model, str) and model in STOCK_MODELS
+    return isinstance(model, str) and model in STOCK_MODELS | LINK_MODELS
 
 
 def name_of(model: object) -> str:
@@ -80,22 +109,30 @@ def name_of(model: object) -> str:
 
 def model_of(flags: Flags) -> ModelSettings | OwnSettings:
     """It imports a user's model."""
-    if not is_stock(model := flags.get("model", DEFAULT_MODEL)):
+    is_link = is_for_links(flags)
+    if not is_stock(model := flags.get("model", DEFAULT_LINK_MODEL if is_link else DEFAULT_MODEL)):
         if named := [as_flag(name) for name in among(flags, EDGE_FLAGS)]:
             raise InputError(f"{named[0]} is for the models {', '.join(STOCK_MODELS)}.")
         return OwnSettings.of(Factory.of(model), flags)
     if flags.get("model_args"):
         raise InputError(f"--model-arg is for your own models and PyG's, and not for {model}.")
-    return replace(STOCK_MODELS[model], **among(flags, MODEL_FLAGS))
+    models = LINK_MODELS if is_link else STOCK_MODELS
+    require_choice(
+        f"With{'' if is_link else 'out'} --task link, a stock --model", model, list(models)
+    )
+    if model == "lightgcn" and (flags.get("dropout") or flags.get("residual")):
+        raise InputError("lightgcn has no weights in its layers, so no --dropout or --residual.")
+    return replace(models[model], **among(flags, MODEL_FLAGS))
 
 
 def batching_of(flags: Flags) -> Batching:
-    kind = flags.get("batching", DEFAULT_BATCHING)
-    require_choice("--batching", kind, list(BATCHINGS))
+    kinds = LINK_BATCHINGS if is_for_links(flags) else BATCHINGS
+    kind = flags.get("batching", Neighbors.kind if is_for_links(flags) else DEFAULT_BATCHING)
+    require_choice("--batching", kind, list(kinds))
     chosen = among(flags, BATCHING_FLAGS)
-    if foreign := sorted(chosen.keys() - {field.name for field in fields(BATCHINGS[kind])}):
+    if foreign := sorted(chosen.keys() - {field.name for field in fields(kinds[kind])}):
         raise InputError(f"{as_flag(foreign[0])} does not apply to --batching {kind}.")
-    return BATCHINGS[kind](**chosen)
+    return kinds[kind](**chosen)
 
 
 def fit_of(flags: Flags, num_labels: int, labels_per_step: int) -> FitSettings:

@@ -70,8 +70,8 @@ class Job:
         self, runtime: Runtime, workers: int, gpu: bool, log: Report
     ) -> tuple[bytes, dict[str, Any]]:
         """Returns the best weights as a torch file, and the metrics."""
-        if "val" not in self.splits._splits:
-            progress.say("There is no labelled validation node, so the last epoch will be kept.")
+        if not self.splits._has_validation:
+            progress.say("There is nothing to validate on, so the last epoch will be kept.")
         assert self.checkpoint is not None
         verb = "resume" if self.checkpoint.is_file() else "train"
         progress.say(f"Starting {counted(workers, 'worker')} to {verb} {self.setup.model.kind}.")

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from raygraph.training.edge_inputs import EdgeInputs
 from raygraph.training.inputs import input_layer
 from raygraph.training.problem import Problem
-from raygraph.training.tasks import task_for
+from raygraph.training.tasks import Task, task_for
 
 
 class Layer(NamedTuple):
@@ -19,9 +19,9 @@ class Layer(NamedTuple):
 
 
 class Model(nn.Module):
-    def __init__(self, problem: Problem, embedding_width: int) -> None:
+    def __init__(self, problem: Problem, embedding_width: int, task: Task | None = None) -> None:
         super().__init__()
-        self.problem, self.task = problem, task_for(problem)
+        self.problem, self.task = problem, task or task_for(problem)
         self.edge_inputs = EdgeInputs(problem)
         self.inputs = nn.ModuleList(
             input_layer(each, embedding_width, among_types=len(problem.inputs) > 1)

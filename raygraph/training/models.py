@@ -92,7 +92,7 @@ class PlainModel(StockModel):
         layers = len(self.convs)
         if isinstance(self.inputs[0], Features) and layers > 1:
             x = self._inputs_of(batch)
-            gathered = gather(self.convs[0], x, _within(batch, layers - 1), batch.edge_index)
+            gathered = gather(self.convs[0], x, within(batch, layers - 1), batch.edge_index)
             if gathered is not None:
                 batch.gathered = gathered
                 del batch.x
@@ -107,7 +107,8 @@ class PlainModel(StockModel):
         return out[: batch.batch_size], x[: batch.batch_size]
 
     def _laid_out(self, batch: Any) -> list[Any]:
-        convs = self.convs[:1] if self._kind == "gcn" else self.convs
+        are_alike = self._rows(batch, 0) == self._rows(batch, len(self.convs))
+        convs = self.convs[:1] if are_alike else self.convs
         return [
             self._lay_out(
                 conv, batch, PLAIN_EDGES, self._rows(batch, depth), self._rows(batch, depth + 1)
@@ -117,21 +118,21 @@ class PlainModel(StockModel):
 
     def _rows(self, batch: Any, depth: int) -> int:
         """GCN's normalisation needs every node's degree, so it skips no row."""
-        return batch.num_nodes if self._kind == "gcn" else _within(batch, len(self.convs) - depth)
+        return batch.num_nodes if self._kind == "gcn" else within(batch, len(self.convs) - depth)
 
     def _inputs_of(self, batch: Any) -> Tensor:
         return self.inputs[0](batch, self._rows(batch, 0))
 
     def _first_layer(self, batch: Any) -> Tensor:
         if "gathered" in batch:
-            x = combine(self.convs[0], batch.gathered, _within(batch, len(self.convs) - 1))
+            x = combine(self.convs[0], batch.gathered, within(batch, len(self.convs) - 1))
         else:
             x = self._convolve(0, self._inputs_of(batch), batch)
         return self.activations[0](x)
 
     def _convolve(self, depth: int, x: Tensor, batch: Any) -> Tensor:
         conv, receivers = self.convs[depth], x[: self._rows(batch, depth + 1)]
-        if "sparse" in batch:  # GCN's layers share their edges.
+        if "sparse" in batch:  # Layers that skip no row share their edges.
             out = _sparse(conv, x, receivers, batch.sparse[depth % len(batch.sparse)])
         elif self._kind == "gcn":
             out = conv(x, batch.edge_index)
@@ -192,13 +193,13 @@ class TypedModel(StockModel):
         layers: Any = self.layers
         batch = self._ready(batch)
         x = hidden = {
-            given.name: layer(batch[given.name], _within(batch[given.name], len(layers)))
+            given.name: layer(batch[given.name], within(batch[given.name], len(layers)))
             for given, layer in zip(self.problem.inputs, self.inputs, strict=True)
             if given.name in self._types[0]
         }
         for depth, layer in enumerate(layers):
             types, hidden = self._types[depth + 1], x
-            own = {name: x[name][: _within(batch[name], len(layers) - 1 - depth)] for name in types}
+            own = {name: x[name][: within(batch[name], len(layers) - 1 - depth)] for name in types}
             sums = {name: linear(own[name]) for name, linear in zip(types, layer.own, strict=True)}
             for place, (key, conv) in enumerate(zip(self._edges[depth], layer.convs, strict=True)):
                 ends = x[key[0]], own[key[2]]
@@ -217,8 +218,8 @@ class TypedModel(StockModel):
                     conv,
                     batch,
                     key,
-                    _within(batch[key[0]], left),
-                    _within(batch[key[2]], left - 1),
+                    within(batch[key[0]], left),
+                    within(batch[key[2]], left - 1),
                 )
                 for key, conv in layer.convs.items()
             ]
@@ -244,6 +245,6 @@ def _typed_conv(settings: ModelSettings, src: int, dst: int, width: int, last: b
     return GATConv((src, dst), width // heads, heads=heads, add_self_loops=False, bias=False)
 
 
-def _within(nodes: Any, hops: int) -> int:
+def within(nodes: Any, hops: int) -> int:
     """How many of the first nodes can reach an output in so many layers. Only those matter."""
     return int(nodes.hop_ends[min(hops, len(nodes.hop_ends) - 1)])

@@ -30,7 +30,10 @@ class StockModule(pl.LightningModule):
         settings: FitSettings,
         loaders: list[Loader],
         on_epoch: Callable[[Metrics], None],
+        *,
+        by_rows: bool = True,
     ) -> None:
+        """Without `by_rows`, embeddings are trained like any weights, as every step uses all."""
         super().__init__()
         self.model = model
         self.history: list[Metrics] = []
@@ -40,7 +43,9 @@ class StockModule(pl.LightningModule):
         self._sums: dict[str, Tensor] = {}
         self._mark = 0.0, 0.0
         self._cooling: tuple[int, int] | None = None
-        self._embeddings = SparseUpdates(model, settings.weight_decay)
+        self._embeddings = SparseUpdates(
+            model if by_rows else torch.nn.Module(), settings.weight_decay
+        )
 
     def configure_optimizers(self) -> Any:
         return torch.optim.Adam(
@@ -111,12 +116,14 @@ class StockModule(pl.LightningModule):
         out, y = self.model(batch).float(), self.model.nodes_of(batch).y[: batch.batch_size]
         loss = self.model.task.loss(out, y)
         with torch.no_grad():
-            own = self.model.task.sums(loss, out, y)
-            if (before := self._sums.get(split)) is not None:
-                # A checkpoint of version 1 lacks the counts by class, which come last.
-                own[: len(before)] += before.to(own)
-            self._sums[split] = own
+            self._add(split, self.model.task.sums(loss, out, y))
         return loss
+
+    def _add(self, split: str, own: Tensor) -> None:
+        if (before := self._sums.get(split)) is not None:
+            # A checkpoint of version 1 lacks the counts by class, which come last.
+            own[: len(before)] += before.to(own)
+        self._sums[split] = own
 
     def _total(self, own: Tensor) -> Tensor:
         return self.trainer.strategy.reduce(own.to(self.device, copy=True), reduce_op="sum")

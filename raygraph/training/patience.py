@@ -7,7 +7,7 @@ second half of the patience is spent lowering the rate to zero.
 import math
 from collections.abc import Sequence
 
-from raygraph.training.settings import FitSettings, merit
+from raygraph.training.settings import FitSettings, headline, merit
 
 History = Sequence[dict[str, float]]  # the metrics of each finished epoch
 
@@ -21,7 +21,7 @@ def cool_down(
     loss. With a patience of 5 and no improvement after epoch 10, this is `(13, 15)`, whatever the
     epochs after 13 bring.
     """
-    if patience is None or not history or "val_loss" not in history[0]:
+    if patience is None or not history or headline(history[0], "val") is None:
         return None
 
     def signs(metrics: dict[str, float]) -> list[tuple[float, ...]]:

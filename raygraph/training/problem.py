@@ -9,8 +9,11 @@ from raygraph.errors import InputError, require_choice
 from raygraph.store.graph import GraphStore
 from raygraph.store.recipe import digest
 from raygraph.store.schema import FEATURES, PLAIN_EDGES, NodeType
+from raygraph.store.tasks import LINK
 from raygraph.streaming.contents import edge_field
 from raygraph.training.edge_inputs import check_kinds, check_weights, kinds_in
+from raygraph.training.links.settings import LinkSettings
+from raygraph.training.settings import RANKING_METRICS
 
 DEGREE_BUCKETS = 16
 _METRICS_OF = {
@@ -18,6 +21,7 @@ _METRICS_OF = {
     "binary": ["roc_auc", "average_precision", "accuracy", "macro_f1", "loss"],
     "multilabel": ["micro_f1", "macro_f1", "loss"],
     "regression": ["rmse", "mae", "loss"],
+    LINK: list(RANKING_METRICS),
 }
 _LARGEST_RARE_SHARE = 1 / 3
 
@@ -47,6 +51,7 @@ class Problem:
     edge_kind: str | None = None
     edge_kinds: list[list[Any]] | None = None  # each edge type's
     shared_names: list[str] | None = None  # those of the two columns that nodes have too
+    links: LinkSettings | None = None  # of the link task, where `node_type` is the sources'
 
     @classmethod
     def of(cls, store: GraphStore, without_features: str = "auto") -> "Problem":
@@ -60,7 +65,8 @@ class Problem:
         if target is None or len(target.shape) > 1:
             raise InputError(
                 f"The stock models need one label, number or vector for each node, which "
-                f"{store.location} lacks. Train your own model with raygraph.Pipeline."
+                f"{store.location} lacks. Predict its edges with --task link, or train your own "
+                "model with raygraph.Pipeline."
             )
         if target.categorical and len(classes or ()) < 2:
             raise InputError(
@@ -69,7 +75,7 @@ class Problem:
         width = len(classes or ()) if target.categorical else target.width
         task = ("binary" if width == 2 else "multiclass") if target.categorical else target.task
         return cls(
-            inputs=[_input(store, each, without_features) for each in store.node_types],
+            inputs=[node_input(store, each, without_features) for each in store.node_types],
             edge_types=[list(edges.key) for edges in store.edge_types] if store.typed else None,
             node_type=nodes.name,
             task=task or "regression",
@@ -88,7 +94,14 @@ class Problem:
 
     @classmethod
     def parse(cls, entry: dict[str, Any]) -> "Problem":
-        return replace(cls(**entry), inputs=[NodeInput(**each) for each in entry["inputs"]])
+        inputs = [NodeInput(**each) for each in entry["inputs"]]
+        links = LinkSettings(**entry["links"]) if entry.get("links") else None
+        return replace(cls(**entry), inputs=inputs, links=links)
+
+    @property
+    def link_settings(self) -> LinkSettings:
+        assert self.links is not None
+        return self.links
 
     @property
     def attributes(self) -> list[str]:
@@ -121,11 +134,12 @@ class Problem:
         """For another graph than the one that was trained on."""
         for own in self.inputs:
             if own.kind == "embedding":
+                way = "" if self.links else ", or with --node-features degree"
                 raise InputError(
                     "The run has learned an embedding for each node of its own graph, so it cannot "
-                    f"score {store.location}. Train again, or with --node-features degree."
+                    f"score {store.location}. Train again{way}."
                 )
-        found = sorted((_input(store, nodes, "degree") for nodes in store.node_types), key=str)
+        found = sorted((node_input(store, nodes, "degree") for nodes in store.node_types), key=str)
         edge_types = sorted(list(edges.key) for edges in store.edge_types) if store.typed else None
         if edge_types != (self.edge_types and sorted(self.edge_types)):
             raise InputError(
@@ -170,7 +184,7 @@ def _rare_class(store: GraphStore) -> int:
     return 0 if np.count_nonzero(y == 0) < _LARGEST_RARE_SHARE * len(y) else 1
 
 
-def _input(store: GraphStore, nodes: NodeType, without_features: str) -> NodeInput:
+def node_input(store: GraphStore, nodes: NodeType, without_features: str) -> NodeInput:
     if (features := nodes.attribute(FEATURES)) is None:
         size = nodes.count if without_features == "embedding" else DEGREE_BUCKETS
         return NodeInput(name=nodes.name, kind=without_features, size=size, columns=[])

@@ -14,6 +14,7 @@ DEFAULT_MODEL = "sage"
 DEFAULT_TRIALS = 20
 INFERENCES = ("exact", "batches")
 CLASS_WEIGHTS = ("balanced",)
+RANKING_METRICS = ("recall", "ndcg", "mrr")
 METRICS = (
     "roc_auc",
     "average_precision",
@@ -23,6 +24,7 @@ METRICS = (
     "rmse",
     "mae",
     "loss",
+    *RANKING_METRICS,
 )
 MODEL_FLAGS = ("layers", "hidden", "dropout", "residual")
 PRECISIONS = ("fp32", "bf16")
@@ -122,11 +124,19 @@ class FitSettings:
 
 
 # The first of these that a split has is its headline, and on validation picks the best epoch.
-_HEADLINES = {"roc_auc": "ROC AUC", "accuracy": "accuracy", "micro_f1": "micro F1", "rmse": "RMSE"}
+_HEADLINES = {
+    "roc_auc": "ROC AUC",
+    "accuracy": "accuracy",
+    "micro_f1": "micro F1",
+    "rmse": "RMSE",
+    "recall": "Recall",
+}
 _METRIC_NAMES = _HEADLINES | {
     "average_precision": "average precision",
     "macro_f1": "macro F1",
     "mae": "MAE",
+    "ndcg": "NDCG",
+    "mrr": "MRR",
     "loss": "loss",
 }
 _SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
@@ -149,7 +159,7 @@ def merit(metrics: Mapping[str, float], metric: str | None = None) -> tuple[floa
     if (name := watched(metrics, metric)) is None:
         return (metrics["epoch"],)
     sign = -1 if name in ("rmse", "mae", "loss") else 1
-    return sign * metrics[f"val_{name}"], -metrics["val_loss"]
+    return sign * metrics[f"val_{name}"], -metrics.get("val_loss", 0)
 
 
 def described(metrics: Mapping[str, Any], split: str) -> str:
@@ -168,6 +178,24 @@ def described_by_split(metrics: Mapping[str, Any]) -> list[str]:
             figures = ", ".join(_figure(name, metrics[f"{split}_{name}"]) for name in names)
             lines.append(f"{title.capitalize()}: {metrics[f'{split}_nodes']:,} labelled, {figures}")
     return lines
+
+
+def described_rankings(metrics: Mapping[str, Any]) -> list[str]:
+    """Lines such as "Test: 950 sources, Recall@20 0.18 (popularity 0.04), ..."."""
+
+    def beside(split: str, name: str) -> str:
+        title = _METRIC_NAMES[name] + ("" if name == "mrr" else f"@{metrics['top']}")
+        own, popular = metrics[f"{split}_{name}"], metrics[f"{split}_popularity_{name}"]
+        recent = metrics.get(f"{split}_recent_{name}")
+        lately = "" if recent is None else f", recent {recent:.4f}"
+        return f"{title} {own:.4f} (popularity {popular:.4f}{lately})"
+
+    return [
+        f"{title.capitalize()}: {metrics[f'{split}_sources']:,} sources, "
+        + ", ".join(beside(split, name) for name in RANKING_METRICS)
+        for split, title in _SPLIT_NAMES.items()
+        if f"{split}_sources" in metrics
+    ]
 
 
 def as_figure(name: str, value: float) -> str:

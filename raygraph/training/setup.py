@@ -7,7 +7,7 @@ from typing import Any
 from raygraph import progress
 from raygraph.batching.planner import ALGORITHM_VERSION
 from raygraph.batching.plans import output_nodes
-from raygraph.batching.settings import BATCHINGS, Batching
+from raygraph.batching.settings import BATCHINGS, LINK_BATCHINGS, Batching
 from raygraph.errors import InputError, RaygraphError
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
@@ -18,10 +18,13 @@ from raygraph.training.flags import (
     among,
     as_flag,
     batching_of,
+    check_task,
     fit_of,
+    is_for_links,
     model_of,
     name_of,
 )
+from raygraph.training.links.defaults import link_parts
 from raygraph.training.own_settings import OwnSettings, as_arguments
 from raygraph.training.problem import Problem
 from raygraph.training.rare import check_for_rare_classes
@@ -41,8 +44,17 @@ class Setup:
 
     @classmethod
     def of(cls, store: GraphStore, flags: Flags, workers: int) -> "Setup":
+        check_task(flags)
         model = model_of(flags)
+        if is_for_links(flags):
+            problem, batching, fit = link_parts(store, flags, model, workers)
+            return cls(problem, model, batching, fit)
         batching = batching_of(flags)
+        if not any(nodes.target for nodes in store.node_types) and len(store.node_types) > 1:
+            raise InputError(
+                f"No node of {store.location} has a label. Predict its edges with --task link, or "
+                "import it with --label."
+            )
         store = store.focused(flags.get("node_type"))
         num_labels = len(output_nodes(store, "train"))
         problem = Problem.of(store, flags.get("node_features", "auto"))
@@ -58,7 +70,7 @@ class Setup:
     def stored(cls, record: RunRecord, folder: Location) -> "Setup":
         try:
             settings = dict(record.batching)
-            batching = BATCHINGS[settings.pop("kind")](**settings)
+            batching = (BATCHINGS | LINK_BATCHINGS)[settings.pop("kind")](**settings)
             model: ModelSettings | OwnSettings
             if "args" in record.model:
                 model = OwnSettings(kind=str(record.model["kind"]), args=dict(record.model["args"]))
@@ -97,12 +109,16 @@ class Setup:
                     f"The run in {folder} has {name} {stored.get(name)} and not {value}. Resume "
                     "without that flag, or pass --overwrite to start again."
                 )
-        kinds = among(stored, ("model", "batching", "node_type"))
-        defaults = cls.of(store, {**kinds, **flags}, record.workers).flags()
-        defaults |= {
-            "model": stored["model"] if "model" in flags else DEFAULT_MODEL,
-            "batching": batching_of(among(flags, ("batching",))).kind,
-        }
+        if setup.problem.links is not None:
+            kinds = among(stored, ("task", "edge_type", "edge_split", "edge_time"))
+            defaults = cls.of(store, {**kinds, **flags}, record.workers).flags()
+        else:
+            kinds = among(stored, ("model", "batching", "node_type"))
+            defaults = cls.of(store, {**kinds, **flags}, record.workers).flags()
+            defaults |= {
+                "model": stored["model"] if "model" in flags else DEFAULT_MODEL,
+                "batching": batching_of(among(flags, ("batching",))).kind,
+            }
         kept = [
             f"{as_flag(name)} {value}"
             for name, value in stored.items()
@@ -152,6 +168,8 @@ class Setup:
         flags = self.model.flags()
         flags |= {"batching": self.batching.kind, **asdict(self.batching), **asdict(self.fit)}
         flags["node_type"] = self.problem.node_type
+        if self.problem.links is not None:
+            flags |= {"task": self.problem.task, **self.problem.links.flags()}
         flags |= {name: getattr(self.problem, name) for name in EDGE_FLAGS}
         for given in self.problem.inputs:
             if given.kind != "features":

@@ -10,14 +10,30 @@ from typing import Any
 from raygraph.batching.settings import DEFAULT_BATCHING
 from raygraph.errors import InputError
 from raygraph.training.factory import Factory
-from raygraph.training.flags import BATCHING_FLAGS, Flags, as_flag, as_plain, check_flags, is_stock
+from raygraph.training.flags import (
+    BATCHING_FLAGS,
+    Flags,
+    as_flag,
+    as_plain,
+    check_flags,
+    is_for_links,
+    is_stock,
+)
 from raygraph.training.own_settings import ARGUMENT_FOR, parameters_of
 from raygraph.training.settings import DEFAULT_MODEL, MODEL_FLAGS
 
 Space = Mapping[str, list[Any] | tuple[Any, Any]]
 
 MODEL_ARG = "model_arg."
-_SEARCHABLE = ("model", *MODEL_FLAGS, "lr", "weight_decay", *BATCHING_FLAGS)
+_SEARCHABLE = (
+    "model",
+    *MODEL_FLAGS,
+    "lr",
+    "weight_decay",
+    "temperature",
+    "negatives",
+    *BATCHING_FLAGS,
+)
 _MOST_PLANS = 16
 _DEFAULT: Space = {
     "model": ["sage", "gcn", "gat"],
@@ -28,6 +44,12 @@ _DEFAULT: Space = {
     "lr": (0.002, 0.03),
     "weight_decay": (1e-6, 0.01),
 }
+_OF_LINKS: Space = {
+    "layers": [1, 2, 3, 4],
+    "hidden": [32, 64, 128],
+    "lr": (0.002, 0.03),
+    "temperature": (0.05, 0.4),
+}
 _CONTEXT: Mapping[str, Space] = {
     "ibmb-node": {"num_auxiliary_nodes": [8, 16, 32]},
     "ibmb-batch": {"expand_ratio": [0.5, 1.0, 2.0]},
@@ -37,6 +59,7 @@ _CONTEXT: Mapping[str, Space] = {
 def default_space(flags: Flags) -> Space:
     """Without what the flags fix, and what a user's model does not take."""
     space = {**_DEFAULT, **_CONTEXT.get(flags.get("batching", DEFAULT_BATCHING), {})}
+    space = dict(_OF_LINKS) if is_for_links(flags) else space
     left_out = set(flags)
     if not is_stock(model := flags.get("model", DEFAULT_MODEL)):
         free = parameters_of(Factory.of(model)).keys() - flags.get("model_args", {}).keys()

@@ -23,12 +23,13 @@ _MOST_ROWS_OF_OTHER_TYPES = 1 << 20
 
 def standardize(model: Model, store: GraphStore, features: Features) -> None:
     """By the training nodes' own rows, which are a small part of what an epoch reads."""
-    training = store.labelled(store.nodes, "train")
+    labelled = None if model.problem.links else store.nodes
+    training = np.empty(0, np.int64) if labelled is None else store.labelled(labelled, "train")
     for layer, given in zip(model.inputs, model.problem.inputs, strict=True):
         if isinstance(layer, inputs.Features):
             nodes = store.node_type(given.name)
             stride = -(-nodes.count // _MOST_ROWS_OF_OTHER_TYPES)
-            ids = training if nodes == store.nodes else np.arange(0, nodes.count, max(stride, 1))
+            ids = training if nodes == labelled else np.arange(0, nodes.count, max(stride, 1))
             layer.standardize(*_moments(partial(_features_of, features, nodes), ids, given.size))
     if isinstance(model.task, Regression):
         target = np.asarray(store.target(store.nodes))

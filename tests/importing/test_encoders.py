@@ -134,6 +134,11 @@ def test_a_bad_choice_names_its_cause(tmp_path, encode, message):
         Graph.from_tables(raw_nodes(50), raw_edges(50), tmp_path, encode=encode)
 
 
+def test_spellings_of_one_category_are_one(tmp_path):
+    x = encoded(tmp_path, ["café", "Cafe\u0301", " CAFÉ.", "\uff43afé", "cafe"], "category")
+    assert (x == x[0]).all(1).tolist() == [True] * 4 + [False]
+
+
 def test_numbers_lose_their_skew_and_keep_their_order_and_gaps(tmp_path):
     values = np.random.default_rng(0).lognormal(20, 5, 3000)
     x = encoded(tmp_path, [*values, None])

@@ -84,14 +84,17 @@ def bags_of(kind: str, values: pa.Array) -> pa.Array:
     if kind == "category":  # pandas writes 3 as 3.0 in a column that has gaps.
         text = pc.replace_substring_regex(text, r"^\s*(-?\d+)\.0\s*$", r"\1")
         return pa.LargeListArray.from_arrays(np.arange(len(text) + 1), text)
-    text = pc.utf8_lower(pc.utf8_normalize(text, "NFKC"))
-    text = pc.replace_substring_regex(text, f"({_UNSPACED}{{1,2}})", r" \1 ")
+    text = pc.replace_substring_regex(_folded(text), f"({_UNSPACED}{{1,2}})", r" \1 ")
     return pc.split_pattern_regex(text, r"[^\p{L}\p{M}\p{N}\p{So}]+")
 
 
 def tokens_in(bags: pa.Array) -> pa.Array:
-    """All of them in a row, with null for an empty one."""
-    return cells.trimmed(pc.utf8_trim(bags.flatten(), " \"'"))
+    """All of them in a row, with null for an empty one. "Pro." is "pro"."""
+    return cells.trimmed(pc.utf8_rtrim(pc.utf8_trim(_folded(bags.flatten()), " \"'"), "."))
+
+
+def _folded(text: pa.Array) -> pa.Array:
+    return pc.utf8_lower(pc.utf8_normalize(text, "NFKC"))
 
 
 def _codes(is_category: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from raygraph.kernels.csr import CSR, offsets_of
 from raygraph.training.attributed import Attributed, Shares
 from raygraph.training.factory import users_code
 from raygraph.training.inference.incoming import Incoming, bag_sums
+from raygraph.training.links.light import LightLayer
 from raygraph.training.own_layers import OneLayer
 
 INPUT = "input"  # the column of a convolution that sends its input as it is
@@ -161,6 +162,21 @@ class WithAttributes:
         return conv.finish(total.flatten(1), x, shares)
 
 
+class Light:
+    sends_input = False
+
+    def __init__(self, layer: LightLayer) -> None:
+        self._width, self._is_last = layer.width, layer.is_last
+
+    def send(self, x: Tensor, loops: Loops) -> dict[str, Tensor]:
+        return {"scaled": x[:, -self._width :] * loops()[0].clamp(min=1).rsqrt()}
+
+    def receive(self, x: Tensor, edges: Incoming, loops: Loops) -> Tensor:
+        term = edges.total("scaled", self._width).mul_(edges.degree.clamp(min=1).rsqrt())
+        total = x[:, : self._width] + term
+        return total if self._is_last else torch.cat([total, term], 1)
+
+
 class Whole:
     """A user's layer, which has no halves. It gets some receivers at a time, with all senders."""
 
@@ -191,5 +207,6 @@ HALVES: dict[type[nn.Module], Callable[[Any], Halves]] = {
     GCNConv: Gcn,
     GATConv: Gat,
     Attributed: WithAttributes,
+    LightLayer: Light,
     OneLayer: Whole,
 }

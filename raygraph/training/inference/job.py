@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from raygraph import progress
+from raygraph.batching.executor import Result
 from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import Features, RowsLostError, Runtime
+from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.predictions import publish_parts, publish_predictions
 from raygraph.streaming.splits import Splits
@@ -33,7 +35,7 @@ class Inference:
     features: Features | None = None
 
     def sums(self) -> Sums:
-        return self._tried(lambda: self._drained(replace(self.predictor, keeps_rows=False)))
+        return retried(lambda: self._drained(replace(self.predictor, keeps_rows=False)))
 
     def to_folder(self, folder: Location) -> dict[str, float]:
         def write() -> Sums:
@@ -41,7 +43,7 @@ class Inference:
                 self.runtime.require_shared(folder, "the predictions")
                 return self._drained(replace(self.predictor, parts=parts))
 
-        return self.predictor.metrics(self._tried(write))
+        return self.predictor.metrics(retried(write))
 
     def to_file(self, file: Location, source: str) -> dict[str, float]:
         def write() -> Sums:
@@ -57,19 +59,11 @@ class Inference:
                 publish_predictions(file, rows(pieces), source)
             return total
 
-        return self.predictor.metrics(self._tried(write))
+        return self.predictor.metrics(retried(write))
 
     def _drained(self, predictor: Predictor) -> Sums:
         with self._pieces(predictor) as pieces:
             return added(piece.sums for piece in pieces)
-
-    def _tried(self, work: Callable[[], Sums]) -> Sums:
-        for _ in range(_TRIES - 1):
-            try:
-                return work()
-            except RowsLostError as error:
-                progress.warn(f"{error} Starting again from the first layer.")
-        return work()
 
     @contextmanager
     def _pieces(self, predictor: Predictor) -> Iterator[Generator[Piece, None, None]]:
@@ -83,10 +77,8 @@ class Inference:
     def _exactly(
         self, predictor: Predictor, stack: ExitStack
     ) -> Generator[Piece, None, None] | None:
-        runtime, features = self.runtime, self.features
-        is_small = predictor.store.num_bytes < _BYTES_WORTH_A_WORKER
-        if is_small and self.workers == 1 and not predictor.gpu:
-            runtime, features = choose_runtime("local"), None
+        runtime = nearest_runtime(self.runtime, predictor.store, self.workers, predictor.gpu)
+        features = self.features if runtime is self.runtime else None
         # Any actors start while a worker loads the model.
         if features is None:
             runtime.require_shared(predictor.store.location, "the graph")
@@ -99,3 +91,17 @@ class Inference:
             "predicts from batches."
         )
         return None
+
+
+def retried(work: Callable[[], Result]) -> Result:
+    for _ in range(_TRIES - 1):
+        try:
+            return work()
+        except RowsLostError as error:
+            progress.warn(f"{error} Starting again from the first layer.")
+    return work()
+
+
+def nearest_runtime(runtime: Runtime, store: GraphStore, workers: int, gpu: bool) -> Runtime:
+    is_small = store.num_bytes < _BYTES_WORTH_A_WORKER and workers == 1 and not gpu
+    return choose_runtime("local") if is_small else runtime

@@ -4,7 +4,7 @@ Each layer is one pass over all nodes. Its rows go to the runtime's `HiddenRows`
 layer before are dropped. The driver sees only the last pass's rows, one piece at a time.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,11 +13,12 @@ import numpy as np
 from raygraph import progress
 from raygraph.bounded import thread_map
 from raygraph.runtime.interface import Features, HiddenRows, Runtime
+from raygraph.store.schema import NodeType
 from raygraph.training.inference.output import Answers, Piece, Predictor
 from raygraph.training.inference.view import GraphView
 
 if TYPE_CHECKING:
-    from raygraph.training.inference.forward import Forward
+    from raygraph.training.inference.forward import Block, Forward
 
 _NODES_PER_PIECE = 1 << 16
 
@@ -75,14 +76,7 @@ class _Worker:
         if depth == forward.depth:
             answers = Answers.joined(answers_of(self.predictor, *block) for block in blocks)
             return self.predictor.piece(answers, start // self.piece_size)
-        kept = (
-            (table, kind.count, int(block.nodes[0]), rows)
-            for block in blocks
-            for table, rows in forward.to_keep(depth, kind, block).items()
-        )
-        # One block's rows are written while the next is computed.
-        for _ in thread_map(lambda rows: self.hidden.put(*rows), kept, threads=1, ahead=2):
-            pass
+        keep_rows(forward, depth, kind, blocks, self.hidden)
         return None
 
     def _forward(self) -> "Forward":
@@ -90,6 +84,19 @@ class _Worker:
 
         model = self.predictor.model
         return Forward(model, layers_of(model) or [], self.graph)
+
+
+def keep_rows(
+    forward: "Forward", depth: int, kind: NodeType, blocks: Iterable["Block"], hidden: HiddenRows
+) -> None:
+    """One block's rows are written while the next is computed."""
+    kept = (
+        (table, kind.count, int(block.nodes[0]), rows)
+        for block in blocks
+        for table, rows in forward.to_keep(depth, kind, block).items()
+    )
+    for _ in thread_map(lambda rows: hidden.put(*rows), kept, threads=1, ahead=2):
+        pass
 
 
 def _count_layers(predictor: Predictor) -> int:

@@ -1,0 +1,159 @@
+"""The link task's graphs: which links are held out, and what is left to score them with.
+
+A link is a pair of nodes, however many edges repeat it. Messages pass along one graph of all node
+and edge types, in both directions.
+"""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from raygraph.batching.held_out import given_levels, mirrors_of, pairs_of, times_of
+from raygraph.kernels.csr import CSR, index_dtype, offsets_of
+from raygraph.kernels.edges import bucket, symmetrize
+from raygraph.store.graph import GraphStore
+from raygraph.store.schema import EdgeType, NodeType
+
+STAGES = ("val", "test", "all")  # Each sees the splits before it. Training has the first's graph.
+
+_TRAIN, _VAL, _TEST = range(3)
+_LARGEST_SHARE, _ENOUGH_PAIRS = 0.05, 20_000
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`known` and `wanted` have a row of destinations for each source, numbered in their types.
+
+    Attributes:
+        context: The neighbours of all nodes, which are numbered one type after another.
+        popularity: For each destination, its known links.
+        ages: With times, for each known link the share of edges that are later than its last.
+    """
+
+    context: CSR
+    known: CSR
+    wanted: CSR
+    popularity: np.ndarray
+    ages: np.ndarray | None = None
+
+    def recent_popularity(self, half_life: float | None) -> np.ndarray:
+        """With the same total, but a link counts half for each `half_life` of its age."""
+        if half_life is None or self.ages is None or not len(self.ages):
+            return self.popularity
+        weights = 0.5 ** (self.ages / half_life)
+        return np.bincount(self.known.indices, weights / weights.mean(), len(self.popularity))
+
+
+class LinkSplit:
+    """From `column`, else from `time`, else from a hash of each pair's two ids.
+
+    A pair that a column puts in two splits is in the later one. By time, a pair is in that of its
+    first edge, so a held-out link is always new.
+    """
+
+    def __init__(
+        self,
+        store: GraphStore,
+        edges: EdgeType,
+        column: str | None,
+        time: str | None,
+        shares: tuple[float, float] | None,
+    ) -> None:
+        self._store, self._edges, self._time = store, edges, time
+        self._mirrors = mirrors_of(store, edges)
+        self._pairs, self._pair_of = np.unique(pairs_of(store, edges, edges), return_inverse=True)
+        self._starts: list[float] = []  # the times at which validation and testing begin
+        given = np.zeros(len(self._pairs), np.int8)
+        if column is not None:
+            np.maximum.at(given, self._pair_of, given_levels(store, edges, column).astype(np.int8))
+        share = min(_LARGEST_SHARE, _ENOUGH_PAIRS / max(len(self._pairs), 1))
+        val, test = shares or (share, share)
+        val, test = val * (not (given == _VAL).any()), test * (column is None)
+        drawn = self._by_time(given, val, test) if time else self._by_hash(val, test)
+        self._levels = np.where(given > _TRAIN, given, drawn)
+
+    def stage(self, name: str) -> Stage:
+        store, edges, level = self._store, self._edges, STAGES.index(name)
+        ends = []
+        for other in store.edge_types:
+            src, dst = _ends(store, other, self._levels_of(other) <= level)
+            offsets = (store.offset(store.node_type(each)) for each in (other.src, other.dst))
+            ends.append(np.stack([src, dst]) + np.array([*offsets])[:, None])
+        src, dst = np.concatenate(ends, 1).astype(index_dtype(store.num_nodes))
+        context = symmetrize(bucket(dst[src != dst], src[src != dst], store.num_nodes))
+        own = self._levels_of(edges)
+        known, ages = self._links(own <= level)
+        wanted, _ = self._links((own == level + 1) & (self._levels[self._pair_of] == level + 1))
+        popularity = np.bincount(known.indices, minlength=store.node_type(edges.dst).count)
+        return Stage(context, known, wanted, popularity, ages)
+
+    def _links(self, is_chosen: np.ndarray) -> tuple[CSR, np.ndarray | None]:
+        """Each pair once, and none of a node with itself; and their ages."""
+        store, edges = self._store, self._edges
+        src, dst = _ends(store, edges, is_chosen)
+        count, is_link = store.node_type(edges.dst).count, (src != dst) | (edges.src != edges.dst)
+        pairs, pair_of = np.unique((src * count + dst)[is_link], return_inverse=True)
+        src, dst = np.divmod(pairs, count)
+        links = CSR(offsets_of(np.bincount(src, minlength=store.node_type(edges.src).count)), dst)
+        if not self._time:
+            return links, None
+        times, ages = times_of(store, edges, self._time)[is_chosen][is_link], np.ones(len(pairs))
+        np.minimum.at(ages, pair_of, 1 - np.sort(times).searchsorted(times, "right") / len(times))
+        return links, ages
+
+    def _levels_of(self, edges: EdgeType) -> np.ndarray:
+        """For each edge of any type, the last split that must not see it."""
+        levels = np.zeros(edges.count, np.int8)
+        if edges == self._edges:
+            levels = self._levels[self._pair_of]
+        elif edges.key in self._mirrors and len(self._pairs):
+            pairs = pairs_of(self._store, self._edges, edges)
+            places = self._pairs.searchsorted(pairs).clip(max=len(self._pairs) - 1)
+            levels = np.where(self._pairs[places] == pairs, self._levels[places], levels)
+        if self._time and edges.attribute(self._time):
+            levels = np.maximum(levels, self._at(times_of(self._store, edges, self._time)))
+        return levels
+
+    def _by_time(self, given: np.ndarray, val: float, test: float) -> np.ndarray:
+        """Edges of equal time stay together."""
+        times = times_of(self._store, self._edges, self._time or "")
+        first = np.full(len(self._pairs), times.max(initial=0))
+        np.minimum.at(first, self._pair_of, times)
+        ordered = np.sort(first[given == _TRAIN])
+        places = (round(len(ordered) * (1 - share)) for share in (val + test, test))
+        self._starts = [ordered[place] for place in places if place < len(ordered)]
+        return self._at(first)
+
+    def _at(self, times: np.ndarray) -> np.ndarray:
+        return sum((times >= start for start in self._starts), np.zeros(len(times), np.int8))
+
+    def _by_hash(self, val: float, test: float) -> np.ndarray:
+        """So neither the order of the rows nor a seed changes a pair's split."""
+        store, edges = self._store, self._edges
+        kinds = store.node_type(edges.src), store.node_type(edges.dst)
+        ends = np.divmod(self._pairs, kinds[1].count)
+        a, b = (_hashed_ids(store, kind)[nodes] for kind, nodes in zip(kinds, ends, strict=True))
+        if edges.src == edges.dst:
+            a, b = np.minimum(a, b), np.maximum(a, b)
+        drawn = _mixed(_mixed(a) + b) / 2.0**64
+        return (drawn < val + test).astype(np.int8) + (drawn < test)
+
+
+def _ends(store: GraphStore, edges: EdgeType, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    incoming = store.incoming(edges)
+    src, dst = incoming.indices[kept], incoming.row_of_each_entry()[kept]
+    return src.astype(np.int64), dst.astype(np.int64)
+
+
+def _hashed_ids(store: GraphStore, nodes: NodeType) -> np.ndarray:
+    ids = store.ids(nodes).to_pylist()
+    digests = (hashlib.blake2b(str(id).encode(), digest_size=8).digest() for id in ids)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def _mixed(bits: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser."""
+    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> 31

@@ -1,0 +1,133 @@
+"""What the link task chooses from the graph: the edges, their split, and how to propagate."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+import pyarrow as pa
+
+from raygraph import progress
+from raygraph.batching.settings import Batching
+from raygraph.errors import InputError
+from raygraph.importing.options import USUAL_NAMES
+from raygraph.importing.sides import names_two_kinds
+from raygraph.store.graph import GraphStore
+from raygraph.store.schema import FEATURES, Attribute, EdgeType
+from raygraph.store.tasks import LINK
+from raygraph.streaming.unused import is_time
+from raygraph.training.flags import Flags, among, batching_of, fit_of
+from raygraph.training.links.settings import LINK_FLAGS, WIDTH_OF_OWN_MODELS, LinkSettings
+from raygraph.training.own_settings import OwnSettings
+from raygraph.training.problem import NodeInput, Problem, node_input
+from raygraph.training.settings import FitSettings, ModelSettings
+
+# A pass over more edges costs more than sampling around the largest batch's links does.
+_MOST_EDGES_OF_A_WHOLE_GRAPH = 25_000_000
+_MOST_BYTES_OF_A_WHOLE_GRAPH = 4 << 30
+# Each step passes over the whole graph, so an epoch has few of them.
+_STEPS_OVER_A_WHOLE_GRAPH = 50
+_LEAST_LINKS, _MOST_LINKS = 256, 1 << 16
+_FANOUTS = (10, 5)  # for the first hop, and for each later one
+_DEFAULT_FIT = {"epochs": 20, "weight_decay": 0.0, "metric": "recall", "patience": 6}
+
+
+def link_parts(
+    store: GraphStore, flags: Flags, model: ModelSettings | OwnSettings, workers: int
+) -> tuple[Problem, Batching, FitSettings]:
+    edges = _predicted(store, flags.get("edge_type"))
+    links = replace(
+        LinkSettings(**among(flags, LINK_FLAGS)),
+        key=edges.key,
+        edge_split=_column(edges, flags.get("edge_split"), "--edge-split", _is_split),
+        edge_time=_column(edges, flags.get("edge_time"), "--edge-time", is_time),
+    )
+    is_stock = isinstance(model, ModelSettings)
+    width = model.hidden if isinstance(model, ModelSettings) else WIDTH_OF_OWN_MODELS
+    layers = int(model.flags().get("layers") or 2)
+    problem = Problem(
+        inputs=_inputs(store, flags.get("node_features", "auto")),
+        edge_types=[list(each.key) for each in store.edge_types] if store.typed else None,
+        node_type=edges.src,
+        task=LINK,
+        num_outputs=width,
+        classes=None,
+        links=links,
+    )
+    problem.check_metric(flags.get("metric"))
+    is_light = is_stock and model.kind == "lightgcn"
+    fits = _fits_whole(store, width, layers * (1 if is_light else 3), per_edge=not is_stock)
+    kind = flags.get("batching", "whole" if fits and "num_neighbors" not in flags else "neighbor")
+    if kind == "whole":
+        size = edges.count // (_STEPS_OVER_A_WHOLE_GRAPH * workers)
+        chosen: Flags = {"batch_size": min(max(size, _LEAST_LINKS), _MOST_LINKS)}
+    else:
+        chosen = {"num_neighbors": [_FANOUTS[0], *[_FANOUTS[1]] * (layers - 1)]}
+    defaults = _DEFAULT_FIT | ({"patience": None} if "epochs" in flags else {})
+    batching = batching_of({**chosen, **flags, "batching": kind})
+    return problem, batching, fit_of({**defaults, **flags}, 1, 1)
+
+
+def warn_of_the_graph(store: GraphStore, links: LinkSettings) -> None:
+    edges = next(each for each in store.edge_types if each.key == links.key)
+    used = links.edge_split, links.edge_time
+    if unused := [each.name for each in edges.attributes if each.name not in used]:
+        way = "" if links.edge_time else " If one is a time, split by it with --edge-time."
+        progress.warn(f"Each link counts once, whatever its {progress.listed(unused)}.{way}")
+    tables, nodes = store.tables or {}, store.node_types[0]
+    table = tables.get(edges.folder, {})
+    is_bare = not store.typed and tables.get(nodes.folder, {}).get("from_edges")
+    is_numbered = is_bare and pa.types.is_integer(store.ids(nodes).type)
+    if is_numbered and "src" in table and names_two_kinds(table["src"], table["dst"]):
+        progress.warn(
+            f'"{table["src"]}" and "{table["dst"]}" were imported as one type of node, so equal '
+            "ids are one node. If they are two, such as users and items, import with --task link."
+        )
+
+
+def _predicted(store: GraphStore, name: str | None) -> EdgeType:
+    """Types of one name go by `src:name:dst`."""
+    types = [edges for edges in store.edge_types if edges.reverse_of is None]
+    chosen = [edges for edges in types if name in (None, edges.name, ":".join(edges.key))]
+    if len(chosen) != 1:
+        names = [edges.name for edges in types]
+        names = names if len(set(names)) == len(names) else [":".join(e.key) for e in types]
+        given = "" if name is None else f', not "{name}"'
+        raise InputError(f"Say which edges to predict with --edge-type: one of {names}{given}.")
+    return chosen[0]
+
+
+def _column(
+    edges: EdgeType, given: str | None, flag: str, suits: Callable[[Attribute], bool]
+) -> str | None:
+    names = [each.name for each in edges.attributes]
+    if given is not None and str(given) not in names:
+        raise InputError(f'The edges have no column "{given}" for {flag}. They have {names}.')
+    found = [each.name for each in edges.attributes if suits(each)] if given is None else [given]
+    if len(found) > 1:
+        raise InputError(f"The edges have the columns {found}. Choose one with {flag}.")
+    return str(found[0]) if found else None
+
+
+def _is_split(attribute: Attribute) -> bool:
+    return re.sub(r"\W", "", attribute.name).lower() in USUAL_NAMES["split"]
+
+
+def _inputs(store: GraphStore, node_features: str) -> list[NodeInput]:
+    """With "embedding", a type that has features gets embeddings too."""
+    if node_features == "degree":
+        raise InputError("--node-features degree cannot tell nodes apart, which links need.")
+    inputs = [node_input(store, nodes, "embedding") for nodes in store.node_types]
+    return inputs + [
+        NodeInput(name=nodes.name, kind="embedding", size=nodes.count, columns=[])
+        for nodes in store.node_types
+        if node_features == "embedding" and nodes.attribute(FEATURES)
+    ]
+
+
+def _fits_whole(store: GraphStore, width: int, copies: int, *, per_edge: bool) -> bool:
+    """By the graph alone, so that every machine chooses alike. A user's layer may copy rows."""
+    features = [(n.count, a.width) for n in store.node_types if (a := n.attribute(FEATURES))]
+    size = 8 * sum(count * columns for count, columns in features)
+    size += 4 * width * store.num_nodes * (6 + copies)
+    size += store.num_edges * (64 + 4 * width * copies * per_edge)
+    return store.num_edges <= _MOST_EDGES_OF_A_WHOLE_GRAPH and size <= _MOST_BYTES_OF_A_WHOLE_GRAPH
