@@ -20,7 +20,9 @@ PEERS_BATCHES = 8192, 65_536, 262_144
 
 def run(edges: Path, job: Path, *flags: object) -> tuple[dict, float]:
     shutil.rmtree(job, ignore_errors=True)
-    seconds, _ = timed(*RAYGRAPH, "run", "--edges", edges, "--task", "link", "--out", job, *flags)
+    seconds, _ = timed(
+        *RAYGRAPH, "run", "--edges", edges.resolve(), "--task", "link", "--out", job, *flags
+    )
     return Run.open(job / "run").metrics, seconds
 
 

@@ -340,9 +340,10 @@ def test_a_sentence_model_needs_its_extra(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_sentence_model_is_known_again(tmp_path):
     package = pytest.importorskip("sentence_transformers")
+    modules = pytest.importorskip("sentence_transformers.sentence_transformer.modules")
 
     def save(words):
-        model = package.SentenceTransformer(modules=[package.models.BoW(words)])
+        model = package.SentenceTransformer(modules=[modules.BoW(words)])
         model.save(str(tmp_path / "model"))
         sentences._model.cache_clear()
         sentences._probe.cache_clear()
