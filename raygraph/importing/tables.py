@@ -192,7 +192,11 @@ class EdgeTable:
         names = [column.attribute.name for column in forward.attributes]
         attributes = f"; attributes {listed(names)}" if names else ""
         is_usual = self.ends in ([], ["src", "dst"])
-        ends = "" if is_usual else f" from {self.ends[0]} to {self.ends[1]}"
+        ends = (
+            ""
+            if is_usual or tuple(self.ends) == forward.key[::2]
+            else f" from {self.ends[0]} to {self.ends[1]}"
+        )
         kind = "" if forward.key == PLAIN_EDGES else f" ({' '.join(forward.key)})"
         progress.say(f"Edges{kind}{ends}: {', '.join(steps)}{attributes}.")
         report_unused(self.table, [*self.ends, *names])

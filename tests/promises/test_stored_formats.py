@@ -276,3 +276,12 @@ def test_like_takes_the_roles_of_a_released_graph(sample):
     assert (newer.num_features, newer.num_edges) == (2, 1)
     with pytest.raises(RaygraphError, match="Give that graph to --like"):
         Graph.from_tables(nodes, {"src": ["a"], "dst": ["b"]}, sample / "no", like=sample / "run")
+
+
+def test_a_link_run_of_version_2_recommends_what_it_did(second):
+    Run.open(second / "links/run").recommend(second / "out", graph=second / "links/graph")
+    found, expected = (
+        parquet.read_table(second / f) for f in ("out", "links/recommendations.parquet")
+    )
+    assert found.drop(["score"]).equals(expected.drop(["score"]))
+    assert found["score"].to_pylist() == pytest.approx(expected["score"].to_pylist(), abs=0.02)
