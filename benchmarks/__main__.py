@@ -13,13 +13,13 @@ PARTS = [
     *["job", "ray", "import", "tune", "predict", "score", "products", "context"],
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
-    *["raw", "encoding", "embeddings", "links", "lightgcn", "gpu"],
+    *["raw", "encoding", "embeddings", "links", "lightgcn", "f1", "temporal", "gpu"],
 ]
 NEEDS = {
-    "peer": {"accuracy", "final", "predict", "loaders", "sampling"},
+    "peer": {"accuracy", "final", "predict", "loaders", "sampling", "temporal"},
     "data": {
         *["job", "ray", "import", "tune", "accuracy", "final", "cache", "score"],
-        *["raw", "encoding", "links", "lightgcn"],
+        *["raw", "encoding", "links", "lightgcn", "f1", "temporal"],
     },
     "script": {"job"},
     "baseline": {"ray", "import", "products"},
@@ -108,6 +108,8 @@ def main() -> None:
             "embeddings": lambda: module("raw").embeddings(scratch),
             "links": lambda: module("links").with_defaults(args.data, scratch),
             "lightgcn": lambda: module("links").beside_pyg(args.data, scratch),
+            "f1": lambda: module("in_time").accuracy(args.data, scratch),
+            "temporal": lambda: module("in_time").beside_pyg(args.data, args.peer, scratch),
             "gpu": lambda: module("gpu").on_device(scratch),
         }
         missed = [

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from raygraph.batching.settings import check_shares
 from raygraph.errors import InputError, require_choice
+from raygraph.importing.database import Given
 from raygraph.importing.like import recipe_at
 from raygraph.importing.nodes import with_labels
 from raygraph.importing.ogb import read_ogb
 from raygraph.importing.options import StoreOptions, TableOptions, TextOptions, WorkOptions
 from raygraph.importing.schema_file import tables_in_schema
 from raygraph.importing.sources import Files, files_of_tables, files_under, stamp_of
-from raygraph.importing.tables import Given, read_tables
+from raygraph.importing.tables import read_tables
 from raygraph.importing.write import GraphInput
 from raygraph.runtime.importing import Input, import_graph
 from raygraph.store.description import describe
@@ -83,7 +85,7 @@ class Graph:
 
         def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:
             tables = {PLAIN_NODES: Given(nodes, chosen)}, {PLAIN_EDGES: Given(edges, chosen)}
-            return read_tables(workspace, *tables, like)
+            return read_tables(workspace, *tables, like=like)
 
         def files(chosen: TableOptions) -> Files:
             return files_of_tables([Given(nodes, chosen), Given(edges, chosen)])
@@ -94,13 +96,17 @@ class Graph:
     def from_schema(cls, schema: PathLike, out: PathLike, **options: Any) -> "Graph":
         """Imports the tables that a YAML file names. Table options are defaults for all of them."""
         file, like = Location.of(schema), _recipe_in(options)
+        shares = check_shares(
+            "split_shares", options.get("split_shares", StoreOptions.split_shares)
+        )
 
         def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:
-            return read_tables(workspace, *tables_in_schema(file, chosen), like)
+            return read_tables(workspace, *tables_in_schema(file, chosen), like=like, shares=shares)
 
         def files(chosen: TableOptions) -> Files:
-            nodes, edges = tables_in_schema(file, chosen)
-            return [file, *(files_of_tables([*nodes.values(), *edges.values()]) or ())]
+            nodes, edges, targets = tables_in_schema(file, chosen)
+            tables = filter(None, [*nodes.values(), *edges.values(), targets])
+            return [file, *(files_of_tables(tables) or ())]
 
         return cls._write(read, files, out, options, like=like)
 

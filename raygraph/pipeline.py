@@ -16,7 +16,15 @@ from raygraph.batching.plans import (
     plan_requests,
     training_order,
 )
-from raygraph.batching.settings import DEVICES, ORDERS, Batching, Links, Neighbors, NodeWise
+from raygraph.batching.settings import (
+    DEVICES,
+    ORDERS,
+    Batching,
+    Links,
+    Neighbors,
+    NodeWise,
+    batching_in_time,
+)
 from raygraph.batching.subgraphs import SampledSubgraphs, StoredSubgraphs, Subgraphs, row_uses
 from raygraph.errors import InputError, require_choice, require_integer
 from raygraph.graph import Graph
@@ -25,6 +33,7 @@ from raygraph.runtime.interface import Features, Runtime
 from raygraph.runtime.planning import obtain_plans
 from raygraph.store.location import PathLike
 from raygraph.store.plan import Arrays, Plan, plans_root
+from raygraph.store.schema import TARGETS
 from raygraph.streaming.contents import Contents
 from raygraph.streaming.joining import JoinFeatures
 from raygraph.streaming.splits import Split, Splits
@@ -45,7 +54,8 @@ class Pipeline(Splits):
     Args:
         graph: An opened graph, or the path of one.
         batching: How batches are made: `NodeWise()`, the default, `BatchWise()`, `Neighbors()`,
-            or `Links()` to predict edges.
+            or `Links()` to predict edges. A graph with targets takes `Neighbors` alone, and then
+            plans each target's latest rows once.
         node_type: Which nodes of a heterogeneous graph to predict, if several types have labels.
         order: Of training batches. "rand" shuffles in each epoch. "order" is one fixed tour on
             which neighbours have unlike labels. "sample" draws each next batch in proportion to
@@ -80,12 +90,15 @@ class Pipeline(Splits):
             raise InputError(
                 f"batching must be a kind of batches, like NodeWise(), not {batching!r}."
             )
-        require_choice("order", order, ["rand"] if isinstance(batching, Neighbors) else ORDERS)
-        if gcn_norm and isinstance(batching, Neighbors):
-            raise InputError("gcn_norm needs all edges among a batch's nodes, so it needs IBMB.")
         self._store = (graph if isinstance(graph, Graph) else Graph.open(graph))._store.focused(
             node_type
         )
+        if self._store.has_targets:
+            require_choice("With targets, the node type", self._store.nodes.name, [TARGETS])
+            batching = batching_in_time(batching)
+        require_choice("order", order, ["rand"] if isinstance(batching, Neighbors) else ORDERS)
+        if gcn_norm and isinstance(batching, Neighbors):
+            raise InputError("gcn_norm needs all edges among a batch's nodes, so it needs IBMB.")
         self.graph = Graph(self._store)
         self._batching, self._order_name = batching or NodeWise(), order
         links = predicted_type(self._store, batching) if isinstance(batching, Links) else None
@@ -172,7 +185,7 @@ class Pipeline(Splits):
         self._features = None
 
     def _requests(self, splits: Sequence[str] | None) -> list[PlanRequest]:
-        if isinstance(self._batching, Neighbors):
+        if isinstance(self._batching, Neighbors) and not self._store.has_targets:
             return []
         return plan_requests(self._store, self._batching, splits, self._algorithm_version)
 
@@ -183,7 +196,7 @@ class Pipeline(Splits):
             held_out = HeldOut(store, settings)
             names = chosen_splits(splits, lambda split: held_out.links(split).size > 0)
             return {name: LinkSubgraphs(held_out, name, seed, runtime.share) for name in names}
-        if isinstance(settings, Neighbors):
+        if isinstance(settings, Neighbors) and not store.has_targets:
             names = node_splits(store, splits)
             return {name: SampledSubgraphs(store, settings, name, seed) for name in names}
         return {}

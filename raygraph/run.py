@@ -210,6 +210,7 @@ class Run:
         nodes: Any = None,
         edges: Any = None,
         *,
+        time: Any = None,
         graph: Graph | PathLike | None = None,
         probabilities: bool = False,
         embeddings: bool = False,
@@ -228,6 +229,7 @@ class Run:
             nodes, edges: New or changed rows and new edges, as tables with the import's columns.
                 They count for this call only. A heterogeneous graph takes a dict of tables by node
                 type, and one by edge type.
+            time: For a graph with targets, when the question is asked: once, or for each id.
             graph, probabilities, embeddings: As for `predict`.
 
         Raises:
@@ -245,7 +247,9 @@ class Run:
             isinstance(graph, Graph) and scorer.fingerprint != graph._store.fingerprint
         ):
             scorer = self._scorers[key] = Scorer(self._predictor(graph))
-        return scorer.table(ids, nodes, edges, probabilities=probabilities, embeddings=embeddings)
+        return scorer.table(
+            ids, nodes, edges, time, probabilities=probabilities, embeddings=embeddings
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_scorers": {}}

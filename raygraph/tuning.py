@@ -24,7 +24,7 @@ from raygraph.store.publish import publish_folder
 from raygraph.store.run import RUN_FORMAT, read_metrics, read_run, write_run
 from raygraph.store.search import BEST, trial_folder
 from raygraph.training.factory import Factory
-from raygraph.training.flags import Flags, batching_of, given_flags, is_stock
+from raygraph.training.flags import Flags, batching_of, for_graph, given_flags, is_stock
 from raygraph.training.links.pipeline import LinkPipeline
 from raygraph.training.search import ENDED_EARLY, FAILED, FINISHED, Search
 from raygraph.training.settings import DEFAULT_TRIALS, merit, watched
@@ -79,8 +79,13 @@ def tune(
     named = model if model is None or is_stock(model) else Factory.of(model)
     flags = given_flags(flags | {"model": named})
     store = (graph if isinstance(graph, Graph) else Graph.open(graph))._store
-    from_defaults, space = space is None, default_space(flags) if space is None else plain(space)
-    check_space(space, flags)
+    from_defaults, space = (
+        space is None,
+        default_space(for_graph(store, flags)) if space is None else plain(space),
+    )
+    check_space(
+        space, {k: v for k, v in for_graph(store, flags).items() if k in flags or k not in space}
+    )
     factories = {name: Factory.of(name) for name in space.get("model", []) if not is_stock(name)}
     folder = Location.of(out)
     work = _Trials(store, flags, factories, folder, plans, device)
@@ -99,7 +104,9 @@ def tune(
             gpu = require_workers(runtime, workers, device, "trial")
             runtime.require_shared(folder, "the search")
             batchings = [setups[0].batching]
-            batchings += [batching_of({**flags, **each}) for each in batchings_in(space)]
+            batchings += [
+                batching_of(for_graph(store, {**flags, **each})) for each in batchings_in(space)
+            ]
             with ExitStack() as stack:
                 work = work.prepared(stack, setups[0], batchings, runtime, gpu)
                 stack.enter_context(search.running())

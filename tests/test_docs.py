@@ -81,6 +81,16 @@ def test_from_purchases_to_recommendations(tmp_path, monkeypatch, capsys):
     assert "recommendations to ./top.parquet" in printed
 
 
+@pytest.mark.slow
+def test_from_a_database_to_who_will_leave(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("docs/databases.md", "python")[0], {})
+    (tmp_path / "shop.yaml").write_text(blocks("docs/databases.md", "yaml")[0])
+    assert main(shlex.split(blocks("docs/databases.md", "sh")[0])[1:]) == 0
+    printed = "".join(capsys.readouterr()).replace(str(tmp_path), ".")
+    assert_shows(blocks("docs/databases.md", "text")[0], printed, "ROC AUC", 0.03)
+
+
 def test_the_readme_example_learns(two_cpus, tmp_path):
     Graph.from_tables(*generated_tables(tmp_path), tmp_path / "job/graph")
     (example,) = blocks("README.md", "python")

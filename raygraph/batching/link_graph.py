@@ -6,6 +6,8 @@ and edge types, in both directions.
 
 import hashlib
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -98,7 +100,7 @@ class LinkSplit:
         links = CSR(offsets_of(np.bincount(src, minlength=store.node_type(edges.src).count)), dst)
         if not self._time:
             return links, None
-        times, ages = times_of(store, edges, self._time)[is_chosen][is_link], np.ones(len(pairs))
+        times, ages = self._times_of(edges)[is_chosen][is_link], np.ones(len(pairs))
         np.minimum.at(ages, pair_of, 1 - np.sort(times).searchsorted(times, "right") / len(times))
         return links, ages
 
@@ -111,13 +113,26 @@ class LinkSplit:
             pairs = pairs_of(self._store, self._edges, edges)
             places = self._pairs.searchsorted(pairs).clip(max=len(self._pairs) - 1)
             levels = np.where(self._pairs[places] == pairs, self._levels[places], levels)
-        if self._time and edges.attribute(self._time):
-            levels = np.maximum(levels, self._at(times_of(self._store, edges, self._time)))
+        if self._time and (times := self._times_of(edges)) is not None:
+            levels = np.maximum(levels, self._at(times))
         return levels
+
+    def _times_of(self, edges: EdgeType) -> Any:
+        """The latest of an edge's own time and its two nodes', or None if none has any."""
+        store, name = self._store, self._time or ""
+        times = [times_of(store, edges, name)] if edges.attribute(name) else []
+        for end, nodes in zip(
+            (edges.src, edges.dst), _ends(store, edges, slice(None)), strict=True
+        ):
+            if store.is_timed(kind := store.node_type(end)):
+                times.append(store.times(kind)[nodes])
+        if not times and edges == self._edges:
+            times_of(store, edges, name)  # It says what is missing.
+        return reduce(np.maximum, times) if times else None
 
     def _by_time(self, given: np.ndarray, val: float, test: float) -> np.ndarray:
         """Edges of equal time stay together."""
-        times = times_of(self._store, self._edges, self._time or "")
+        times = self._times_of(self._edges)
         first = np.full(len(self._pairs), times.max(initial=0))
         np.minimum.at(first, self._pair_of, times)
         ordered = np.sort(first[given == _TRAIN])
@@ -140,7 +155,9 @@ class LinkSplit:
         return (drawn < val + test).astype(np.int8) + (drawn < test)
 
 
-def _ends(store: GraphStore, edges: EdgeType, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _ends(
+    store: GraphStore, edges: EdgeType, kept: np.ndarray | slice
+) -> tuple[np.ndarray, np.ndarray]:
     incoming = store.incoming(edges)
     src, dst = incoming.indices[kept], incoming.row_of_each_entry()[kept]
     return src.astype(np.int64), dst.astype(np.int64)

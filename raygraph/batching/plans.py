@@ -9,6 +9,7 @@ import numpy as np
 
 from raygraph.batching.batchwise import BatchWiseRecipe
 from raygraph.batching.executor import Executor
+from raygraph.batching.in_time import InTimeRecipe
 from raygraph.batching.journal import Journal
 from raygraph.batching.nodewise import NodeWiseRecipe
 from raygraph.batching.ordering import (
@@ -21,7 +22,7 @@ from raygraph.batching.ordering import (
     longest_tour,
 )
 from raygraph.batching.planner import ALGORITHM_VERSION, Recipe, plan_batches
-from raygraph.batching.settings import ALL_NODES, Batching, BatchWise, NodeWise
+from raygraph.batching.settings import ALL_NODES, Batching, BatchWise, Neighbors, NodeWise
 from raygraph.errors import InputError
 from raygraph.kernels.subgraph import Subgraph
 from raygraph.store.arrays import array_digest
@@ -36,7 +37,7 @@ class PlanRequest:
     split: str
     num_nodes: int
     outputs: np.ndarray
-    recipe: Recipe
+    recipe: Recipe | InTimeRecipe
     _inputs: dict[str, Any]
 
     @classmethod
@@ -44,7 +45,12 @@ class PlanRequest:
         cls, store: GraphStore, settings: Batching, split: str, version: int = ALGORITHM_VERSION
     ) -> "PlanRequest":
         outputs = output_nodes(store, split) + store.offset(store.nodes)
-        recipe = _recipe(settings, store.num_nodes, len(outputs), split == "train", version)
+        recipe: Recipe | InTimeRecipe
+        if isinstance(settings, Neighbors):
+            size = settings.size_for(split)
+            recipe = InTimeRecipe(store, settings.num_neighbors, size, mixes=split == "train")
+        else:
+            recipe = _recipe(settings, store.num_nodes, len(outputs), split == "train", version)
         chosen = {name: value for name, value in recipe.key().items() if value is not None}
         inputs = {
             "batching": settings.kind,
@@ -61,6 +67,8 @@ class PlanRequest:
 
     def build(self, executor: Executor, root: Location) -> Plan:
         inputs = self.inputs(gpu=executor.on_device)
+        if isinstance(self.recipe, InTimeRecipe):
+            return write_plan(root, self.split, inputs, self.recipe.batches(executor, self.outputs))
         pieces = pieces_folder(root, inputs)
         batches = plan_batches(executor, self.num_nodes, self.outputs, self.recipe, Journal(pieces))
         plan = write_plan(root, self.split, inputs, map(_columns, batches))

@@ -225,3 +225,14 @@ BATCHINGS: dict[str, type[Batching]] = {
 }
 DEFAULT_BATCHING = NodeWise.kind
 LINK_BATCHINGS: dict[str, type[Batching]] = {each.kind: each for each in (WholeGraph, Neighbors)}
+# For a graph with targets.
+LATEST = Neighbors(num_neighbors=(16, 8), batch_size=256, eval_batch_size=1024)
+
+
+def batching_in_time(given: Batching | None) -> Neighbors:
+    if given is not None and type(given) is not Neighbors:
+        raise InputError(
+            f"This graph has targets in time, and {given.kind} batches would show them the future. "
+            "Leave the batching out, or use neighbor, which then takes the latest rows."
+        )
+    return given or LATEST

@@ -21,6 +21,8 @@ from raygraph.store.manifest import digest_of
 from raygraph.store.plan import Arrays, Plan
 from raygraph.store.schema import RowType
 
+_IN_TIME = ("seed_time", "age", "in_degree")  # what a plan of targets has for each node
+
 
 def key(rows: RowType, name: str) -> str:
     return f"{rows.folder}/{name}"
@@ -64,7 +66,7 @@ class StoredSubgraphs:
         return max(self.plan.num_nodes), max(self.plan.num_edges)
 
     def read(self, epoch: int, numbers: Sequence[int]) -> list[Arrays]:
-        return [_by_type(self.store, united) for united in self.plan.file.read(numbers)]
+        return [by_type(self.store, united) for united in self.plan.file.read(numbers)]
 
 
 class SampledSubgraphs:
@@ -139,7 +141,7 @@ def arrays_of(store: GraphStore, relations: Sequence[Relation], sample: Sample) 
     return arrays
 
 
-def _by_type(store: GraphStore, united: Arrays) -> Arrays:
+def by_type(store: GraphStore, united: Arrays) -> Arrays:
     if not store.typed:
         return {
             key(store.nodes if name in ("n_id", "hop_ends") else store.edges, name): values
@@ -152,6 +154,7 @@ def _by_type(store: GraphStore, united: Arrays) -> Arrays:
         local[own], counts[nodes.name] = np.arange(len(own)), len(own)
         arrays[key(nodes, "n_id")] = ids[own]
         arrays[key(nodes, "hop_ends")] = own.searchsorted(united["hop_ends"])
+        arrays |= {key(nodes, name): united[name][own] for name in _IN_TIME if name in united}
     dst = np.repeat(local, np.diff(united["indptr"]))
     for edges in store.edge_types:
         ids = united["e_id"] - store.offset(edges)

@@ -16,7 +16,7 @@ from raygraph.runtime.interface import Runtime
 from raygraph.store.location import Location
 from raygraph.store.lock import one_writer
 from raygraph.store.tasks import LINK
-from raygraph.training.flags import SETTINGS, among, batching_of, check_flags
+from raygraph.training.flags import SETTINGS, among, batching_of, check_flags, for_graph
 from raygraph.training.settings import described, described_by_split, described_rankings
 
 Flags = dict[str, Any]  # only those that were given
@@ -36,7 +36,8 @@ def run(flags: Flags) -> None:
     if task == LINK and (foreign := list(among(flags, _COLUMNS))):
         raise InputError(f"With --task link, run writes recommendations, with no {foreign[0]}.")
     if not resume or not (job / "run").is_folder():  # A run that goes on has its own settings.
-        check_flags(among(flags, SETTINGS))
+        is_for_targets = "schema" in flags and "num_neighbors" in flags  # The graph will tell.
+        check_flags(({"batching": "neighbor"} if is_for_targets else {}) | among(flags, SETTINGS))
     with one_writer(job), _runtime(flags) as runtime:
         where = _take(flags, _WHERE) | {"runtime": runtime}
         training = _take(flags, _TRAINING) | {"resume": resume, "overwrite": overwrite}
@@ -70,11 +71,12 @@ def info(flags: Flags) -> None:
 
 
 def plan(flags: Flags) -> None:
-    batching = batching_of(flags)
+    graph = raygraph.Graph.open(flags["graph"])
+    batching = batching_of(for_graph(graph._store, flags))
     pipeline = raygraph.Pipeline(
-        flags["graph"], batching, attributes=[], **among(flags, ("node_type", "plans"))
+        graph, batching, attributes=[], **among(flags, ("node_type", "plans"))
     )
-    if isinstance(batching, raygraph.Neighbors):
+    if isinstance(batching, raygraph.Neighbors) and not graph._store.has_targets:
         print("Neighbour sampling needs no plan.")
         return
     with _runtime(flags) as runtime:

@@ -22,7 +22,7 @@ _THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?\s*$"
 # "1,200.5" and "0,5" are ambiguous. Counting them as numbers gets them an error and not ignored.
 # The same goes for numbers with a unit, a currency, grouped digits or a typographic minus.
 _DECORATED = r"^\(?[+\-\x{2212}]?[$€£]? ?\d[\d.,' \x{a0}\x{202f}]* ?[%$€£]?\)?$"
-_NUMBER_OR_TRUTH = rf"{cells.NUMBER}|{_DECORATED}|^(true|false)$"
+NUMBER_OR_TRUTH = rf"{cells.NUMBER}|{_DECORATED}|^(true|false)$"
 
 
 def is_numeric(table: Table, column: str) -> bool:
@@ -34,7 +34,7 @@ def is_numeric(table: Table, column: str) -> bool:
     sample = table.filled_sample(column)
     if set(pc.unique(sample).drop_null().to_pylist()) == {"t", "f"} and not sample.null_count:
         return True
-    if cells.mostly(sample, f"{_NUMBER_OR_TRUTH}|{_BRACKETED}") and not holds_dates(sample):
+    if cells.mostly(sample, f"{NUMBER_OR_TRUTH}|{_BRACKETED}") and not holds_dates(sample):
         return not cells.mostly(sample, r"^\{") or holds_vectors(table, column)
     return holds_vectors(table, column)
 

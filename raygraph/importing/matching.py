@@ -27,10 +27,10 @@ def matching_tasks(
 
 
 def combined(results: Sequence[list[Hits]]) -> list[Hits]:
-    return [_sum([result[place] for result in results]) for place in range(3)]
+    return [total_of([result[place] for result in results]) for place in range(3)]
 
 
-def _sum(parts: Sequence[Hits]) -> Hits:
+def total_of(parts: Sequence[Hits]) -> Hits:
     firsts = (hits.first for hits in parts if hits.rows)
     return Hits(sum(hits.rows for hits in parts), min(firsts, default=0))
 

@@ -15,6 +15,7 @@ from raygraph.importing.features import Matrix, is_numeric
 from raygraph.importing.options import TableOptions
 from raygraph.importing.readers.names import is_bookkeeping
 from raygraph.importing.readers.table import Table
+from raygraph.importing.row_times import IsEarly
 from raygraph.progress import listed
 from raygraph.store.columns import Column, Reader
 from raygraph.store.location import Location
@@ -44,6 +45,7 @@ def choose_features(
     never: Collection[str | None],
     taken: Collection[str],
     target: Column | None,
+    is_early: IsEarly | None,
 ) -> Chosen:
     """`named` are those of --features. `taken` are features only on request, and `never` not so."""
     kinds = {table.require(c, "--encode"): kind for c, kind in (options.kinds or {}).items()}
@@ -54,7 +56,7 @@ def choose_features(
     if options.kinds is None:
         return Chosen(table, [c for c in columns if c in named or is_numeric(table, c)])
     columns = [c for c in dict.fromkeys([*columns, *kinds]) if kinds.get(c) != "skip"]
-    encoders = fit_encoders(table, columns, kinds, options, target)
+    encoders = fit_encoders(table, columns, kinds, options, target, is_early)
     is_plain = all(each.kind == "plain" for each in encoders)
     used = [each.column for each in encoders]
     return Chosen(table, used, None if is_plain else to_bytes(encoders), columns)

@@ -1,7 +1,7 @@
 """A node table: which column is what."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,15 +19,27 @@ from raygraph.importing.precision import with_precision
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.names import spellings
 from raygraph.importing.readers.table import Table
+from raygraph.importing.row_times import up_to
 from raygraph.importing.splits import Splits, in_memory, mask_columns, read_masks, read_splits
 from raygraph.progress import listed
 from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.location import Location
 from raygraph.store.recipe import Recipe
-from raygraph.store.schema import FEATURES, UNLABELLED
+from raygraph.store.schema import FEATURES, TIME, UNLABELLED
 from raygraph.store.tasks import LINK
 from raygraph.store.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the rest of a schema means for a node table."""
+
+    time: Column | None = None
+    has_targets: bool = False  # so it has no labels of its own, and no time among its features
+    end: float | None = None  # of the training period
+    foreign_keys: Collection[str] = ()
+    needs_id: bool = True  # else its rows go by their numbers if it has none
 
 
 def open_table(
@@ -53,19 +65,30 @@ def read_nodes(
     options: TableOptions,
     keys: Collection[str] = (),
     like: Recipe | None = None,
+    context: Context | None = None,
 ) -> tuple[Nodes, Ids]:
     """Columns that are named like `keys` are ends of edges, and features only on request."""
+    context = context or Context()
     if not table.columns:
         raise InputError(f"{table.name} has no rows, and a graph needs at least one node.")
-    id, earlier = role_of(table, options, "id", 0), like.nodes[kind] if like else {}
-    label, split = (_optional(table, options, role, earlier) for role in ("label", "split"))
+    has_id = context.needs_id or options.id != "id" or table.find(options.names("id"), "--id")
+    id = role_of(table, options, "id", 0) if has_id else None
+    earlier = like.nodes[kind] if like else {}
+    label, split = (optional_role(table, options, role, earlier) for role in ("label", "split"))
     named = list(dict.fromkeys(n for n in options.features or () if not n.endswith(".npy")))
     features = [_feature(table, name, like) for name in named]
     if label in features:
         raise InputError(f'"{label}" is the label, so it cannot be among --features too.')
     kept = [table.require(name, "--attributes") for name in options.attributes or ()]
-    taken = [*keys, *kept]
-    if options.attributes is None:
+    taken = [
+        *keys,
+        *context.foreign_keys,
+        *kept,
+        *(context.time.attribute.columns if context.time else ()),
+    ]
+    if context.time is not None and TIME in kept:
+        raise InputError(f'An attribute cannot be called "{TIME}", as the table\'s time is.')
+    if options.attributes is None and context.time is None and not context.has_targets:
         times = {spelling for name in options.names("time") for spelling in spellings(name)}
         kept = [
             c for c in table.columns if spellings(c) & times and c not in (id, label, *features)
@@ -73,17 +96,24 @@ def read_nodes(
         taken += kept if options.kinds is None else []
     masks = {s: c for s, c in mask_columns(table).items() if c not in (label, *features, *kept)}
 
-    ids = read_node_ids(table, id)
+    ids = numbered_ids(table.num_rows) if id is None else read_node_ids(table, id)
     attributes = [
         found for name in kept if (found := read_attribute(table, name, options.date_format))
     ]
     if FEATURES in kept:
         raise InputError(f'An attribute cannot be called "{FEATURES}", as the features are.')
-    splits, split_columns = _splits(table, split, masks)
-    target = read_target(table, label, options.task) if label and options.task != LINK else None
+    attributes += [context.time] if context.time else []
+    splits, split_columns = (None, []) if context.has_targets else _splits(table, split, masks)
+    is_predicted = options.task != LINK and not context.has_targets
+    target = read_target(table, label, options.task) if label and is_predicted else None
     if like is None:
         never = id, label, split, *masks.values()
-        chosen = choose_features(table, options, features, never=never, taken=taken, target=target)
+        is_early = None
+        if context.time is not None and context.end is not None:
+            is_early = up_to(context.end, context.time)
+        chosen = choose_features(
+            table, options, features, never=never, taken=taken, target=target, is_early=is_early
+        )
     else:
         chosen = Chosen(table, features, like.encoders.get(kind))
     stored_as = named if like else None
@@ -96,11 +126,18 @@ def read_nodes(
         target=target,
         splits=splits,
         encoders=chosen.encoders,
-        table={"id": id, "split": split, "fill_missing": fill, "date_format": options.date_format},
+        table={
+            "id": id or "id",
+            "split": split,
+            "fill_missing": fill,
+            "date_format": options.date_format,
+        },
     )
-    if names := [column.attribute.name for column in attributes]:
+    if names := [column.attribute.name for column in attributes if column is not context.time]:
         progress.say(f"Node attributes: {listed(names)}.")
-    report_unused(table, [id, label, *split_columns, *chosen.columns, *chosen.considered, *names])
+    used = [id, label if target else None, *split_columns, *chosen.columns, *chosen.considered]
+    used += context.time.attribute.columns if context.time else []
+    report_unused(table, [*used, *names, *context.foreign_keys])
     return with_precision(nodes, earlier.get("dtype")), ids
 
 
@@ -141,7 +178,7 @@ def with_labels(workspace: Workspace, nodes: Nodes, source: Any, options: TableO
     given, absent = target.values(ids.count), UNLABELLED if target.attribute.categorical else np.nan
     values = np.full((nodes.ids.count, *given.shape[1:]), absent, target.attribute.storage)
     values[rows] = given
-    splits, _ = _splits(table, _optional(table, options, "split"), mask_columns(table))
+    splits, _ = _splits(table, optional_role(table, options, "split"), mask_columns(table))
     if splits is not None:
         splits = in_memory({name: rows[np.concatenate([*read()])] for name, read in splits.items()})
     target = replace(target, read=Column.whole("", values, "").read)
@@ -154,7 +191,7 @@ def report_unused(table: Table, used: Sequence[str | None]) -> None:
         progress.say(f"Not used from {table.name}: {listed(unused)}.")
 
 
-def _optional(
+def optional_role(
     table: Table, options: TableOptions, role: str, earlier: Mapping[str, Any] | None = None
 ) -> str | None:
     """A newer table may lack the column that had the role in the `earlier` one."""

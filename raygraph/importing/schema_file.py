@@ -8,10 +8,12 @@ from typing import Any
 import yaml
 
 from raygraph.errors import InputError
+from raygraph.importing.database import Given
 from raygraph.importing.options import TableOptions
-from raygraph.importing.tables import Given
 from raygraph.store.location import Location
+from raygraph.store.schema import TARGETS
 
+_SECTIONS = ("nodes", "edges", "targets")
 _MOST_BYTES = 1 << 20
 _MOST_LEVELS = 20
 _MOST_VALUES = 1_000_000  # with each alias written out
@@ -28,23 +30,25 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile("^<<$"), ["<
 
 def tables_in_schema(
     file: Location, defaults: TableOptions
-) -> tuple[dict[str, Given], dict[tuple[str, str, str], Given]]:
-    """The node tables and the edge tables, by type."""
+) -> tuple[dict[str, Given], dict[tuple[str, str, str], Given], Given | None]:
+    """The node tables and the edge tables by type, and the targets."""
     content = _load(file)
-    shaped = isinstance(content, dict) and content.keys() <= {"nodes", "edges"}
+    shaped = isinstance(content, dict) and content.keys() <= set(_SECTIONS)
     if not (
         shaped
         and isinstance(content.get("nodes", {}), dict)
-        and isinstance(content.get("edges"), list)
+        and isinstance(content.get("edges", []), list)
     ):
         raise InputError(
-            f'{file.name} must have "nodes", a table for each type, and a list of "edges".'
+            f'{file.name} must have "nodes", a table for each type, and a list of "edges". It may '
+            'have "targets".'
         )
     nodes = {
-        kind: _given(file, entry, defaults) for kind, entry in content.get("nodes", {}).items()
+        kind: _given(file, entry, defaults, "references", "time")
+        for kind, entry in content.get("nodes", {}).items()
     }
     edges: dict[tuple[str, str, str], Given] = {}
-    for number, entry in enumerate(content["edges"], start=1):
+    for number, entry in enumerate(content.get("edges", []), start=1):
         if not isinstance(entry, dict) or not entry.keys() >= {"file", "from", "to"}:
             raise InputError(f'{file.name}: edge table {number} needs "file", "from" and "to".')
         entry = dict(entry)  # An alias may stand for it again.
@@ -53,10 +57,37 @@ def tables_in_schema(
             raise InputError(f'{file.name}: "{kind}" is not among the nodes {list(nodes)}.')
         if key in edges:
             raise InputError(f'{file.name} has the edges {key} twice. Give each its own "name".')
-        edges[key] = _given(file, entry, defaults)
+        edges[key] = _given(file, entry, defaults, "time")
     if not nodes and not edges:
         raise InputError(f"{file.name} names no table.")
-    return nodes, edges
+    _check_references(file, nodes)
+    if (
+        not edges
+        and not any(given.references for given in nodes.values())
+        and "edges" not in content
+    ):
+        raise InputError(f'{file.name} must have "nodes" with "references", or a list of "edges".')
+    if "targets" not in content:
+        return nodes, edges, None
+    targets = _given(file, content["targets"], defaults, "time", "node_type")
+    kinds = list(dict.fromkeys([*nodes, *(end for key in edges for end in key[::2])]))
+    if targets.source is None or targets.node_type not in kinds or TARGETS in kinds:
+        raise InputError(
+            f'{file.name}: "targets" needs a "file", and a "node_type" among {kinds}, of which '
+            f'none may be called "{TARGETS}".'
+        )
+    return nodes, edges, targets
+
+
+def _check_references(file: Location, nodes: dict[str, Given]) -> None:
+    for kind, given in nodes.items():
+        if given.source is None and (given.references or given.time):
+            raise InputError(f'{file.name}: {kind} needs a "file" for its references or its time.')
+        if absent := [parent for parent in given.references.values() if parent not in nodes]:
+            raise InputError(
+                f'{file.name}: {kind} refers to "{absent[0]}", which is not among the nodes '
+                f"{list(nodes)}."
+            )
 
 
 def _load(file: Location) -> Any:
@@ -73,7 +104,7 @@ def _load(file: Location) -> Any:
             f"Cannot read {file.name} as YAML: {' '.join(str(error).split())}"
         ) from error
     if isinstance(content, dict) and anchors:
-        return {key: value for key, value in content.items() if key in ("nodes", "edges")}
+        return {key: value for key, value in content.items() if key in _SECTIONS}
     return content
 
 
@@ -99,16 +130,25 @@ def _check_limits(text: bytes, name: str) -> Collection[str]:
     return [anchor for anchor in sizes if anchor]
 
 
-def _given(schema: Location, entry: Any, defaults: TableOptions) -> Given:
+def _given(schema: Location, entry: Any, defaults: TableOptions, *extras: str) -> Given:
+    """`extras` are the keys that this kind of entry has beside the options."""
     options = (
         {k.replace("-", "_"): v for k, v in entry.items()}
         if isinstance(entry, dict)
         else {"file": entry}
     )
+    own = {name: options.pop(name) for name in extras if name in options}
+    for name, value in own.items():
+        texts = list(value.values()) if isinstance(value, dict) else [value]
+        if isinstance(value, dict) != (name == "references") or {*map(type, texts)} - {str}:
+            form = "like {KEY: TABLE, ...}" if name == "references" else "a name"
+            raise InputError(f'{schema.name}: "{name}" must be {form}, not {value!r}.')
     path, known = options.pop("file", None), {field.name: field for field in fields(TableOptions)}
     for name, value in options.items():
         if name not in known:
-            raise InputError(f'{schema.name}: "{name}" is not among the options {list(known)}.')
+            raise InputError(
+                f'{schema.name}: "{name}" is not among the options {[*known, *extras]}.'
+            )
         try:
             if name in ("directed", "drop_dangling", "header"):
                 options[name] = {"true": True, "yes": True, "false": False, "no": False}[
@@ -125,7 +165,7 @@ def _given(schema: Location, entry: Any, defaults: TableOptions) -> Given:
         ]
         chosen = replace(chosen, features=features)
     return Given(
-        _beside(schema, str(path)) if path not in (None, "", "null", "~") else None, chosen
+        _beside(schema, str(path)) if path not in (None, "", "null", "~") else None, chosen, **own
     )
 
 

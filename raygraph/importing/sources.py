@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from raygraph.importing.database import Given
 from raygraph.importing.readers.files import files_of
-from raygraph.importing.tables import Given
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.manifest import digest_of

@@ -28,7 +28,7 @@ def obtain_plans(
     """
     if not requests:
         return {}
-    gpu = runtime.uses_gpus(device)
+    gpu = not store.has_targets and runtime.uses_gpus(device)
     return runtime.direct(partial(_obtain, runtime, store, requests, root, num_actors, device, gpu))
 
 

@@ -14,6 +14,8 @@ from raygraph.store.manifest import digest_of, root_of
 from raygraph.store.schema import (
     GRAPH_FORMAT,
     PLAIN_EDGES,
+    TARGETS,
+    TIME,
     EdgeType,
     NodeType,
     RowType,
@@ -73,6 +75,8 @@ class GraphStore:
         """The type whose nodes are outputs: the chosen one, or the only one that has labels."""
         if self.focus is not None:
             return self.focus
+        if self.has_targets:
+            return self.node_type(TARGETS)
         candidates = [nodes for nodes in self.node_types if nodes.target] or self.node_types
         if len(candidates) > 1:
             raise InputError(
@@ -80,6 +84,30 @@ class GraphStore:
                 f"in {self.location}. Choose one with --node-type (node_type=... in Python)."
             )
         return candidates[0]
+
+    @property
+    def has_targets(self) -> bool:
+        return any(nodes.name == TARGETS and self.is_timed(nodes) for nodes in self.node_types)
+
+    @property
+    def time_unit(self) -> str | None:
+        return next((a.task for rows in self.row_types for a in rows.attributes if a.task), None)
+
+    @property
+    def times_digest(self) -> str:
+        timed = filter(self.is_timed, self.row_types)
+        files = [f"{rows.folder}/partition.arrow" for rows in filter(self.is_timed, self.row_types)]
+        files += [rows.shard_file(TIME, k) for rows in timed for k in range(self.num_partitions)]
+        return digest_of([[file, self._digests[file]] for file in files])
+
+    def is_timed(self, rows: RowType) -> bool:
+        return (time := rows.attribute(TIME)) is not None and time.task is not None
+
+    def times(self, rows: RowType) -> np.ndarray:
+        key = f"{rows.folder}/{TIME}"
+        if key not in self._mapped:
+            self._mapped[key] = self.whole(rows, TIME)
+        return self._mapped[key]
 
     @property
     def edges(self) -> EdgeType:

@@ -23,7 +23,7 @@ from raygraph.store.publish import (
     publish_file,
     visible_entries,
 )
-from raygraph.store.schema import SPLITS, is_labelled
+from raygraph.store.schema import DATES, SPLITS, is_labelled
 
 _MARK = b"raygraph.predictions"
 _SOURCE = b"raygraph.source"  # a digest of the weights, the graph and the choice of columns
@@ -158,6 +158,11 @@ def prediction_rows(
     if "probability" in found:  # Last, so that the other columns keep their places.
         columns["probability"] = pa.array(found["probability"])
     return pa.record_batch(columns)
+
+
+def time_column(store: GraphStore, times: np.ndarray) -> pa.Array:
+    """Dates come back as timestamps, in UTC."""
+    return pa.array(times, pa.timestamp("us") if store.time_unit == DATES else None)
 
 
 def label_columns(store: GraphStore, nodes: np.ndarray) -> dict[str, pa.Array]:

@@ -88,7 +88,9 @@ def _of_nodes(store: GraphStore, nodes: NodeType) -> Roles:
     roles = {
         "features": features.columns if features else [],
         "dtype": features and features.dtype,
-        "attributes": [each.name for each in nodes.attributes if each.name != FEATURES],
+        "attributes": [
+            each.name for each in nodes.attributes if each.name != FEATURES and not each.task
+        ],
         "label": target.columns[0] if target and target.columns else None,
         "task": target and ("multiclass" if target.categorical else target.task),
     }

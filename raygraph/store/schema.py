@@ -28,6 +28,10 @@ SPLIT_SPELLINGS = {name: name for name in SPLITS} | {
     "testing": "test",
 }
 UNLABELLED = -1
+# The attribute that says when a row appeared has this name, and one of these as its `task`.
+TIME, DATES, NUMBERS = "time", "dates", "numbers"
+# A graph's targets are nodes of this type, each with an edge from the node that it asks about.
+TARGETS, ASKED = "targets", "asked"
 # The types of a homogeneous graph.
 PLAIN_NODES, PLAIN_EDGES = "node", ("node", "to", "node")
 
@@ -44,7 +48,7 @@ class Attribute:
     shape: list[int]
     columns: list[str] = field(default_factory=list)  # the input columns that it was made from
     categorical: bool = False  # whether values are places in a stored list, or -1 for none
-    task: str | None = None  # of a target that is not categorical
+    task: str | None = None  # of a target that is not categorical, or a time's unit
 
     def stored(self) -> dict[str, Any]:
         """The manifest's entry. The store's fingerprint covers it, so its keys are spelled out."""

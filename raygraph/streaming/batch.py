@@ -43,7 +43,9 @@ def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
         store.output_node_mask = torch.from_numpy(np.arange(store.num_nodes) < store.batch_size)
         if contents.links is None:
             store.in_degree = _ids(arrays, rows, "in_degree")
-        if contents.timed:
+        if contents.in_time:
+            store.age = torch.tensor(arrays[key(rows, "age")], dtype=torch.float32)
+        if contents.timed or contents.in_time:
             store.seed_time = torch.tensor(arrays[key(rows, "seed_time")])
         outputs += store.batch_size
     if (links := contents.links) is not None:

@@ -25,6 +25,7 @@ class Contents:
     gcn_norm: bool = False
     links: EdgeType | None = None
     timed: bool = False
+    in_time: bool = False  # whether the outputs are targets
     widens: bool = True  # 16-bit features to float32, which a GPU does better by itself
 
     def group(self, rows: RowType) -> Group:
@@ -63,13 +64,24 @@ class Contents:
         ]
         chosen = [field_of(rows, each) for rows, own in [*nodes, *edges] for each in own]
         for name in chosen:
-            taken = name in _RESERVED or (links and name == "edge_label")
+            taken = (
+                name in _RESERVED
+                or (links and name == "edge_label")
+                or (store.has_targets and name == "age")
+            )
             if taken or (chosen.count(name) > 1 and not store.typed):
                 raise InputError(
                     f'The attribute "{name}" has the name of another field of a batch. Rename it '
                     "and import again, or list the attributes to keep in Pipeline(attributes=...)."
                 )
-        return cls(typed=store.typed, nodes=nodes, edges=edges, gcn_norm=gcn_norm, links=links)
+        return cls(
+            typed=store.typed,
+            nodes=nodes,
+            edges=edges,
+            gcn_norm=gcn_norm,
+            links=links,
+            in_time=store.has_targets,
+        )
 
 
 def column_of(rows: RowType, attribute: Attribute) -> str:

@@ -44,30 +44,37 @@ class JoinFeatures:
         )
 
     def __call__(self, epoch: int, numbers: Sequence[int]) -> Iterator[Arrays]:
-        wanted: list[tuple[RowType, list[Attribute], str]] = [
-            *((rows, own, key(rows, "n_id")) for rows, own in self.contents.nodes),
-            *((rows, own, key(rows, "e_id")) for rows, own in self.contents.edges),
-        ]
-        batches = [dict(arrays) for arrays in self.subgraphs.read(epoch, numbers)]
-        # One lookup serves all batches, since a call costs as much as thousands of rows. Every call
-        # goes out before the first answer is awaited.
-        lookups = [
-            self.features.lookup(rows, own, np.concatenate([arrays[ids] for arrays in batches]))
-            for rows, own, ids in wanted
-        ]
-        traffic = [Traffic()] * len(batches)
-        for rows, own, ids in wanted:
-            lookup, end = lookups.pop(0), 0
-            values = lookup.result()
-            for place, arrays in enumerate(batches):
-                part = slice(end, end := end + len(arrays[ids]))
-                arrays |= {column_of(rows, each): values[each.name][part] for each in own}
-                traffic[place] = traffic[place].plus(lookup.traffic(part))
-        for arrays, counts in zip(batches, traffic, strict=True):
-            for nodes in self.store.node_types:
-                n_id = arrays[key(nodes, "n_id")]
-                if self.contents.links is None:  # The degree would count held-out links.
-                    arrays[key(nodes, "in_degree")] = self.store.in_degree(nodes, n_id)
-                if nodes.target and (target := self.store.target(nodes)) is not None:
-                    arrays[column_of(nodes, nodes.target)] = target[n_id]
-            yield arrays | {TRAFFIC: np.array(counts)}
+        subgraphs = self.subgraphs.read(epoch, numbers)
+        return with_rows(self.store, self.features, self.contents, subgraphs)
+
+
+def with_rows(
+    store: GraphStore, features: Features, contents: Contents, subgraphs: Sequence[Arrays]
+) -> Iterator[Arrays]:
+    wanted: list[tuple[RowType, list[Attribute], str]] = [
+        *((rows, own, key(rows, "n_id")) for rows, own in contents.nodes),
+        *((rows, own, key(rows, "e_id")) for rows, own in contents.edges),
+    ]
+    batches = [dict(arrays) for arrays in subgraphs]
+    # One lookup serves all batches, since a call costs as much as thousands of rows. Every call
+    # goes out before the first answer is awaited.
+    lookups = [
+        features.lookup(rows, own, np.concatenate([arrays[ids] for arrays in batches]))
+        for rows, own, ids in wanted
+    ]
+    traffic = [Traffic()] * len(batches)
+    for rows, own, ids in wanted:
+        lookup, end = lookups.pop(0), 0
+        values = lookup.result()
+        for place, arrays in enumerate(batches):
+            part = slice(end, end := end + len(arrays[ids]))
+            arrays |= {column_of(rows, each): values[each.name][part] for each in own}
+            traffic[place] = traffic[place].plus(lookup.traffic(part))
+    for arrays, counts in zip(batches, traffic, strict=True):
+        for nodes in store.node_types:
+            n_id = arrays[key(nodes, "n_id")]
+            if contents.links is None and not contents.in_time:  # Else it would count too many.
+                arrays[key(nodes, "in_degree")] = store.in_degree(nodes, n_id)
+            if nodes.target and (target := store.target(nodes)) is not None:
+                arrays[column_of(nodes, nodes.target)] = target[n_id]
+        yield arrays | {TRAFFIC: np.array(counts)}

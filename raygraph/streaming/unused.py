@@ -18,7 +18,7 @@ def names_a_time(name: str) -> bool:
 
 def warn_of_unused_times(store: GraphStore, batching: Batching, asked_for: Collection[str]) -> None:
     """Whoever names a time among a batch's attributes knows of it."""
-    if isinstance(batching, Links) and batching.time_attr:
+    if store.has_targets or (isinstance(batching, Links) and batching.time_attr):
         return
     times = [
         (rows, attribute)
@@ -34,6 +34,8 @@ def warn_of_unused_times(store: GraphStore, batching: Batching, asked_for: Colle
     else:
         kind = "LinkNeighborLoader" if isinstance(batching, Links) else "NeighborLoader"
         way = f'train your own model on raygraph.{kind}(time_attr="{times[0][1].name}")'
+        if not isinstance(batching, Links):
+            way = f'import a --schema with "time" and "targets", or {way}'
     named = ", ".join(dict.fromkeys(_named(*each) for each in times))
     progress.warn(
         f"Training ignores {named}, so a prediction can draw on later nodes and edges, and score "

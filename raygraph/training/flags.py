@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from raygraph.batching.settings import (
     BATCHINGS,
     DEFAULT_BATCHING,
+    LATEST,
     LINK_BATCHINGS,
     Batching,
     Neighbors,
+    NodeWise,
+    batching_in_time,
 )
 from raygraph.errors import InputError, require_choice
 from raygraph.store.tasks import LINK
@@ -29,6 +32,9 @@ from raygraph.training.settings import (
     FitSettings,
     ModelSettings,
 )
+
+if TYPE_CHECKING:
+    from raygraph.store.graph import GraphStore
 
 Flags = Mapping[str, Any]  # only those that were given, by their names in Python
 
@@ -73,6 +79,19 @@ def given_flags(flags: Flags) -> dict[str, Any]:
     require_choice("--node-features", given.get("node_features", "auto"), NODE_FEATURES)
     require_choice("In training, --task", given.get("task", LINK), [LINK])
     return given
+
+
+def for_graph(store: "GraphStore", flags: Flags) -> Flags:
+    """With the batching that a graph with targets has by default."""
+    if not store.has_targets:
+        return flags
+    if is_for_links(flags):
+        raise InputError(
+            "--task link does not go with a graph that has targets. Import it without."
+        )
+    if (kind := flags.get("batching", LATEST.kind)) != LATEST.kind:
+        batching_in_time(BATCHINGS.get(kind, NodeWise)())
+    return {"batching": LATEST.kind, **asdict(LATEST), **flags}
 
 
 def as_plain(value: Any) -> Any:

@@ -15,6 +15,7 @@ _LARGEST_UNSCALED = 4.0
 _SHORTEST_ROW_AMONG_TYPES = 4.0
 # Rows that all lie this close to their mean barely move a layer's output. Word shares do not.
 _LEAST_SPREAD = 0.2
+_HALVINGS_OF_AGE = 16
 
 
 class Features(nn.Module):
@@ -73,6 +74,24 @@ class Embedding(nn.Module):
         if self.used is not None and self.training and torch.is_grad_enabled():
             self.used.append((ids, rows.requires_grad_()))
         return rows
+
+
+class InTime(nn.Module):
+    """Another input, with each row's age and its degree at its target's time."""
+
+    def __init__(self, inner: Features | Degree | Embedding, scale: float) -> None:
+        super().__init__()
+        self.inner, self.width, self._scale = inner, inner.width + _HALVINGS_OF_AGE + 1, scale
+
+    def forward(self, nodes: Any, rows: int) -> Tensor:
+        """An age lies between two knots, each half the one before. NaN is at none."""
+        age, degree = (
+            each[:rows, None].as_subclass(Tensor) for each in (nodes.age, nodes.in_degree)
+        )
+        place = (self._scale / age).log2().clamp(0, _HALVINGS_OF_AGE - 1)
+        knots = torch.arange(_HALVINGS_OF_AGE, device=age.device)
+        shares = (1 - (place - knots).abs()).clamp(min=0).nan_to_num()
+        return torch.cat([self.inner(nodes, rows), 2 * shares, degree.log1p() / 2], 1)
 
 
 def input_layer(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from raygraph.training.edge_inputs import EdgeInputs
-from raygraph.training.inputs import input_layer
+from raygraph.training.inputs import InTime, input_layer
 from raygraph.training.problem import Problem
 from raygraph.training.tasks import Task, task_for
 
@@ -23,9 +23,12 @@ class Model(nn.Module):
         super().__init__()
         self.problem, self.task = problem, task or task_for(problem)
         self.edge_inputs = EdgeInputs(problem)
+        among_types, scale = len(problem.inputs) > 1, problem.time_scale
+        layers = (
+            input_layer(each, embedding_width, among_types=among_types) for each in problem.inputs
+        )
         self.inputs = nn.ModuleList(
-            input_layer(each, embedding_width, among_types=len(problem.inputs) > 1)
-            for each in problem.inputs
+            each if scale is None else InTime(each, scale) for each in layers
         )
 
     def forward(self, batch: Any) -> Tensor:

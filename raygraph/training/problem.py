@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from raygraph.batching.in_time import training_period
 from raygraph.errors import InputError, require_choice
 from raygraph.store.graph import GraphStore
 from raygraph.store.recipe import digest
@@ -51,6 +52,8 @@ class Problem:
     edge_kind: str | None = None
     edge_kinds: list[list[Any]] | None = None  # each edge type's
     shared_names: list[str] | None = None  # those of the two columns that nodes have too
+    time_scale: float | None = None  # with targets, the length of the training period
+    time_unit: str | None = None
     links: LinkSettings | None = None  # of the link task, where `node_type` is the sources'
 
     @classmethod
@@ -58,7 +61,9 @@ class Problem:
         nodes, target = store.nodes, store.nodes.target
         if without_features == "auto":
             # Beside real features, embeddings mostly memorise the training labels.
-            has_any = any(each.attribute(FEATURES) for each in store.node_types)
+            has_any = (
+                any(each.attribute(FEATURES) for each in store.node_types) or store.has_targets
+            )
             without_features = "degree" if has_any else "embedding"
         names = store.classes(nodes)
         classes = None if names is None else names.to_pylist()
@@ -75,12 +80,21 @@ class Problem:
         width = len(classes or ()) if target.categorical else target.width
         task = ("binary" if width == 2 else "multiclass") if target.categorical else target.task
         return cls(
-            inputs=[node_input(store, each, without_features) for each in store.node_types],
+            inputs=[
+                node_input(
+                    store,
+                    each,
+                    "degree" if each == nodes and store.has_targets else without_features,
+                )
+                for each in store.node_types
+            ],
             edge_types=[list(edges.key) for edges in store.edge_types] if store.typed else None,
             node_type=nodes.name,
             task=task or "regression",
             num_outputs=width,
             classes=classes,
+            time_scale=_time_scale(store) if store.has_targets else None,
+            time_unit=store.time_unit if store.has_targets else None,
             rare_class=_rare_class(store) if task == "binary" else 1,
         )
 
@@ -145,6 +159,10 @@ class Problem:
             raise InputError(
                 f"{store.location} has the edge types {edge_types}, and the run {self.edge_types}."
             )
+        if store.has_targets and store.time_unit != self.time_unit:
+            raise InputError(
+                f"{store.location} has {store.time_unit} as times, and the run {self.time_unit}."
+            )
         if {each.encoders for each in found} != {each.encoders for each in self.inputs}:
             raise InputError(
                 f"The features of {store.location} were encoded otherwise than those that the run "
@@ -176,6 +194,11 @@ class Problem:
 
 def training_labels(store: GraphStore) -> np.ndarray:
     return np.asarray(store.target(store.nodes))[store.labelled(store.nodes, "train")]
+
+
+def _time_scale(store: GraphStore) -> float:
+    start, end = training_period(store)
+    return float(end - start) or 1.0
 
 
 def _rare_class(store: GraphStore) -> int:

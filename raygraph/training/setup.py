@@ -20,6 +20,7 @@ from raygraph.training.flags import (
     batching_of,
     check_task,
     fit_of,
+    for_graph,
     is_for_links,
     model_of,
     name_of,
@@ -45,6 +46,7 @@ class Setup:
     @classmethod
     def of(cls, store: GraphStore, flags: Flags, workers: int) -> "Setup":
         check_task(flags)
+        flags = for_graph(store, flags)
         model = model_of(flags)
         if is_for_links(flags):
             problem, batching, fit = link_parts(store, flags, model, workers)
@@ -117,7 +119,7 @@ class Setup:
             defaults = cls.of(store, {**kinds, **flags}, record.workers).flags()
             defaults |= {
                 "model": stored["model"] if "model" in flags else DEFAULT_MODEL,
-                "batching": batching_of(among(flags, ("batching",))).kind,
+                "batching": batching_of(for_graph(store, among(flags, ("batching",)))).kind,
             }
         kept = [
             f"{as_flag(name)} {value}"

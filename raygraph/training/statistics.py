@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raygraph.batching.in_time import training_period
 from raygraph.runtime.interface import Features
 from raygraph.runtime.ranks import from_all_ranks, rank_and_world_size
 from raygraph.store.graph import GraphStore
@@ -26,15 +27,23 @@ def standardize(model: Model, store: GraphStore, features: Features) -> None:
     labelled = None if model.problem.links else store.nodes
     training = np.empty(0, np.int64) if labelled is None else store.labelled(labelled, "train")
     for layer, given in zip(model.inputs, model.problem.inputs, strict=True):
+        layer = layer.inner if isinstance(layer, inputs.InTime) else layer
         if isinstance(layer, inputs.Features):
             nodes = store.node_type(given.name)
-            stride = -(-nodes.count // _MOST_ROWS_OF_OTHER_TYPES)
-            ids = training if nodes == labelled else np.arange(0, nodes.count, max(stride, 1))
+            ids = training if nodes == labelled else _some_rows(store, nodes)
             layer.standardize(*_moments(partial(_features_of, features, nodes), ids, given.size))
     if isinstance(model.task, Regression):
         target = np.asarray(store.target(store.nodes))
         width = model.problem.num_outputs
         model.task.standardize(*_moments(lambda ids: torch.tensor(target[ids]), training, width))
+
+
+def _some_rows(store: GraphStore, nodes: NodeType) -> np.ndarray:
+    """With targets, only of the training period."""
+    if store.has_targets and store.is_timed(nodes):
+        ids = np.flatnonzero(store.times(nodes) <= training_period(store)[1])
+        return ids[:: max(-(-len(ids) // _MOST_ROWS_OF_OTHER_TYPES), 1)]
+    return np.arange(0, nodes.count, max(-(-nodes.count // _MOST_ROWS_OF_OTHER_TYPES), 1))
 
 
 def _features_of(features: Features, nodes: NodeType, ids: np.ndarray) -> Tensor:

@@ -2,6 +2,7 @@ import datetime
 import json
 import shutil
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pyarrow as pa
@@ -134,6 +135,15 @@ def test_a_bad_choice_names_its_cause(tmp_path, encode, message):
         Graph.from_tables(raw_nodes(50), raw_edges(50), tmp_path, encode=encode)
 
 
+@pytest.mark.parametrize(("other", "is_error"), [("unknown", True), ("1:{}.5", False)])
+def test_numbers_among_other_text_are_never_silently_categories(tmp_path, capsys, other, is_error):
+    lines = [f"{n},{n / 7 if n % 5 else other.format(n)}" for n in range(600)]
+    file = write_table(tmp_path / "nodes.csv", "\n".join(["id,v", *lines]))
+    with pytest.raises(RaygraphError, match='holds "unknown"') if is_error else nullcontext():
+        Graph.from_tables(file, NO_EDGES, tmp_path / "graph", encode="auto")
+    assert ('mixed with other text: "v"' in capsys.readouterr().err) != is_error
+
+
 def test_spellings_of_one_category_are_one(tmp_path):
     x = encoded(tmp_path, ["café", "Cafe\u0301", " CAFÉ.", "\uff43afé", "cafe"], "category")
     assert (x == x[0]).all(1).tolist() == [True] * 4 + [False]
@@ -188,6 +198,8 @@ def test_tags_as_people_save_them(tmp_path, cells):
         (["Lyon, France", "Graz, Austria"], "category"),
         (["[1, 2]", "[3]", "[4, 5, 6]"], "tags"),
         (["1.5", "NA", "3"], "number"),
+        (["True", "False"], "number"),
+        (["1", "2", "3", "R"], "category"),
     ],
 )
 def test_auto_on_text(tmp_path, cells, kind):

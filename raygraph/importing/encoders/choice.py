@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raygraph.importing.encoders.bags import bags_of, tokens_in
-from raygraph.importing.features import holds_vectors, is_numeric
+from raygraph.importing.features import NUMBER_OR_TRUTH, holds_vectors, is_numeric
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.names import names_a_key
 from raygraph.importing.readers.table import Table
@@ -17,6 +17,9 @@ from raygraph.importing.readers.times import holds_dates
 _FEWEST_ROWS_OF_AN_ID = 20  # In fewer, all cells may differ by chance.
 _SHARE_THAT_DIFFERS_IN_AN_ID = 0.95
 _MOST_CATEGORIES_WITH_SPACES = 64
+_MOST_CODES = 256
+_SHARE_OF_STRAY_CELLS = 0.01
+_MOST_WORDS_FOR_NO_NUMBER = 3
 _ROW_NUMBER = re.compile(r"index|idx|row[\W_]?(n|no|nr|num|number)?", re.IGNORECASE)
 
 
@@ -38,9 +41,7 @@ def kind_of(table: Table, column: str, sample: pa.Array, *, is_named: bool) -> s
     if holds_dates(sample):
         return "date"
     if is_numeric(table, column):
-        has_codes = cells.is_text(kind) and cells.matches(sample, r"^\s*0\d+\s*$").any()
-        if not has_codes:
-            return "number"
+        return _kind_of_numbers(sample, is_named) if cells.is_text(kind) else "number"
     if not cells.is_text(kind):
         return LeftOut("empty" if pa.types.is_null(kind) else f"of type {kind}")
     return _kind_of_text(cells.trimmed(sample).drop_null(), is_named)
@@ -50,6 +51,21 @@ def is_row_number(sample: np.ndarray, span: float, num_rows: int) -> bool:
     """Whole numbers that all differ, with few left out between the lowest and the highest."""
     is_dense = _FEWEST_ROWS_OF_AN_ID <= num_rows <= span + 1 <= 2 * num_rows
     return is_dense and not (sample % 1).any() and len(np.unique(sample)) == len(sample)
+
+
+def _kind_of_numbers(sample: pa.Array, is_named: bool) -> str | LeftOut:
+    """For text that looks like numbers. A stray word among them is left to be an error."""
+    filled = cells.present(sample).drop_null()
+    if cells.matches(filled, r"^0\d+$").any():  # codes such as "01067"
+        return "category"
+    others = filled.filter(~cells.matches(filled, rf"{NUMBER_OR_TRUTH}|^[tf]$"))
+    if len(others) and len(pc.unique(filled)) <= min(len(filled) / 10, _MOST_CODES):
+        return "category"  # such as places in a race, with "R" for none
+    if len(others) <= max(len(filled) * _SHARE_OF_STRAY_CELLS, 1):
+        return "number"
+    if is_named or len(pc.unique(others)) <= _MOST_WORDS_FOR_NO_NUMBER:
+        return "number"
+    return LeftOut("numbers mixed with other text")
 
 
 def _kind_of_text(filled: pa.Array, is_named: bool) -> str | LeftOut:

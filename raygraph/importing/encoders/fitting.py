@@ -23,8 +23,10 @@ from raygraph.importing.options import TableOptions
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Table
 from raygraph.importing.readers.times import is_month_first
+from raygraph.importing.row_times import IsEarly
+from raygraph.kernels.csr import offsets_of
 from raygraph.progress import listed
-from raygraph.store.columns import Column
+from raygraph.store.columns import Column, ranges
 
 _MOST_ROWS = 50_000
 _MOST_BYTES = 64 << 20
@@ -43,9 +45,13 @@ def fit_encoders(
     kinds: Mapping[str, str],
     options: TableOptions,
     target: Column | None,
+    is_early: IsEarly | None,
 ) -> list[Encoder]:
-    """`kinds` has the user's choices. `target` is only compared with the results."""
-    work = partial(_fit, table, columns, kinds, options, target)
+    """`kinds` has the user's choices. `target` is only compared with the results.
+
+    With `is_early`, no other row has any part in them.
+    """
+    work = partial(_fit, table, columns, kinds, options, target, is_early)
     found = table.workspace.run("Fitting encoders", work)
     by_kind, by_reason = defaultdict(list), defaultdict(list)
     for each in found.encoders:
@@ -70,23 +76,29 @@ def _fit(
     chosen: Mapping[str, str],
     options: TableOptions,
     target: Column | None,
+    is_early: IsEarly | None,
 ) -> _Found:
     found = _Found()
     # A vector can be most of a table, and has nothing to fit.
     vectors = [c for c in columns if c not in chosen and holds_vectors(table, c)]
-    rows, sample = _sample(table, [c for c in columns if c not in vectors])
+    rows, sample = _sample(table, [c for c in columns if c not in vectors], is_early)
     sample |= {column: table.filled_sample(column) for column in vectors}
     named = {*chosen, *(columns if options.features else ())}
     kinds = {c: chosen.get(c) or kind_of(table, c, sample[c], is_named=c in named) for c in columns}
     if tags := [column for column in vectors if kinds[column] == "tags"]:
-        return _fit(table, columns, {**chosen, **dict.fromkeys(tags, "tags")}, options, target)
+        return _fit(
+            table, columns, {**chosen, **dict.fromkeys(tags, "tags")}, options, target, is_early
+        )
     hows = {c: _how(table, c, kind, options) for c, kind in kinds.items()}
-    parsers = {
-        c: parser(table, c, kind.partition(":")[0], hows[c], options.fill_missing)
-        for c, kind in kinds.items()
-        if isinstance(kind, str)
-    }
-    extents = _extents(table, {c: parsers[c] for c in parsers if kinds[c] in QUANTITIES})
+    for column in columns if is_early else ():  # Later rows had no say in the kind.
+        hows[column] |= {"words_are_gaps": True} if kinds[column] == "number" else {}
+    with progress.redirected(lambda _: None, stages=False):  # Applying them will warn.
+        parsers = {
+            c: parser(table, c, kind.partition(":")[0], hows[c], options.fill_missing)
+            for c, kind in kinds.items()
+            if isinstance(kind, str)
+        }
+    extents = _extents(table, {c: parsers[c] for c in parsers if kinds[c] in QUANTITIES}, is_early)
     check = None
     for column, kind in kinds.items():
         values = sample[column]
@@ -121,6 +133,8 @@ def _fitted(
         return Encoder(column, kind, Matrix(table, [column], "Mend the values.").width)
     if kind.startswith("sentence"):
         return fit_sentences(column, kind.partition(":")[2] or DEFAULT_MODEL)
+    if not len(sample):
+        return LeftOut("empty")
     if extent is None:
         encoder = fit_bag(column, kind, sample)
         if (
@@ -148,12 +162,21 @@ def _how(table: Table, column: str, kind: str | LeftOut, options: TableOptions) 
     return {"date_format": pattern, "month_first": is_month_first(table, column, pattern)}
 
 
-def _sample(table: Table, columns: list[str]) -> tuple[np.ndarray, dict[str, pa.Array]]:
+def _sample(
+    table: Table, columns: list[str], is_early: IsEarly | None
+) -> tuple[np.ndarray, dict[str, pa.Array]]:
     """Rows in a random order, and their cells."""
     if not columns:
         return np.empty(0, np.int64), {}
-    count = min(table.num_rows, _MOST_ROWS, _MOST_BYTES // table.row_bytes(columns) + 1)
-    rows = np.random.default_rng(0).choice(table.num_rows, count, replace=False)
+    spans = ranges(0, table.num_rows)
+    sizes = [int(is_early(*span).sum()) for span in spans] if is_early else [table.num_rows]
+    count = min(sum(sizes), _MOST_ROWS, _MOST_BYTES // table.row_bytes(columns) + 1)
+    rows = drawn = np.random.default_rng(0).choice(sum(sizes), count, replace=False)
+    if is_early is not None:  # What was drawn are places among the early rows.
+        rows, starts = drawn.copy(), offsets_of(np.array(sizes))
+        for span, low, high in zip(spans, starts, starts[1:], strict=False):
+            is_own = (drawn >= low) & (drawn < high)
+            rows[is_own] = span[0] + np.flatnonzero(is_early(*span))[drawn[is_own] - low]
     wanted = np.sort(rows)
     parts = [
         chunk.take(wanted[(wanted >= first) & (wanted < first + len(chunk))] - first)
@@ -163,11 +186,14 @@ def _sample(table: Table, columns: list[str]) -> tuple[np.ndarray, dict[str, pa.
     return rows, {column: sample[column].combine_chunks() for column in columns}
 
 
-def _extents(table: Table, parsers: Mapping[str, Parse]) -> dict[str, Extent]:
+def _extents(
+    table: Table, parsers: Mapping[str, Parse], is_early: IsEarly | None
+) -> dict[str, Extent]:
     extents = dict.fromkeys(parsers, Extent(np.inf, -np.inf, False))
     for chunk, first in table.numbered(list(parsers)) if parsers else ():
+        counted = is_early(first, first + len(chunk)) if is_early else slice(None)
         for column, parse in parsers.items():
-            values, (low, high, has_gaps) = parse(chunk[column], first), extents[column]
+            values, (low, high, has_gaps) = parse(chunk[column], first)[counted], extents[column]
             extents[column] = Extent(
                 np.fmin.reduce(values, initial=low),
                 np.fmax.reduce(values, initial=high),

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.encoders.bags import bag_encoding
 from raygraph.importing.encoders.fitted import Encoder
 from raygraph.importing.encoders.quantities import encode_quantity
 from raygraph.importing.encoders.sentences import encode_sentences
-from raygraph.importing.features import Matrix
+from raygraph.importing.features import NUMBER_OR_TRUTH, Matrix
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Table
 from raygraph.importing.readers.times import time_parser
+from raygraph.progress import counted
 
 Parse = Callable[[pa.Array, int], Any]  # takes cells, and the number of their first row
 
@@ -95,7 +98,10 @@ def parser(
         if not is_plain and matrix.width > 1:
             raise InputError(f'{table.name}: column "{column}" holds lists. {remedy}')
 
+        skips_words = how.get("words_are_gaps") and _warned_of_words(table, column)
+
         def numbers(values: pa.Array, first_row: int) -> np.ndarray:
+            values = pc.if_else(_is_word(values), None, values) if skips_words else values
             block, _ = matrix.of(pa.record_batch({"": values}), first_row)
             return block if is_plain else block[:, 0]
 
@@ -106,6 +112,22 @@ def parser(
         return lambda values, _: values
     times = time_parser(table, column, how["date_format"], month_first=how["month_first"])
     return lambda values, _: times(values).to_numpy(zero_copy_only=False).astype(np.float64)
+
+
+def _warned_of_words(table: Table, column: str) -> bool:
+    if not cells.is_text(table.type(column)):
+        return False
+    if (words := table.survey([column], lambda chunk, _: {"": _is_word(chunk[0])})[""]).rows:
+        progress.warn(
+            f'{table.at(words.first)}: column "{column}" holds "{table.cell(column, words.first)}" '
+            f"among numbers ({counted(words.rows, 'such row')}), which counts as a gap."
+        )
+    return words.rows > 0
+
+
+def _is_word(text: pa.Array) -> np.ndarray:
+    text = cells.present(text)
+    return cells.is_valid(text) & ~cells.matches(text, rf"{NUMBER_OR_TRUTH}|^[tf]$")
 
 
 def _can_hold(cell: pa.DataType, kind: str) -> bool:

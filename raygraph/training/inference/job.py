@@ -68,7 +68,9 @@ class Inference:
     @contextmanager
     def _pieces(self, predictor: Predictor) -> Iterator[Generator[Piece, None, None]]:
         with ExitStack() as stack:
-            pieces = self._exactly(predictor, stack) if self.exact else None
+            # A target's prediction is that of its own context, which is what its batch has.
+            is_exact = self.exact and not predictor.store.has_targets
+            pieces = self._exactly(predictor, stack) if is_exact else None
             if pieces is None:
                 splits = stack.enter_context(self.prepare_batches())
                 pieces = batch_pieces(self.runtime, predictor, splits, self.workers)

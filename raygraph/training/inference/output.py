@@ -13,8 +13,8 @@ from raygraph.errors import InputError
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.plan import Arrays
-from raygraph.store.predictions import label_columns, prediction_rows, write_part
-from raygraph.store.schema import SPLITS, UNLABELLED, is_labelled
+from raygraph.store.predictions import label_columns, prediction_rows, time_column, write_part
+from raygraph.store.schema import SPLITS, TIME, UNLABELLED, is_labelled
 from raygraph.training.edge_inputs import EdgeInputs
 from raygraph.training.setup import Setup
 
@@ -124,9 +124,10 @@ class Predictor:
             if len(places):
                 yield split, places, y[places]
 
-    def rows(self, found: Arrays, ids: pa.Array) -> pa.RecordBatch:
+    def rows(self, found: Arrays, ids: pa.Array, times: pa.Array | None = None) -> pa.RecordBatch:
         task = self.setup.problem.task
         rows = prediction_rows(ids, found, task, self.classes, probabilities=self.probabilities)
+        rows = rows if times is None else rows.add_column(1, TIME, times)
         for name, column in label_columns(self.store, found["node"]).items() if self.labels else ():
             rows = rows.append_column(name, column)
         return rows
@@ -134,8 +135,9 @@ class Predictor:
     def piece(self, answers: Answers, number: int) -> Piece:
         if not self.keeps_rows:
             return Piece(None, answers.sums)
-        ids = self.store.ids(self.store.nodes).take(answers.found["node"])
-        rows = self.rows(answers.found, ids)
+        store, nodes = self.store, answers.found["node"]
+        times = time_column(store, store.times(store.nodes)[nodes]) if store.has_targets else None
+        rows = self.rows(answers.found, store.ids(store.nodes).take(nodes), times)
         if self.parts is None:
             return Piece(rows, answers.sums)
         write_part(self.parts, number, rows)

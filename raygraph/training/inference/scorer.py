@@ -8,6 +8,7 @@ from raygraph.errors import InputError
 from raygraph.importing.additions import Additions, StoredTables
 from raygraph.store.location import Location
 from raygraph.store.predictions import publish_parts, publish_predictions, write_part
+from raygraph.training.inference.in_time import InTime
 from raygraph.training.inference.output import Predictor, Sums, with_columns
 
 
@@ -16,10 +17,10 @@ class Scorer:
 
     def __init__(self, predictor: Predictor) -> None:
         self.fingerprint = predictor.store.fingerprint
-        self._predictor = predictor
+        self._predictor, self._in_time = predictor, InTime(predictor.store)
         self._tables = StoredTables(predictor.store, predictor.setup.problem.edge_columns)
 
-    def table(self, ids: Any, nodes: Any, edges: Any, **columns: bool) -> pa.Table:
+    def table(self, ids: Any, nodes: Any, edges: Any, time: Any, **columns: bool) -> pa.Table:
         if isinstance(ids, str | bytes) or not hasattr(ids, "__len__"):
             raise InputError(f"ids must be a list or an array of ids, such as [{ids!r}].")
         try:
@@ -28,12 +29,21 @@ class Scorer:
             raise InputError(f"Cannot use the ids: {error}. Give integers, or strings.") from error
         self._predictor.model  # noqa: B018 - Loaded once, here, for all choices of columns.
         predictor = with_columns(self._predictor, **columns)
+        if predictor.store.has_targets != (time is not None):
+            needs = "needs a time" if time is None else "takes no time, as its graph has no targets"
+            raise InputError(f"With this run, score {needs}.")
+        if time is not None:
+            if nodes is not None or edges is not None:
+                raise InputError("With a time, score takes no new rows. Import them with --like.")
+            return pa.table(self._in_time.rows(predictor, ids, time))
         additions = self._tables.additions(nodes, edges)
         rows, _ = self._scored(predictor, {"id": ids}, additions, with_metrics=False)
         return pa.table(rows)
 
     def write(self, source: Any, place: Location, *, in_parts: bool) -> dict[str, float]:
         """For the ids in a table. Returns their number, and the metrics among them."""
+        if self._predictor.store.has_targets:
+            raise InputError("This run predicts targets, not --nodes. Import others with --like.")
         rows, sums = self._scored(self._predictor, source, Additions(), with_metrics=True)
         if in_parts:
             with publish_parts(place) as parts:

@@ -12,7 +12,7 @@ from raygraph.errors import InputError
 from raygraph.importing.options import USUAL_NAMES
 from raygraph.importing.sides import names_two_kinds
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import FEATURES, Attribute, EdgeType
+from raygraph.store.schema import FEATURES, TIME, Attribute, EdgeType
 from raygraph.store.tasks import LINK
 from raygraph.streaming.unused import is_time
 from raygraph.training.flags import Flags, among, batching_of, fit_of
@@ -35,11 +35,14 @@ def link_parts(
     store: GraphStore, flags: Flags, model: ModelSettings | OwnSettings, workers: int
 ) -> tuple[Problem, Batching, FitSettings]:
     edges = _predicted(store, flags.get("edge_type"))
+    has_timed_ends = any(store.is_timed(store.node_type(end)) for end in edges.key[::2])
+    time = None if has_timed_ends and flags.get("edge_time") == TIME else flags.get("edge_time")
     links = replace(
         LinkSettings(**among(flags, LINK_FLAGS)),
         key=edges.key,
         edge_split=_column(edges, flags.get("edge_split"), "--edge-split", _is_split),
-        edge_time=_column(edges, flags.get("edge_time"), "--edge-time", is_time),
+        edge_time=_column(edges, time, "--edge-time", is_time)
+        or (TIME if has_timed_ends else None),
     )
     is_stock = isinstance(model, ModelSettings)
     width = model.hidden if isinstance(model, ModelSettings) else WIDTH_OF_OWN_MODELS

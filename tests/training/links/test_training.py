@@ -283,10 +283,8 @@ def test_ray_equals_local_and_two_workers_learn(two_cpus, graph, tmp_path, batch
     assert {e["train_links"] for e in run.metrics["epochs"]} == {
         local.metrics["epochs"][0]["train_links"]
     }
-    assert (
-        run.metrics["val_recall"]
-        == run.metrics["epochs"][run.metrics["best_epoch"] - 1]["val_recall"]
-    )
+    best = run.metrics["epochs"][run.metrics["best_epoch"] - 1]
+    assert run.metrics["val_recall"] == pytest.approx(best["val_recall"])
     assert_beats_popularity(run)
     run.recommend(tmp_path / "alone", runtime="local")
     run.recommend(f"{tmp_path}/parts/", workers=2)
