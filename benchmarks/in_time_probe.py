@@ -23,7 +23,7 @@ def of_pyg(path):
         else:
             data[key[1]][key[0]] = values
     options = {"time_attr": "time", "temporal_strategy": "last", "batch_size": 256, "shuffle": True}
-    return lambda: NeighborLoader(data, [16, 8], ("drivers", nodes), input_time=times, **options)
+    return lambda: NeighborLoader(data, [8, 8], ("drivers", nodes), input_time=times, **options)
 
 
 def of_raygraph(path):

@@ -226,7 +226,7 @@ BATCHINGS: dict[str, type[Batching]] = {
 DEFAULT_BATCHING = NodeWise.kind
 LINK_BATCHINGS: dict[str, type[Batching]] = {each.kind: each for each in (WholeGraph, Neighbors)}
 # For a graph with targets.
-LATEST = Neighbors(num_neighbors=(16, 8), batch_size=256, eval_batch_size=1024)
+LATEST = Neighbors(num_neighbors=(8, 8), batch_size=256, eval_batch_size=1024)
 
 
 def batching_in_time(given: Batching | None) -> Neighbors:

@@ -59,11 +59,10 @@ class Degree(nn.Module):
 
 
 class Embedding(nn.Module):
-    def __init__(self, num_nodes: int, width: int) -> None:
+    def __init__(self, num_nodes: int, width: int, std: float = 0.01) -> None:
         super().__init__()
         self.width, self.table = width, nn.Embedding(num_nodes, width)
-        # A node that training never reaches must not add noise to its neighbours.
-        nn.init.normal_(self.table.weight, std=0.01)
+        nn.init.normal_(self.table.weight, std=std)
         self.used: list[tuple[Tensor, Tensor]] | None = None  # ids and rows, for `SparseUpdates`
 
     def forward(self, nodes: Any, rows: int) -> Tensor:
@@ -95,10 +94,12 @@ class InTime(nn.Module):
 
 
 def input_layer(
-    given: NodeInput, hidden: int, *, among_types: bool
+    given: NodeInput, hidden: int, *, among_types: bool, for_links: bool
 ) -> Features | Degree | Embedding:
     if given.kind == "embedding":
-        return Embedding(given.size, hidden)
+        # No step decays a row that training never reaches, and it must not be noise to its
+        # neighbours. Links reach all rows, and need them to differ from the start.
+        return Embedding(given.size, hidden, 0.01 if for_links else 0.001)
     return (
         Degree(given.size)
         if given.kind == "degree"

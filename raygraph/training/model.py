@@ -25,7 +25,10 @@ class Model(nn.Module):
         self.edge_inputs = EdgeInputs(problem)
         among_types, scale = len(problem.inputs) > 1, problem.time_scale
         layers = (
-            input_layer(each, embedding_width, among_types=among_types) for each in problem.inputs
+            input_layer(
+                each, embedding_width, among_types=among_types, for_links=bool(problem.links)
+            )
+            for each in problem.inputs
         )
         self.inputs = nn.ModuleList(
             each if scale is None else InTime(each, scale) for each in layers

@@ -285,3 +285,15 @@ def test_a_link_run_of_version_2_recommends_what_it_did(second):
     )
     assert found.drop(["score"]).equals(expected.drop(["score"]))
     assert found["score"].to_pylist() == pytest.approx(expected["score"].to_pylist(), abs=0.02)
+
+
+def test_targets_of_version_2_predict_what_they_did_from_their_plan(second, capsys):
+    Run.open(second / "targets/run").predict(second / "out", graph=second / "targets/graph")
+    assert "reused" in capsys.readouterr().err
+    found, expected = (
+        parquet.read_table(second / f) for f in ("out", "targets/predictions.parquet")
+    )
+    assert found.select(["id", "time"]).equals(expected.select(["id", "time"]))
+    torch.testing.assert_close(
+        *(t["probability"].to_pylist() for t in (found, expected)), rtol=1e-4, atol=0
+    )
