@@ -63,7 +63,7 @@ def test_the_tutorial_in_one_process(tutorial, capsys):
 @pytest.mark.slow
 def test_the_tutorials_search_and_two_workers(tutorial, tmp_path):
     """The latter in a process of its own, as this one may be connected to Ray."""
-    Graph.from_tables("nodes.csv", "edges.csv", "job/graph")
+    Graph.from_tables("nodes.csv", "edges.csv", "job/graph", encode="auto")
     shown = blocks("docs/tutorial.md", "text")
     assert_shows(shown[3], tutorial(2))
     words = [sys.executable, "-m", *shlex.split(blocks("docs/tutorial.md", "sh")[3])]

@@ -1,5 +1,6 @@
 """LightGCN (He et al., SIGIR 2020): the inputs, plus their normalised sums over each hop."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -49,10 +50,9 @@ class LightModel(StockModel):
         (src, dst), degree = batch.edge_index.numpy(), batch.in_degree.numpy()
         weights = np.sqrt(degree[dst] / degree[src]) / np.bincount(dst)[dst]
         sizes = [within(batch, left) for left in range(self._depth, -1, -1)]
+        are_alike = sizes[0] == sizes[-1]  # as on a whole graph, where the layers share one
         layouts = []
-        for senders, receivers in zip(
-            sizes, sizes[1:2] if sizes[0] == sizes[-1] else sizes[1:], strict=False
-        ):
+        for senders, receivers in pairwise(sizes[:2] if are_alike else sizes):
             own = slice(dst.searchsorted(receivers))
             layouts.append(sparse_edges(src[own], dst[own], weights[own], senders, receivers))
         return layouts

@@ -98,7 +98,7 @@ class Ranker:
         from raygraph.training.links.vectors import Vectors
 
         context = self.stage.get().context
-        Vectors(self._model, self.store, self.features, context).fill(depth, *span, hidden)
+        Vectors.of(self._model, self.store, self.features, context).fill(depth, *span, hidden)
 
 
 def asked_sources(stage: Stage, *, sample: bool) -> np.ndarray:

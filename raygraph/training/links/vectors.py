@@ -47,25 +47,26 @@ class _United:
         return self.context
 
 
+@dataclass(frozen=True, kw_only=True)
 class Vectors(GraphView):
     """Fills the hidden rows piece by piece. After the last depth, they hold `VECTORS`."""
 
-    def __init__(self, model: LinkModel, store: GraphStore, features: Features, graph: CSR) -> None:
-        united: Any = _United(graph)
-        super().__init__(united, features)
-        vars(self).update(_model=model, _store=store, _context=graph)
+    model: LinkModel
+    typed: GraphStore
+    context: CSR
 
-    _model: LinkModel
-    _store: GraphStore
-    _context: CSR
+    @staticmethod
+    def of(model: LinkModel, store: GraphStore, features: Features, context: CSR) -> "Vectors":
+        united: Any = _United(context)
+        return Vectors(united, features, model=model, typed=store, context=context)
 
     @torch.inference_mode()
     def fill(self, depth: int, start: int, stop: int, hidden: HiddenRows) -> None:
-        kind, encoder = self.store.node_type(PLAIN_NODES), self._model.encoder
+        kind, encoder = self.store.node_type(PLAIN_NODES), self.model.encoder
         if (layers := layers_of(encoder)) is None:
-            rows = rows_by_type(self._store, self.features, np.arange(kind.count))
-            graph = whole_graph(self._store.node_types, self._context, rows)
-            self._keep(np.arange(kind.count), self._model(graph.to(self._device)), hidden)
+            rows = rows_by_type(self.typed, self.features, np.arange(kind.count))
+            graph = whole_graph(self.typed.node_types, self.context, rows)
+            self._keep(np.arange(kind.count), self.model(graph.to(self._device)), hidden)
             return
         forward = Forward(encoder, layers, self)
         blocks = forward.blocks(depth, kind, np.arange(start, stop), hidden)
@@ -76,13 +77,13 @@ class Vectors(GraphView):
             self._keep(block.nodes, block.values, hidden)
 
     def features_of(self, kind: NodeType, nodes: np.ndarray) -> np.ndarray:
-        rows = type_rows(self._store.node_types, rows_by_type(self._store, self.features, nodes))
+        rows = type_rows(self.typed.node_types, rows_by_type(self.typed, self.features, nodes))
         moved = {name: TypeRows._make(self._moved(each)) for name, each in rows.items()}
-        return self._model.inputs_of(moved).cpu().numpy()
+        return self.model.inputs_of(moved).cpu().numpy()
 
     @property
     def _device(self) -> torch.device:
-        return next(self._model.parameters()).device
+        return next(self.model.parameters()).device
 
     def _moved(self, rows: TypeRows) -> Iterator[Tensor | None]:
         return (None if each is None else each.to(self._device) for each in rows)
@@ -95,12 +96,12 @@ class Vectors(GraphView):
                 "extreme values."
             )
         rows = (normalize(values.float()) * _STEPS).round().div(_STEPS).cpu().numpy()
-        is_alone = self._context.indptr[nodes] == self._context.indptr[nodes + 1]
-        for kind in self._store.node_types:
-            own = nodes - self._store.offset(kind)
+        is_alone = self.context.indptr[nodes] == self.context.indptr[nodes + 1]
+        for kind in self.typed.node_types:
+            own = nodes - self.typed.offset(kind)
             if kind.attribute(FEATURES) is None:
                 rows[is_alone & (own >= 0) & (own < kind.count)] = 0
-        hidden.put(VECTORS, self._context.num_rows, int(nodes[0]), rows)
+        hidden.put(VECTORS, self.context.num_rows, int(nodes[0]), rows)
 
 
 def depth_of(model: LinkModel) -> int:
