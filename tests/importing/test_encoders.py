@@ -387,5 +387,5 @@ def test_debian_from_its_raw_tables(real_data, tmp_path, command):
     newer = Graph.from_tables(*tables, tmp_path / "newer", like=run)
     scored = run.score(expected["id"], nodes=tables[0], probabilities=True)
     for found in (predictions(run, tmp_path, graph=newer), scored):
-        assert_same(found, expected)
-        assert found["prediction"].equals(expected["prediction"])
+        assert_same(found.cast(expected.schema), expected)  # The table had large strings.
+        assert found["prediction"].to_pylist() == expected["prediction"].to_pylist()
