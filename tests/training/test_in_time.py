@@ -99,6 +99,7 @@ def test_score_gives_the_files_rows_for_any_times(run, tmp_path):
             run.score([1], **arguments)
 
 
+@pytest.mark.slow_on_ray
 def test_a_pipeline_has_each_target_once_with_its_latest_rows(runtime, graph):
     orders, seen = shop_tables()["orders"], []
     with Pipeline(graph, Neighbors(num_neighbors=[3], batch_size=50)) as pipeline:

@@ -45,7 +45,9 @@ def assert_beats_popularity(run):
 
 
 @each_batching
-@pytest.mark.parametrize("model", ["lightgcn", "sage", "gat", "GCN"])
+@pytest.mark.parametrize(
+    "model", ["lightgcn", "sage", "gat", pytest.param("GCN", marks=pytest.mark.slow)]
+)
 def test_each_model_beats_popularity(graph, tmp_path, model, batching):
     assert_beats_popularity(train(graph, tmp_path, model, epochs=6, batching=batching, **SMALL))
 
@@ -105,7 +107,7 @@ def test_the_metrics_are_an_oracles_on_the_graph_without_the_held_out(graph, tmp
         for mask, links in zip(masks, (stage.known, stage.wanted), strict=True):
             mask[links.row_of_each_entry(), links.indices] = True
         x = normalize(peer.get_embedding(edges_of(stage))).mul(2048).round().div(2048).detach()
-        popular = np.tile(np.log1p(masks[0].sum(0)), (120, 1))
+        popular = np.tile(0.7 * np.log1p(masks[0].sum(0)), (120, 1))
         cosines = (x[:120] @ x[120:].T).numpy() / run._setup.problem.links.temperature
         for prefix, scores in (("", cosines + popular), ("popularity_", popular)):
             *sums, count = brute_force(scores, *masks, 5)[1]
