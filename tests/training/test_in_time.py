@@ -99,26 +99,6 @@ def test_score_gives_the_files_rows_for_any_times(run, tmp_path):
             run.score([1], **arguments)
 
 
-@pytest.mark.slow_on_ray
-def test_a_pipeline_has_each_target_once_with_its_latest_rows(runtime, graph):
-    orders, seen = shop_tables()["orders"], []
-    with Pipeline(graph, Neighbors(num_neighbors=[3], batch_size=50)) as pipeline:
-        for batch in pipeline.prepare(["train"], runtime=runtime).loader("train"):
-            targets, customers, own = batch["targets"], batch["customers"], batch["orders"]
-            seen += targets.n_id.tolist()
-            assert torch.equal(own.age, (own.seed_time - own.time).float())
-            asked, target = batch["customers", "asked", "targets"].edge_index
-            assert torch.equal(customers.n_id[asked], targets.n_id[target] % CUSTOMERS)
-            order, owner = batch["orders", "customer", "customers"].edge_index
-            for place, (who, now) in enumerate(
-                zip(customers.n_id, customers.seed_time, strict=True)
-            ):
-                days = orders["day"][(orders["customer"] == int(who)) & (orders["day"] <= int(now))]
-                assert sorted(own.time[order[owner == place]].tolist()) == sorted(days)[-3:]
-                assert len(days) <= customers.in_degree[place] <= 2 * len(days)
-    assert sorted(seen) == list(range(120))
-
-
 def test_other_batches_are_refused(graph, tmp_path):
     for call in (
         lambda: Pipeline(graph, NodeWise()),
@@ -175,6 +155,26 @@ def test_timed_edges_alone_with_dates_and_any_task(tmp_path, command, label):
     assert predicted(run, tmp_path, graph=newer).equals(found)
     scores = (run.score(["c"], time="2024-02-20", graph=g, embeddings=True) for g in (None, newer))
     assert not next(scores).equals(next(scores))
+
+
+@pytest.mark.slow_on_ray
+def test_a_pipeline_has_each_target_once_with_its_latest_rows(runtime, graph):
+    orders, seen = shop_tables()["orders"], []
+    with Pipeline(graph, Neighbors(num_neighbors=[3], batch_size=50)) as pipeline:
+        for batch in pipeline.prepare(["train"], runtime=runtime).loader("train"):
+            targets, customers, own = batch["targets"], batch["customers"], batch["orders"]
+            seen += targets.n_id.tolist()
+            assert torch.equal(own.age, (own.seed_time - own.time).float())
+            asked, target = batch["customers", "asked", "targets"].edge_index
+            assert torch.equal(customers.n_id[asked], targets.n_id[target] % CUSTOMERS)
+            order, owner = batch["orders", "customer", "customers"].edge_index
+            for place, (who, now) in enumerate(
+                zip(customers.n_id, customers.seed_time, strict=True)
+            ):
+                days = orders["day"][(orders["customer"] == int(who)) & (orders["day"] <= int(now))]
+                assert sorted(own.time[order[owner == place]].tolist()) == sorted(days)[-3:]
+                assert len(days) <= customers.in_degree[place] <= 2 * len(days)
+    assert sorted(seen) == list(range(120))
 
 
 @pytest.mark.slow
