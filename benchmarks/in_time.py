@@ -73,10 +73,15 @@ def beside_pyg(data: Path, peer: Path, scratch: Path) -> Table:
     arrays["asked/nodes"] = store.incoming(store.edge_types[-1]).indices[training]
     arrays["asked/times"] = store.times(store.nodes)[training]
     np.savez(scratch / "f1.npz", **arrays)
-    theirs = probe(peer, "in_time_probe.py", "pyg", scratch / "f1.npz")
-    ours = probe(sys.executable, "in_time_probe.py", "raygraph", graph.path)
+    sides = (peer, "pyg", scratch / "f1.npz"), (sys.executable, "raygraph", graph.path)
+    turns = [
+        [probe(python, "in_time_probe.py", *rest) for python, *rest in sides] for _ in range(7)
+    ]
+    theirs, ours = np.median(turns, 0)
+    if (theirs[1:] != ours[1:]).any():
+        raise SystemExit(f"The contexts differ: {theirs[1:]} and {ours[1:]} nodes and edges.")
     ratio = theirs[0] / ours[0]
-    table.row("PyG", f"{theirs[0]:.1f}", f"{theirs[1]:,}", f"{theirs[2]:,}", "")
-    cells = f"{ours[0]:.1f}", f"{ours[1]:,}", f"{ours[2]:,}", f"{ratio:.1f}"
+    table.row("PyG", f"{theirs[0]:.2f}", f"{theirs[1]:,.0f}", f"{theirs[2]:,.0f}", "")
+    cells = f"{ours[0]:.2f}", f"{ours[1]:,.0f}", f"{ours[2]:,.0f}", f"{ratio:.2f}"
     table.row("raygraph", *cells, met=ratio >= TARGET)
     return table

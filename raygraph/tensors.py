@@ -45,7 +45,8 @@ def as_stored(tensor: Tensor) -> np.ndarray:
 
 def from_stored(array: np.ndarray, dtype: str) -> Tensor:
     """The inverse of `as_stored`, which shares the array's memory."""
-    return torch.from_numpy(array).view(getattr(torch, dtype))
+    tensor, wanted = torch.from_numpy(array), getattr(torch, dtype)
+    return tensor if tensor.dtype is wanted else tensor.view(wanted)
 
 
 def for_reading(array: np.ndarray) -> np.ndarray:

@@ -5,22 +5,23 @@ so a context follows from the earlier rows alone.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from raygraph import progress
 from raygraph.batching.executor import Executor
-from raygraph.batching.neighbors import Relation, Sample, Sampling
+from raygraph.batching.neighbors import Relation
 from raygraph.batching.schedule import permutation
 from raygraph.kernels.csr import CSR, index_dtype, offsets_of
-from raygraph.kernels.sampling import ends_in_time
+from raygraph.kernels.sampling import Numbering, choose, ends_in_time
 from raygraph.store.graph import GraphStore
 from raygraph.store.plan import Arrays
-from raygraph.store.schema import TARGETS
+from raygraph.store.schema import TARGETS, RowType
 
-_SECONDS_PER_TARGET, _SECONDS_PER_EDGE = 3e-5, 2e-7
+_SECONDS_PER_TARGET, _SECONDS_PER_EDGE = 1e-5, 1e-7
 
 
 def training_period(store: GraphStore) -> tuple[Any, Any]:
@@ -31,115 +32,114 @@ def training_period(store: GraphStore) -> tuple[Any, Any]:
 
 
 class Timeline:
-    """A graph's edges in order of time. Making one sorts them all in memory."""
+    """A graph's edges in order of time. Making one sorts them all in memory.
+
+    Nodes and edges are numbered over all types. A run is one node's incoming edges of one type,
+    and the runs of each edge type follow those of the one before.
+    """
 
     def __init__(self, store: GraphStore) -> None:
         timed = {rows.folder: store.times(rows) for rows in store.row_types if store.is_timed(rows)}
         self.dtype = np.int64 if all(t.dtype.kind in "iu" for t in timed.values()) else np.float64
         self._always = np.iinfo(np.int64).min if self.dtype is np.int64 else -np.inf
-        self._counts = [nodes.count for nodes in store.node_types]
-        self._node_offsets = offsets_of(np.array(self._counts))
-        self._edge_offsets = offsets_of(np.array([edges.count for edges in store.edge_types]))
-        names = [nodes.name for nodes in store.node_types]
-        self._targets = names.index(TARGETS)
-        self._of_nodes = [self._timed(timed.get(nodes.folder)) for nodes in store.node_types]
-        self._relations, self._has_own_times = [], []
+
+        def times_of(rows: RowType) -> np.ndarray:
+            return np.full(rows.count, timed.get(rows.folder, self._always), self.dtype)
+
+        self._node_offsets = offsets_of(np.array([nodes.count for nodes in store.node_types]))
+        self._node_times = np.concatenate([times_of(nodes) for nodes in store.node_types])
+        first = {nodes.name: store.offset(nodes) for nodes in store.node_types}
+        shifts: dict[str, list[int]] = {name: [] for name in first}
+        relations, num_runs = [], 0
         for edges in store.edge_types:
-            src, dst, incoming = (
-                names.index(edges.src),
-                names.index(edges.dst),
-                store.incoming(edges),
-            )
-            own, senders = self._timed(timed.get(edges.folder)), self._of_nodes[src]
-            time = np.full(edges.count, self._always) if own is None else own
-            time = time if senders is None else np.maximum(time, senders[incoming.indices])
-            self._relations.append(Relation(src, dst, incoming).by_time(time))
-            self._has_own_times.append(own is not None)
-        (self._asked,) = (n for n, each in enumerate(self._relations) if each.dst == self._targets)
+            incoming = store.incoming(edges)
+            senders = incoming.indices.astype(index_dtype(store.num_nodes)) + first[edges.src]
+            time = np.maximum(times_of(edges), self._node_times[senders])
+            ids = store.offset(edges) + np.arange(edges.count, dtype=index_dtype(store.num_edges))
+            relations.append(Relation(0, 0, CSR(incoming.indptr, senders), ids).by_time(time))
+            shifts[edges.dst].append(num_runs - first[edges.dst])
+            num_runs += incoming.num_rows
+        self._runs = CSR.stack([each.incoming for each in relations])
+        self._edge_ids, self._edge_times = (
+            np.concatenate([getattr(each, name) for each in relations])
+            for name in ("edge_ids", "time")
+        )
+        # For each node type, what a node's number is short of each of its runs'.
+        sizes = np.array([len(own) for own in shifts.values()])
+        self._shifts = CSR(offsets_of(sizes), np.array([*chain(*shifts.values())]))
+        (asked,) = (edges for edges in store.edge_types if edges.dst == TARGETS)
+        self._asked = store.incoming(asked).indices
+        self._first_asked, self._first_target = first[asked.src], first[TARGETS]
+        self._first_question = store.offset(asked)
 
     def of_targets(self, targets: np.ndarray, fanouts: Sequence[int]) -> Arrays:
         """`targets` are numbered within their type."""
-        times = self._of_nodes[self._targets]
-        assert times is not None
-        nodes = self._relations[self._asked].incoming.indices[targets]
-        return self.of_nodes(nodes, times[targets], fanouts, targets)
+        times = self._node_times[self._first_target + targets]
+        return self.of_nodes(self._asked[targets], times, fanouts, targets)
 
     def of_nodes(
         self, nodes: np.ndarray, times: np.ndarray, fanouts: Sequence[int], targets: np.ndarray
     ) -> Arrays:
         """A plan's batch. Its outputs are numbered as `targets`, whatever those ask about."""
-        asked, count, times = self._relations[self._asked], len(nodes), times.astype(self.dtype)
-        born = self._of_nodes[asked.src]
-        since = np.full(count, self._always) if born is None else born[nodes]
-        relations = list(self._relations)
-        incoming = CSR(np.arange(count + 1), nodes)
-        relations[self._asked] = replace(asked, incoming=incoming, edge_ids=targets, time=since)
-        counts = [count if kind == self._targets else n for kind, n in enumerate(self._counts)]
-        sampling = Sampling(fanouts=[[1, *fanouts]] * len(relations), disjoint=True, latest=True)
-        sample = sampling(counts, relations, {self._targets: np.arange(count)}, times, (0,))
-        seed_times = [times[trees] for trees in sample.trees]
-        columns = {
-            "n_id": [
-                self._node_offsets[kind] + (targets if kind == self._targets else own)
-                for kind, own in enumerate(sample.nodes)
-            ],
-            "seed_time": seed_times,
-            "age": self._ages(sample, relations, seed_times),
-            "in_degree": self._degrees(sample, relations, seed_times),
+        times, nodes = times.astype(self.dtype), nodes.astype(np.int64) + self._first_asked
+        exists = self._node_times[nodes] <= times
+        met = Numbering(len(self._node_times), nodes[exists], np.flatnonzero(exists))
+        degrees, places, src, dst, hop_ends = self._grown(met, times, fanouts)
+        assert met.trees is not None
+        count, roots, now = len(targets), np.arange(hop_ends[0]), times[met.trees]
+        sizes = np.append(exists, np.bincount(dst, minlength=len(met.nodes)))
+        n_id = np.append(self._first_target + targets, met.nodes)
+        e_id = np.append(self._first_question + targets[exists], self._edge_ids[places])
+        ages = self._ages(met.nodes, now, places, src)
+        return {
+            "n_id": n_id.astype(self._runs.indices.dtype),
+            "seed_time": np.append(times, now),
+            "age": np.concatenate([np.full(count, np.nan), ages], dtype=np.float32),
+            "in_degree": np.append(exists, degrees),
+            "indptr": offsets_of(sizes),
+            "src": (count + np.append(roots, src)).astype(np.int32),
+            "e_id": e_id.astype(self._edge_ids.dtype),
+            "hop_ends": count + np.array([0, *hop_ends]),
         }
-        return self._united(sample, relations, columns)
 
-    def _timed(self, times: np.ndarray | None) -> np.ndarray | None:
-        return None if times is None else times.astype(self.dtype)
+    def _grown(
+        self, met: Numbering, times: np.ndarray, fanouts: Sequence[int]
+    ) -> tuple[np.ndarray, ...]:
+        """Adds each hop's nodes to `met`.
+
+        Returns their degrees; each edge's place, sender and receiver; and where the hops end.
+        """
+        hop_ends, hops = [0], []
+        for fanout in [*fanouts, 0]:  # The last hop's nodes need only their degrees.
+            assert met.trees is not None
+            first = hop_ends[-1]
+            hop_ends.append(len(met.nodes))
+            nodes, trees = met.nodes[first:], met.trees[first:]
+            kinds = self._node_offsets[1:].searchsorted(nodes, "right")
+            owners = np.arange(len(nodes)).repeat(np.diff(self._shifts.indptr).take(kinds))
+            runs = nodes.take(owners) + self._shifts.entries_of(kinds)
+            starts, ends = self._runs.indptr.take(runs), self._runs.indptr[1:].take(runs)
+            ends = ends_in_time(self._edge_times, starts, ends, times.take(trees).take(owners))
+            degrees = np.bincount(owners, ends - starts, len(nodes)).astype(np.int32)
+            places = src = dst = np.empty(0, np.int64)
+            if fanout:
+                starts = starts if fanout < 0 else np.maximum(starts, ends - fanout)
+                places, run = choose(
+                    starts, ends, -1, replace=False, weights=None, key=0, first_row=0
+                )
+                dst = owners.take(run)
+                src = met.number(self._runs.indices.take(places), trees.take(dst), add=True)
+            hops.append((degrees, places, src, first + dst))
+        return *map(np.concatenate, zip(*hops, strict=True)), np.array(hop_ends[1:])
 
     def _ages(
-        self, sample: Sample, relations: list[Relation], seed_times: list[np.ndarray]
-    ) -> list[np.ndarray]:
+        self, nodes: np.ndarray, now: np.ndarray, places: np.ndarray, src: np.ndarray
+    ) -> np.ndarray:
         """A node without a time has that of the latest timed edge that it sends along, or NaN."""
-        ages = [
-            np.full(len(now), np.nan) if own is None or kind == self._targets else now - own[nodes]
-            for kind, (own, nodes, now) in enumerate(
-                zip(self._of_nodes, sample.nodes, seed_times, strict=True)
-            )
-        ]
-        for each, edges, is_timed in zip(relations, sample.edges, self._has_own_times, strict=True):
-            if is_timed and each.time is not None and self._of_nodes[each.src] is None:
-                own = seed_times[each.src][edges.src] - each.time[edges.places]
-                np.fmin.at(ages[each.src], edges.src, own)
-        return [each.astype(np.float32) for each in ages]
-
-    def _degrees(
-        self, sample: Sample, relations: list[Relation], seed_times: list[np.ndarray]
-    ) -> list[np.ndarray]:
-        degrees = [np.zeros(len(nodes), np.int64) for nodes in sample.nodes]
-        for each in relations:
-            assert each.time is not None
-            nodes, indptr = sample.nodes[each.dst], each.incoming.indptr
-            starts, now = indptr[nodes], seed_times[each.dst]
-            degrees[each.dst] += ends_in_time(each.time, starts, indptr[nodes + 1], now) - starts
-        return degrees
-
-    def _united(
-        self, sample: Sample, relations: list[Relation], columns: dict[str, list[np.ndarray]]
-    ) -> Arrays:
-        """All types together, in order of hops."""
-        hops = np.concatenate([np.repeat(np.arange(len(n)), n) for n in sample.nodes_by_hop])
-        order, place = hops.argsort(kind="stable"), np.empty(len(hops), np.int32)
-        place[order] = np.arange(len(hops))
-        starts = offsets_of(np.array([len(nodes) for nodes in sample.nodes]))
-        found = list(zip(relations, sample.edges, self._edge_offsets, strict=False))
-        src = np.concatenate([place[starts[r.src] + edges.src] for r, edges, _ in found])
-        dst = np.concatenate([place[starts[r.dst] + edges.dst] for r, edges, _ in found])
-        ids = np.concatenate([r.ids_at(edges.places) + offset for r, edges, offset in found])
-        by_dst = dst.argsort(kind="stable")
-        arrays = {name: np.concatenate(parts)[order] for name, parts in columns.items()}
-        return arrays | {
-            "n_id": arrays["n_id"].astype(index_dtype(self._node_offsets[-1])),
-            "indptr": offsets_of(np.bincount(dst, minlength=len(hops))),
-            "src": src[by_dst],
-            "e_id": ids[by_dst].astype(index_dtype(self._edge_offsets[-1])),
-            "hop_ends": np.sum(sample.nodes_by_hop, 0).cumsum(),
-        }
+        times = self._node_times[nodes]
+        lacking = times[src] == self._always
+        np.maximum.at(times, src[lacking], self._edge_times[places[lacking]])
+        return np.where(times == self._always, np.nan, now - times)
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from raygraph.batching import layout
 from raygraph.batching.executor import Shared
 from raygraph.batching.held_out import HeldOut, pair_numbers
 from raygraph.batching.neighbors import Relation, SampledEdges, Sampling
 from raygraph.batching.schedule import once_per_epoch, permutation, random_bits
-from raygraph.batching.subgraphs import arrays_of, batch_sizes, key, largest_sample
+from raygraph.batching.subgraphs import batch_sizes, largest_sample
 from raygraph.errors import InputError
 from raygraph.kernels.csr import offsets_of
 from raygraph.store.manifest import digest_of
@@ -94,12 +95,12 @@ class LinkSubgraphs:
                 asked = pair_numbers(store, edges, edges, src, dst)
                 kept = ~np.isin(pair_numbers(store, edges, other, *joined), asked)
                 sample.edges[place] = SampledEdges(*(values[kept] for values in found))
-        arrays = arrays_of(store, relations, sample)
-        for rows, trees in zip(store.node_types, sample.trees, strict=True):
-            if link_times is not None and trees is not None:
-                arrays[key(rows, "seed_time")] = link_times[trees]
+        arrays = layout.of_sample(store, relations, sample)
+        if link_times is not None:
+            trees = [each for each in sample.trees if each is not None]
+            arrays["seed_time"] = link_times[np.concatenate(trees)]
         return arrays | {
-            key(edges, "link_src"): np.tile(local[: len(src)], 1 + negatives),
-            key(edges, "link_dst"): local[len(src) :],
-            key(edges, "link_id"): outputs.ids[chosen],
+            "link_src": np.tile(local[: len(src)], 1 + negatives),
+            "link_dst": local[len(src) :],
+            "link_id": outputs.ids[chosen],
         }

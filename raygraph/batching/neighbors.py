@@ -23,7 +23,10 @@ class Relation:
     weights: np.ndarray | None = None
 
     def by_time(self, time: np.ndarray) -> "Relation":
-        order = np.lexsort((time, self.incoming.row_of_each_entry()))
+        rows = self.incoming.row_of_each_entry()
+        if ((time[1:] >= time[:-1]) | (rows[1:] != rows[:-1])).all():
+            return replace(self, time=time)
+        order = np.lexsort((time, rows))
         return replace(self, time=time)._at(order, self.incoming.indptr)
 
     def only(self, kept: np.ndarray) -> "Relation":

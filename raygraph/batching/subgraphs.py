@@ -1,8 +1,4 @@
-"""A split's batches without their features, in one layout however they are made.
-
-A batch is flat arrays under `key(rows, name)`. Each node type has `n_id` and `hop_ends`, and each
-edge type `indptr`, `src` and `e_id`, as in a `Subgraph` but numbered within their types.
-"""
+"""A split's batches without their features, each in the form of `layout.py`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,22 +6,16 @@ from typing import Protocol
 
 import numpy as np
 
-from raygraph.batching.neighbors import Relation, Sample, Sampling
+from raygraph.batching import layout
+from raygraph.batching.neighbors import Relation, Sampling
 from raygraph.batching.plans import output_nodes
 from raygraph.batching.schedule import once_per_epoch, permutation
 from raygraph.batching.settings import Neighbors
-from raygraph.kernels.csr import index_dtype, offsets_of
+from raygraph.kernels.csr import offsets_of
 from raygraph.store.arrays import array_digest
 from raygraph.store.graph import GraphStore
 from raygraph.store.manifest import digest_of
 from raygraph.store.plan import Arrays, Plan
-from raygraph.store.schema import RowType
-
-_IN_TIME = ("seed_time", "age", "in_degree")  # what a plan of targets has for each node
-
-
-def key(rows: RowType, name: str) -> str:
-    return f"{rows.folder}/{name}"
 
 
 class Subgraphs(Protocol):
@@ -66,7 +56,7 @@ class StoredSubgraphs:
         return max(self.plan.num_nodes), max(self.plan.num_edges)
 
     def read(self, epoch: int, numbers: Sequence[int]) -> list[Arrays]:
-        return [by_type(self.store, united) for united in self.plan.file.read(numbers)]
+        return [layout.of_plan(self.store, each) for each in self.plan.file.read(numbers)]
 
 
 class SampledSubgraphs:
@@ -90,7 +80,7 @@ class SampledSubgraphs:
                 store.node_types.index(store.nodes): outputs[starts[number] : starts[number + 1]]
             }
             sample = sampling(counts, relations, seeds, None, (self._seed, epoch, number, 1))
-            batches.append(arrays_of(store, relations, sample))
+            batches.append(layout.of_sample(store, relations, sample))
         return batches
 
     def _in_order(self, epoch: int) -> np.ndarray:
@@ -128,48 +118,3 @@ def relations_of(store: GraphStore) -> list[Relation]:
         Relation(names.index(edges.src), names.index(edges.dst), store.incoming(edges))
         for edges in store.edge_types
     ]
-
-
-def arrays_of(store: GraphStore, relations: Sequence[Relation], sample: Sample) -> Arrays:
-    arrays = {}
-    for nodes, ids, by_hop in zip(store.node_types, sample.nodes, sample.nodes_by_hop, strict=True):
-        arrays[key(nodes, "n_id")] = ids.astype(index_dtype(nodes.count))
-        arrays[key(nodes, "hop_ends")] = np.cumsum(by_hop)
-    for edges, relation, found in zip(store.edge_types, relations, sample.edges, strict=True):
-        ids = relation.ids_at(found.places)
-        arrays |= _edge_arrays(edges, found.src, found.dst, ids, len(sample.nodes[relation.dst]))
-    return arrays
-
-
-def by_type(store: GraphStore, united: Arrays) -> Arrays:
-    if not store.typed:
-        return {
-            key(store.nodes if name in ("n_id", "hop_ends") else store.edges, name): values
-            for name, values in united.items()
-        }
-    arrays, local, counts = {}, np.empty_like(united["n_id"]), {}
-    for nodes in store.node_types:
-        ids = united["n_id"] - store.offset(nodes)
-        own = np.flatnonzero((ids >= 0) & (ids < nodes.count))
-        local[own], counts[nodes.name] = np.arange(len(own)), len(own)
-        arrays[key(nodes, "n_id")] = ids[own]
-        arrays[key(nodes, "hop_ends")] = own.searchsorted(united["hop_ends"])
-        arrays |= {key(nodes, name): united[name][own] for name in _IN_TIME if name in united}
-    dst = np.repeat(local, np.diff(united["indptr"]))
-    for edges in store.edge_types:
-        ids = united["e_id"] - store.offset(edges)
-        own = np.flatnonzero((ids >= 0) & (ids < edges.count))
-        arrays |= _edge_arrays(
-            edges, local[united["src"][own]], dst[own], ids[own], counts[edges.dst]
-        )
-    return arrays
-
-
-def _edge_arrays(
-    edges: RowType, src: np.ndarray, dst: np.ndarray, ids: np.ndarray, num_dst: int
-) -> Arrays:
-    return {
-        key(edges, "indptr"): offsets_of(np.bincount(dst, minlength=num_dst)),
-        key(edges, "src"): src.astype(np.int32),
-        key(edges, "e_id"): ids.astype(index_dtype(edges.count)),
-    }

@@ -18,7 +18,7 @@ from raygraph.kernels.csr import CSR, Topology, index_dtype
 from raygraph.kernels.edges import edge_order, topology_of
 from raygraph.kernels.subgraph import induce
 from raygraph.store.schema import Group
-from raygraph.streaming.assembly import PLAIN_EDGES, PLAIN_NODES, assemble
+from raygraph.streaming.assembly import PLAIN_EDGES, PLAIN_NODES, assemble, attach
 from raygraph.tensors import check_range, edge_pairs, unwrapped
 
 
@@ -83,8 +83,12 @@ class MemoryGraph:
             else:
                 batch[name] = copy.deepcopy(value)
         # Ids that the graph itself carries replace the batch's, as in PyG's other loaders.
-        rows = partial(self._rows, data, by_row)
-        assemble(batch, {PLAIN_NODES: n_id}, {PLAIN_EDGES: (edge_index, e_id)}, rows)
+        nodes, edges = (
+            {"n_id": n_id, "num_nodes": len(n_id)},
+            {"edge_index": edge_index, "e_id": e_id},
+        )
+        assemble(batch, {PLAIN_NODES: nodes, PLAIN_EDGES: edges})
+        attach(partial(self._rows, data, by_row), batch)
         batch.output_node_mask = torch.tensor(cut.is_output, device=device)
         batch.edge_index = self._adjacency(edge_index, n_id) if self._as_adjacency else edge_index
         return batch

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from raygraph.batching.executor import Shared
 from raygraph.batching.schedule import once_per_epoch
-from raygraph.batching.subgraphs import key
 from raygraph.errors import InputError
 from raygraph.importing.readers import cells
 from raygraph.kernels.csr import offsets_of
@@ -146,9 +145,7 @@ class WindowSupplier:
         for part, group in groupby(sorted(numbers), lambda number: number // count):
             own = list(group)
             arrays = next(self.graph(0, [part])) if self.graph else {}
-            nodes = (
-                arrays[key(self.graph.store.nodes, "n_id")].astype(np.int64) if self.graph else None
-            )
+            nodes = arrays["n_id"].astype(np.int64) if self.graph else None
             places = [range(first[n % count], first[n % count + 1])[:most] for n in own]
             batches = [windows.take(slice(each.start, each.stop)) for each in places]
             for number, where, spans, fields in zip(

@@ -13,7 +13,7 @@ from raygraph.batching.executor import Executor, InThisProcess, Piece, Result, S
 from raygraph.bounded import thread_map
 from raygraph.errors import InputError, RaygraphError
 from raygraph.kernels.csr import Topology
-from raygraph.kernels.rows import put_rows
+from raygraph.kernels.rows import copy_rows
 from raygraph.progress import counted
 from raygraph.runtime.interface import (
     Report,
@@ -171,8 +171,9 @@ class MappedLookup:
         owners = self.store.owners(self.rows, self.ids)
         for owner in np.flatnonzero(np.bincount(owners)).tolist():
             places = np.flatnonzero(owners == owner)
+            slots = self.store.placement(self.rows)[1].take(self.ids[places])
             for name, array in arrays.items():
-                put_rows(array, places, self.store.read(owner, self.rows, name, self.ids[places]))
+                copy_rows(array, places, self.store.shard(self.rows, name, owner), slots)
         return arrays
 
     def traffic(self, part: slice = slice(None)) -> Traffic:

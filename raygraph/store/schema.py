@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ class Attribute:
             "task": self.task,
         }
 
-    @property
+    @cached_property
     def storage(self) -> np.dtype:
         """Types that numpy lacks are held as their bits."""
         if self.dtype.startswith(("bfloat16", "float8")):

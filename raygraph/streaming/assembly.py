@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.data.storage import EdgeStorage, NodeStorage
 
 from raygraph.store.schema import Group
 
@@ -18,22 +19,22 @@ Rows = Callable[[Mapping[Group, Tensor]], Iterable[tuple[Group, str, Any]]]
 PLAIN_NODES, PLAIN_EDGES = None, (None, None)  # the groups of a homogeneous graph
 
 
-def assemble(
-    batch: Batch,
-    nodes: Mapping[Group, Tensor],
-    edges: Mapping[Group, tuple[Tensor, Tensor]],
-    rows: Rows,
-) -> Batch:
-    """Fills `batch` from each node type's `n_id`, and each edge type's `edge_index` and `e_id`."""
-    for group, n_id in nodes.items():
-        store = store_of(batch, group)
-        store.n_id = n_id
-        store.num_nodes = len(n_id)
-    for group, (edge_index, e_id) in edges.items():
-        store = store_of(batch, group)
-        store.edge_index = edge_index
-        store.e_id = e_id
-    return attach(rows, batch)
+def assemble(batch: Batch, stores: Mapping[Group, dict[str, Any]]) -> Batch:
+    """Gives `batch` these fields for each type. A `HeteroData` must be empty.
+
+    Its stores are made as unpickling makes them. PyG's constructors and setters would take most of
+    the time of a database's batch, which has dozens of types.
+    """
+    if not isinstance(batch, HeteroData):
+        for fields in stores.values():
+            batch._store._mapping.update(fields)
+        return batch
+    for group, fields in stores.items():
+        is_edge = isinstance(group, tuple)
+        store = object.__new__(EdgeStorage if is_edge else NodeStorage)
+        store.__setstate__({"_mapping": fields, "_key": group, "_parent": batch})
+        (batch._edge_store_dict if is_edge else batch._node_store_dict)[group] = store
+    return batch
 
 
 def attach(rows: Rows, batch: Batch, ids: Mapping[Group, Tensor] | None = None) -> Batch:

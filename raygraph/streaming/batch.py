@@ -1,94 +1,99 @@
 """The batch contract: from a batch's flat arrays to a PyG object. See docs/pipeline.md."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, from_numpy
 from torch_geometric.data import Data, HeteroData
 
-from raygraph.batching.subgraphs import key
+from raygraph.batching.layout import OF_NODES, spans
 from raygraph.store.plan import Arrays
-from raygraph.store.schema import FEATURES, Group, RowType
-from raygraph.streaming.assembly import assemble, store_of
-from raygraph.streaming.contents import Contents, column_of
+from raygraph.store.schema import FEATURES, Attribute
+from raygraph.streaming.assembly import assemble
+from raygraph.streaming.contents import Contents
 from raygraph.streaming.filler import emptied
 from raygraph.tensors import for_reading, from_stored
 
 # On a thread beside a training step, a larger copy would start a second team of torch's
 # threads, which competes with the step's.
 _LARGEST_SERIAL_COPY = 32_767
+_NARROW = ("float16", "bfloat16")
 
 
 def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
     """A filler for None. Copies every array, so that a change in place stays in the batch."""
     if arrays is None:
-        nothing: Arrays = defaultdict(lambda: np.empty(0, np.int64))
-        nothing |= {key(nodes, "hop_ends"): np.zeros(1, np.int64) for nodes, _ in contents.nodes}
-        return emptied(to_batch(contents, nothing))
-    nodes = {contents.group(rows): _ids(arrays, rows, "n_id") for rows, _ in contents.nodes}
-    edges = {
-        contents.group(rows): (_edge_index(arrays, rows), _ids(arrays, rows, "e_id"))
-        for rows, _ in contents.edges
-    }
-    empty = HeteroData() if contents.typed else Data()
-    batch = assemble(empty, nodes, edges, lambda _: _joined_rows(contents, arrays))
-    outputs = 0
-    for rows, _ in contents.nodes:
-        store = store_of(batch, contents.group(rows))
-        store.hop_ends = arrays[key(rows, "hop_ends")].tolist()
-        store.batch_size = store.hop_ends[0]
-        store.output_node_mask = torch.from_numpy(np.arange(store.num_nodes) < store.batch_size)
-        if contents.links is None:
-            store.in_degree = _ids(arrays, rows, "in_degree")
-        if contents.in_time:
-            store.age = torch.tensor(arrays[key(rows, "age")], dtype=torch.float32)
-        if contents.timed or contents.in_time:
-            store.seed_time = torch.tensor(arrays[key(rows, "seed_time")])
-        outputs += store.batch_size
-    if (links := contents.links) is not None:
-        store = store_of(batch, contents.group(links))
-        store.input_id = _ids(arrays, links, "link_id")
-        outputs = len(store.input_id)
-        ends = [_ids(arrays, links, end) for end in ("link_src", "link_dst")]
-        store.edge_label_index = torch.stack(ends)
-        store.edge_label = (torch.arange(len(ends[0])) < outputs).float()
+        return emptied(to_batch(contents, _nothing(contents)))
+    stores = dict(zip(contents.groups, [*_nodes(arrays), *_edges(arrays)], strict=True))
+    outputs = sum(stores[group]["batch_size"] for group in contents.groups[: len(contents.nodes)])
+    for field in contents.fields:
+        stores[field.group][field.name] = _rows(arrays[field.column], field.attribute, contents)
+    if contents.links is not None:
+        outputs = len(arrays["link_id"])
+        stores[contents.group(contents.links)] |= _links(arrays)
+    batch = assemble(HeteroData() if contents.typed else Data(), stores)
     batch.batch_size, batch.loss_weight = outputs, float(outputs > 0)
     if contents.gcn_norm:
         batch.gcn_edge_index, batch.gcn_edge_weight = _gcn_edges(batch.edge_index, batch.in_degree)
     return batch
 
 
-def _ids(arrays: Arrays, rows: RowType, name: str) -> Tensor:
-    return torch.from_numpy(arrays[key(rows, name)].astype(np.int64))
+def _nothing(contents: Contents) -> Arrays:
+    none, num_types = np.empty(0, np.int64), len(contents.nodes)
+    arrays = dict.fromkeys(["n_id", "e_id", "edge_index", "link_id", "link_src", "link_dst"], none)
+    arrays |= {field.column: none for field in contents.fields}
+    arrays |= {"in_degree": none} if contents.links is None else {}
+    arrays |= {"seed_time": none} if contents.timed or contents.in_time else {}
+    arrays |= {"age": np.empty(0, np.float32)} if contents.in_time else {}
+    return arrays | {
+        "node_offsets": np.zeros(num_types + 1, np.int64),
+        "hop_ends": np.zeros(num_types, np.int64),
+        "edge_offsets": np.zeros(len(contents.edges) + 1, np.int64),
+    }
 
 
-def _edge_index(arrays: Arrays, edges: RowType) -> Tensor:
-    sizes = np.diff(arrays[key(edges, "indptr")])
-    dst = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-    return torch.from_numpy(np.stack([arrays[key(edges, "src")], dst], dtype=np.int64))
+def _nodes(arrays: Arrays) -> Iterator[dict[str, Any]]:
+    """With dozens of types, a call for each costs more than the copying, so that is done once."""
+    types, n_id = spans(arrays["node_offsets"]), arrays["n_id"].astype(np.int64)
+    columns = {"n_id": n_id, "output_node_mask": np.zeros(len(n_id), bool)}
+    for name in filter(arrays.__contains__, OF_NODES):
+        columns[name] = arrays[name].astype(np.int64 if name == "in_degree" else arrays[name].dtype)
+    for own, ends in zip(types, arrays["hop_ends"].reshape(len(types), -1).tolist(), strict=True):
+        columns["output_node_mask"][own.start : own.start + ends[0]] = True
+        fields: dict[str, Any] = {name: from_numpy(values[own]) for name, values in columns.items()}
+        yield fields | {"num_nodes": own.stop - own.start, "hop_ends": ends, "batch_size": ends[0]}
 
 
-def _joined_rows(contents: Contents, arrays: Arrays) -> Iterator[tuple[Group, str, Tensor]]:
-    """The rows that the supplier has looked up already."""
-    labels = [(nodes, [nodes.target]) for nodes, _ in contents.nodes if nodes.target]
-    for rows, attributes in [*contents.nodes, *labels, *contents.edges]:
-        for attribute in attributes:
-            values = arrays[column_of(rows, attribute)].view(attribute.storage)
-            values = values.reshape(-1, *attribute.shape)
-            is_narrow = attribute.name == FEATURES and attribute.dtype in ("float16", "bfloat16")
-            if is_narrow and contents.widens:
-                tensor = _widened(from_stored(for_reading(values), attribute.dtype))
-            else:
-                tensor = from_stored(values.copy(), attribute.dtype)
-            yield contents.group(rows), contents.field(rows, attribute), tensor
+def _edges(arrays: Arrays) -> Iterator[dict[str, Any]]:
+    e_id, ends = arrays["e_id"].astype(np.int64), arrays["edge_index"].astype(np.int64)
+    for start, stop in pairwise(arrays["edge_offsets"].tolist()):
+        edge_index = ends[2 * start : 2 * stop].reshape(2, stop - start)
+        yield {"edge_index": from_numpy(edge_index), "e_id": from_numpy(e_id[start:stop])}
+
+
+def _links(arrays: Arrays) -> dict[str, Tensor]:
+    ends = from_numpy(np.stack([arrays["link_src"], arrays["link_dst"]], dtype=np.int64))
+    return {
+        "input_id": from_numpy(arrays["link_id"].astype(np.int64)),
+        "edge_label_index": ends,
+        "edge_label": (torch.arange(ends.size(1)) < len(arrays["link_id"])).float(),
+    }
+
+
+def _rows(values: np.ndarray, attribute: Attribute, contents: Contents) -> Tensor:
+    values = values.view(attribute.storage).reshape(-1, *attribute.shape)
+    if attribute.name == FEATURES and attribute.dtype in _NARROW and contents.widens:
+        return _widened(from_stored(for_reading(values), attribute.dtype))
+    return from_stored(values.copy(), attribute.dtype)
 
 
 def _widened(narrow: Tensor) -> Tensor:
     # numpy asks for huge pages, which are much quicker to fill than torch's.
-    wide = torch.from_numpy(np.empty(narrow.shape, np.float32))
+    wide = from_numpy(np.empty(narrow.shape, np.float32))
     if threading.current_thread() is threading.main_thread():
         return wide.copy_(narrow)
     pieces = (each.view(-1).split(_LARGEST_SERIAL_COPY) for each in (wide, narrow))

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import NamedTuple
 
-from raygraph.batching.subgraphs import key
 from raygraph.errors import InputError
 from raygraph.store.graph import GraphStore
 from raygraph.store.schema import TARGET, Attribute, EdgeType, Group, NodeType, RowType, group_of
@@ -15,6 +15,13 @@ _RESERVED = frozenset(
     | {"num_nodes", "num_edges", "gcn_edge_index", "gcn_edge_weight", "step_seed", TARGET}
     | {"in_degree", "edge_label_index", "input_id", "seed_time"}
 )
+
+
+class Field(NamedTuple):
+    group: Group
+    name: str  # in a batch
+    column: str  # among a batch's arrays
+    attribute: Attribute
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +38,21 @@ class Contents:
     def group(self, rows: RowType) -> Group:
         return group_of(rows, typed=self.typed)
 
-    def field(self, rows: RowType, attribute: Attribute) -> str:
-        """The attribute's name in a batch."""
-        return _field(self.typed, self.nodes[0][0], rows, attribute)
+    @cached_property
+    def groups(self) -> list[Group]:
+        """Of the node types, and then of the edge types."""
+        return [self.group(rows) for rows, _ in [*self.nodes, *self.edges]]
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        """The attributes and the labels."""
+        labels = [(nodes, [nodes.target]) for nodes, _ in self.nodes if nodes.target]
+        name_of = partial(_field, self.typed, self.nodes[0][0])
+        return [
+            Field(self.group(rows), name_of(rows, each), column_of(rows, each), each)
+            for rows, attributes in [*self.nodes, *labels, *self.edges]
+            for each in attributes
+        ]
 
     @classmethod
     def select(
@@ -86,7 +105,7 @@ class Contents:
 
 def column_of(rows: RowType, attribute: Attribute) -> str:
     """The attribute's key among a batch's arrays, apart from the keys of the subgraph."""
-    return key(rows, f"attribute:{attribute.name}")
+    return f"{rows.folder}/{attribute.name}"
 
 
 def edge_field(name: str, of_nodes: Collection[str]) -> str:

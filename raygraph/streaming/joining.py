@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raygraph.batching.subgraphs import Subgraphs, key
+from raygraph.batching.layout import spans
+from raygraph.batching.subgraphs import Subgraphs
+from raygraph.kernels.csr import offsets_of
 from raygraph.runtime.interface import Features, Traffic
 from raygraph.store.graph import GraphStore
 from raygraph.store.plan import Arrays
-from raygraph.store.schema import Attribute, RowType
 from raygraph.streaming.contents import Contents, column_of
 from raygraph.streaming.stream import TRAFFIC
 
@@ -51,30 +52,31 @@ class JoinFeatures:
 def with_rows(
     store: GraphStore, features: Features, contents: Contents, subgraphs: Sequence[Arrays]
 ) -> Iterator[Arrays]:
-    wanted: list[tuple[RowType, list[Attribute], str]] = [
-        *((rows, own, key(rows, "n_id")) for rows, own in contents.nodes),
-        *((rows, own, key(rows, "e_id")) for rows, own in contents.edges),
-    ]
     batches = [dict(arrays) for arrays in subgraphs]
+    ids = [
+        [arrays["n_id"][own] for own in spans(arrays["node_offsets"])]
+        + [arrays["e_id"][own] for own in spans(arrays["edge_offsets"])]
+        for arrays in batches
+    ]
     # One lookup serves all batches, since a call costs as much as thousands of rows. Every call
     # goes out before the first answer is awaited.
     lookups = [
-        features.lookup(rows, own, np.concatenate([arrays[ids] for arrays in batches]))
-        for rows, own, ids in wanted
+        (rows, attributes, parts, features.lookup(rows, attributes, np.concatenate(parts)))
+        for (rows, attributes), *parts in zip([*contents.nodes, *contents.edges], *ids, strict=True)
+        if attributes
     ]
     traffic = [Traffic()] * len(batches)
-    for rows, own, ids in wanted:
-        lookup, end = lookups.pop(0), 0
+    while lookups:
+        rows, attributes, parts, lookup = lookups.pop(0)
         values = lookup.result()
-        for place, arrays in enumerate(batches):
-            part = slice(end, end := end + len(arrays[ids]))
-            arrays |= {column_of(rows, each): values[each.name][part] for each in own}
+        for place, part in enumerate(spans(offsets_of(np.array([*map(len, parts)])))):
+            batches[place] |= {column_of(rows, a): values[a.name][part] for a in attributes}
             traffic[place] = traffic[place].plus(lookup.traffic(part))
-    for arrays, counts in zip(batches, traffic, strict=True):
-        for nodes in store.node_types:
-            n_id = arrays[key(nodes, "n_id")]
-            if contents.links is None and not contents.in_time:  # Else it would count too many.
-                arrays[key(nodes, "in_degree")] = store.in_degree(nodes, n_id)
+    for arrays, by_type, counts in zip(batches, ids, traffic, strict=True):
+        of_nodes = list(zip(store.node_types, by_type, strict=False))
+        if contents.links is None and not contents.in_time:  # Else it would count too many.
+            arrays["in_degree"] = np.concatenate([store.in_degree(*each) for each in of_nodes])
+        for nodes, n_id in of_nodes:
             if nodes.target and (target := store.target(nodes)) is not None:
                 arrays[column_of(nodes, nodes.target)] = target[n_id]
         yield arrays | {TRAFFIC: np.array(counts)}

@@ -1,10 +1,12 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from raygraph import Graph, Neighbors
+from raygraph.batching.layout import of_plan
 from raygraph.batching.subgraphs import SampledSubgraphs
 from raygraph.kernels.subgraph import induce
 from raygraph.runtime.local import MappedFeatures
@@ -24,8 +26,8 @@ def random_batch(num_edges):
     src, dst = np.random.default_rng(0).integers(40, size=(2, num_edges))
     incoming = topology_of(40, np.append(src, src[:20]), np.append(dst, dst[:20])).incoming
     subgraph = induce(incoming, np.array([7, 3, 30]), np.arange(40))
-    arrays = subgraph._asdict() | {"in_degree": np.diff(subgraph.indptr)}
-    batch = to_batch(plain_contents(), {f"0/{name}": values for name, values in arrays.items()})
+    arrays = of_plan(SimpleNamespace(typed=False), subgraph._asdict())
+    batch = to_batch(plain_contents(), arrays | {"in_degree": np.diff(subgraph.indptr)})
     batch.x = torch.randn(40, 5, generator=torch.Generator().manual_seed(0))
     return batch
 

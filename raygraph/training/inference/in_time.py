@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raygraph.batching import layout
 from raygraph.batching.in_time import Timeline
 from raygraph.batching.settings import batching_in_time
-from raygraph.batching.subgraphs import by_type
 from raygraph.errors import InputError
 from raygraph.importing.additions import Additions, StoredTables
 from raygraph.importing.readers.table import Table
@@ -47,7 +47,7 @@ class InTime:
         for low, high in ranges(0, len(asked), batching.eval_batch_size):
             own = asked[low:high], when[low:high], batching.num_neighbors
             united = self._timeline.of_nodes(*own, np.zeros(high - low, np.int64))
-            (arrays,) = with_rows(store, features, contents, [by_type(store, united)])
+            (arrays,) = with_rows(store, features, contents, [layout.of_plan(store, united)])
             with torch.inference_mode():
                 out, hidden = predictor.model.embed(to_batch(contents, arrays))
             named: dict[str, Any] = {"with_metrics": False, "ids_of": lambda rows: ids[rows[0]]}
