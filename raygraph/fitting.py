@@ -27,7 +27,6 @@ from raygraph.training.flags import given_flags
 from raygraph.training.inference.job import Inference
 from raygraph.training.inference.output import Predictor
 from raygraph.training.job import Job
-from raygraph.training.links.defaults import warn_of_the_graph
 from raygraph.training.links.evaluation import evaluated_links
 from raygraph.training.links.pipeline import LinkPipeline
 from raygraph.training.loggers import Loggers
@@ -126,8 +125,6 @@ def train(
 def _warn_of_the_graph(store: GraphStore, setup: Setup) -> None:
     if setup.problem.links is None:
         warn_of_unused_attributes(store, setup.problem.edge_columns)
-    else:
-        warn_of_the_graph(store, setup.problem.links)
 
 
 def _ready(

@@ -96,9 +96,8 @@ class Graph:
     def from_schema(cls, schema: PathLike, out: PathLike, **options: Any) -> "Graph":
         """Imports the tables that a YAML file names. Table options are defaults for all of them."""
         file, like = Location.of(schema), _recipe_in(options)
-        shares = check_shares(
-            "split_shares", options.get("split_shares", StoreOptions.split_shares)
-        )
+        given = options.get("split_shares")
+        shares = None if given is None else check_shares("split_shares", given)
 
         def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:
             return read_tables(workspace, *tables_in_schema(file, chosen), like=like, shares=shares)

@@ -1,19 +1,18 @@
 """Which edges are held out for link prediction, and which ones would give them away."""
 
 import numpy as np
+import pyarrow as pa
 
 from raygraph import progress
 from raygraph.batching.neighbors import Relation
+from raygraph.batching.periods import TRAIN, VAL, levels_at, starts_of
 from raygraph.batching.schedule import random_bits
 from raygraph.batching.settings import Links
 from raygraph.batching.subgraphs import relations_of
 from raygraph.errors import InputError, require_choice
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, EdgeType
+from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, EdgeKey, EdgeType
 
-EdgeKey = tuple[str, str, str]
-
-_TRAIN, _VAL, _TEST = range(3)
 _SPLITTING_KEY = 0  # Not the pipeline's seed, so that runs with other seeds share a test set.
 
 
@@ -50,7 +49,7 @@ class HeldOut:
 
     def visible(self, split: str) -> list[Relation]:
         """The graph along which a split's links get their messages."""
-        later = self._events(self.edges)[self._level > (_VAL if split == "test" else _TRAIN)]
+        later = self._events(self.edges)[self._level > (VAL if split == "test" else TRAIN)]
         relations = []
         for edges, relation in zip(self.store.edge_types, relations_of(self.store), strict=True):
             time = self.times.get(edges.key)
@@ -70,10 +69,7 @@ class HeldOut:
         else:
             pairs, pair_of_edge = np.unique(self._events(self.edges), return_inverse=True)
             values = random_bits(len(pairs), _SPLITTING_KEY)[pair_of_edge]
-        ordered = np.sort(values[self._links])
-        firsts = [round(len(ordered) * (1 - share)) for share in (sum(split), split[1])]
-        beyond = (values >= ordered[first] for first in firsts if first < len(ordered))
-        return sum(beyond, np.zeros(len(values), np.int8))
+        return levels_at(values, starts_of(values[self._links], *split))
 
     def _events(self, edges: EdgeType) -> np.ndarray:
         """Equal for edges that give each other away: the same two nodes, at the same time."""
@@ -152,9 +148,12 @@ def given_levels(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
     attribute = edges.attribute(name)
     if attribute is None or not attribute.categorical:
         raise InputError(f'The edges have no attribute "{name}" that says train, val or test.')
-    spellings = [text.strip().lower() for text in store.categories(edges, name).to_pylist()]
+    return named_levels(store.categories(edges, name), name)[store.whole(edges, name)]
+
+
+def named_levels(categories: pa.Array, column: str) -> np.ndarray:
+    """For each category, and last for none. Such an edge is neither predicted nor held out."""
+    spellings = [text.strip().lower() for text in categories.to_pylist()]
     for spelling in spellings:
-        require_choice(f'Each "{name}"', spelling, list(SPLIT_SPELLINGS))
-    # An edge in no split is neither predicted nor held out.
-    levels = [SPLITS.index(SPLIT_SPELLINGS[spelling]) for spelling in spellings]
-    return np.array([*levels, -1])[store.whole(edges, name)]
+        require_choice(f'Each "{column}"', spelling, list(SPLIT_SPELLINGS))
+    return np.array([*(SPLITS.index(SPLIT_SPELLINGS[each]) for each in spellings), -1], np.int8)

@@ -6,21 +6,19 @@ and edge types, in both directions.
 
 import hashlib
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from raygraph.batching.held_out import given_levels, mirrors_of, pairs_of, times_of
+from raygraph.batching.periods import TRAIN, first_times, levels_at, link_shares, link_starts
 from raygraph.kernels.csr import CSR, index_dtype, offsets_of
 from raygraph.kernels.edges import bucket, symmetrize
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import EdgeType, NodeType
+from raygraph.store.schema import TIME, EdgeType, NodeType
 
 STAGES = ("val", "test", "all")  # Each sees the splits before it. Training has the first's graph.
-
-_TRAIN, _VAL, _TEST = range(3)
-_LARGEST_SHARE, _ENOUGH_PAIRS = 0.05, 20_000
 
 
 @dataclass(frozen=True)
@@ -29,15 +27,34 @@ class Stage:
 
     Attributes:
         context: The neighbours of all nodes, which are numbered one type after another.
+        is_present: For each of those, whether it has appeared yet. One that has not has no edges.
         popularity: For each destination, its known links.
         ages: With times, for each known link the share of edges that are later than its last.
     """
 
     context: CSR
+    is_present: np.ndarray
     known: CSR
     wanted: CSR
     popularity: np.ndarray
     ages: np.ndarray | None = None
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Each present node's number among those."""
+        return (self.is_present.cumsum() - 1).astype(self.context.indices.dtype)
+
+    def whole(self) -> tuple[np.ndarray, CSR]:
+        """The present nodes, and the context in their numbering."""
+        nodes, context = np.flatnonzero(self.is_present), self.context
+        if len(nodes) == context.num_rows:
+            return nodes, context
+        indptr = np.append(context.indptr[nodes], context.indptr[-1])
+        return nodes, CSR(indptr, self.places[context.indices])
+
+    def of_type(self, store: GraphStore, nodes: NodeType) -> np.ndarray:
+        """That type's part of `is_present`."""
+        return self.is_present[store.offset(nodes) :][: nodes.count]
 
     def recent_popularity(self, half_life: float | None) -> np.ndarray:
         """With the same total, but a link counts half for each `half_life` of its age."""
@@ -52,6 +69,9 @@ class LinkSplit:
 
     A pair that a column puts in two splits is in the later one. By time, a pair is in that of its
     first edge, so a held-out link is always new.
+
+    Attributes:
+        starts: The times at which validation and testing begin, as far as they are the latest.
     """
 
     def __init__(
@@ -65,30 +85,44 @@ class LinkSplit:
         self._store, self._edges, self._time = store, edges, time
         self._mirrors = mirrors_of(store, edges)
         self._pairs, self._pair_of = np.unique(pairs_of(store, edges, edges), return_inverse=True)
-        self._starts: list[float] = []  # the times at which validation and testing begin
         given = np.zeros(len(self._pairs), np.int8)
         if column is not None:
-            np.maximum.at(given, self._pair_of, given_levels(store, edges, column).astype(np.int8))
-        share = min(_LARGEST_SHARE, _ENOUGH_PAIRS / max(len(self._pairs), 1))
-        val, test = shares or (share, share)
-        val, test = val * (not (given == _VAL).any()), test * (column is None)
-        drawn = self._by_time(given, val, test) if time else self._by_hash(val, test)
-        self._levels = np.where(given > _TRAIN, given, drawn)
+            np.maximum.at(given, self._pair_of, given_levels(store, edges, column))
+        val, test = link_shares(given, shares, has_column=column is not None)
+        self.starts: list[Any] = []
+        if time:
+            self._times = self._times_of(edges)
+            first = first_times(self._pair_of, self._times, len(self._pairs))
+            self.starts = link_starts(first, given, val, test)
+            drawn = levels_at(first, self.starts)
+        else:
+            drawn = self._by_hash(val, test) if val or test else given
+        self._levels = np.where(given > TRAIN, given, drawn)
+        self._by_type = {other.key: self._levels_of(other) for other in store.edge_types}
 
     def stage(self, name: str) -> Stage:
         store, edges, level = self._store, self._edges, STAGES.index(name)
         ends = []
         for other in store.edge_types:
-            src, dst = _ends(store, other, self._levels_of(other) <= level)
+            src, dst = _ends(store, other, self._by_type[other.key] <= level)
             offsets = (store.offset(store.node_type(each)) for each in (other.src, other.dst))
             ends.append(np.stack([src, dst]) + np.array([*offsets])[:, None])
         src, dst = np.concatenate(ends, 1).astype(index_dtype(store.num_nodes))
         context = symmetrize(bucket(dst[src != dst], src[src != dst], store.num_nodes))
-        own = self._levels_of(edges)
+        is_present = np.concatenate([self._is_there(nodes, level) for nodes in store.node_types])
+        is_present[src] = is_present[dst] = True
+        own = self._by_type[edges.key]
         known, ages = self._links(own <= level)
         wanted, _ = self._links((own == level + 1) & (self._levels[self._pair_of] == level + 1))
         popularity = np.bincount(known.indices, minlength=store.node_type(edges.dst).count)
-        return Stage(context, known, wanted, popularity, ages)
+        return Stage(context, is_present, known, wanted, popularity, ages)
+
+    def _is_there(self, nodes: NodeType, level: int) -> np.ndarray:
+        """Without regard to edges. A node that is known only from those appears with its first."""
+        if self._store.is_timed(nodes):
+            return levels_at(self._store.times(nodes), self.starts) <= level
+        is_bare = self._store.roles(nodes).get("from_edges")
+        return np.full(nodes.count, not (is_bare and level < len(self.starts)))
 
     def _links(self, is_chosen: np.ndarray) -> tuple[CSR, np.ndarray | None]:
         """Each pair once, and none of a node with itself; and their ages."""
@@ -100,7 +134,7 @@ class LinkSplit:
         links = CSR(offsets_of(np.bincount(src, minlength=store.node_type(edges.src).count)), dst)
         if not self._time:
             return links, None
-        times, ages = self._times_of(edges)[is_chosen][is_link], np.ones(len(pairs))
+        times, ages = self._times[is_chosen][is_link], np.ones(len(pairs))
         np.minimum.at(ages, pair_of, 1 - np.sort(times).searchsorted(times, "right") / len(times))
         return links, ages
 
@@ -113,13 +147,14 @@ class LinkSplit:
             pairs = pairs_of(self._store, self._edges, edges)
             places = self._pairs.searchsorted(pairs).clip(max=len(self._pairs) - 1)
             levels = np.where(self._pairs[places] == pairs, self._levels[places], levels)
-        if self._time and (times := self._times_of(edges)) is not None:
-            levels = np.maximum(levels, self._at(times))
+        if self.starts and (times := self._times_of(edges)) is not None:
+            levels = np.maximum(levels, levels_at(times, self.starts))
         return levels
 
     def _times_of(self, edges: EdgeType) -> Any:
         """The latest of an edge's own time and its two nodes', or None if none has any."""
         store, name = self._store, self._time or ""
+        name = TIME if store.is_timed(edges) and not edges.attribute(name) else name
         times = [times_of(store, edges, name)] if edges.attribute(name) else []
         for end, nodes in zip(
             (edges.src, edges.dst), _ends(store, edges, slice(None)), strict=True
@@ -129,19 +164,6 @@ class LinkSplit:
         if not times and edges == self._edges:
             times_of(store, edges, name)  # It says what is missing.
         return reduce(np.maximum, times) if times else None
-
-    def _by_time(self, given: np.ndarray, val: float, test: float) -> np.ndarray:
-        """Edges of equal time stay together."""
-        times = self._times_of(self._edges)
-        first = np.full(len(self._pairs), times.max(initial=0))
-        np.minimum.at(first, self._pair_of, times)
-        ordered = np.sort(first[given == _TRAIN])
-        places = (round(len(ordered) * (1 - share)) for share in (val + test, test))
-        self._starts = [ordered[place] for place in places if place < len(ordered)]
-        return self._at(first)
-
-    def _at(self, times: np.ndarray) -> np.ndarray:
-        return sum((times >= start for start in self._starts), np.zeros(len(times), np.int8))
 
     def _by_hash(self, val: float, test: float) -> np.ndarray:
         """So neither the order of the rows nor a seed changes a pair's split."""

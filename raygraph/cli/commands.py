@@ -44,6 +44,8 @@ def run(flags: Flags) -> None:
         columns = _take(flags, _COLUMNS)
         if task is not None and (task != LINK or flags.keys() & {"edges", "schema"}):
             flags["task"] = task
+        if "schema" in flags and "holdout" in training:  # Encoders are fitted on what is left.
+            flags.setdefault("split_shares", training["holdout"])
         if "pyg_partitions" in flags:
             flags |= among(training, ("node_type",))
         if flags.keys() & {"edges", "schema"} and "like" not in flags:

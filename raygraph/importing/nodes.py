@@ -19,7 +19,7 @@ from raygraph.importing.precision import with_precision
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.names import spellings
 from raygraph.importing.readers.table import Table
-from raygraph.importing.row_times import up_to
+from raygraph.importing.row_times import latest_time, up_to
 from raygraph.importing.splits import Splits, in_memory, mask_columns, read_masks, read_splits
 from raygraph.progress import listed
 from raygraph.store.columns import Column
@@ -39,7 +39,7 @@ class Context:
     has_targets: bool = False  # so it has no labels of its own, and no time among its features
     end: float | None = None  # of the training period
     foreign_keys: Collection[str] = ()
-    needs_id: bool = True  # else its rows go by their numbers if it has none
+    keys: Collection[str] = ()  # names of edges' ends, which are features only on request
 
 
 def open_table(
@@ -59,20 +59,27 @@ def role_of(table: Table, options: TableOptions, role: str, place: int) -> str:
     return table.require(options.names(role), f"--{role}")
 
 
+def read_id_column(
+    table: Table, options: TableOptions, *, is_needed: bool
+) -> tuple[str | None, Ids]:
+    """Where it is neither needed nor there, rows go by their numbers."""
+    if not table.columns:
+        raise InputError(f"{table.name} has no rows, and a graph needs at least one node.")
+    if is_needed or options.id != "id" or table.find(options.names("id"), "--id"):
+        id = role_of(table, options, "id", 0)
+        return id, read_node_ids(table, id)
+    return None, numbered_ids(table.num_rows)
+
+
 def read_nodes(
     kind: str,
     table: Table,
+    id: str | None,
+    ids: Ids,
     options: TableOptions,
-    keys: Collection[str] = (),
-    like: Recipe | None = None,
-    context: Context | None = None,
-) -> tuple[Nodes, Ids]:
-    """Columns that are named like `keys` are ends of edges, and features only on request."""
-    context = context or Context()
-    if not table.columns:
-        raise InputError(f"{table.name} has no rows, and a graph needs at least one node.")
-    has_id = context.needs_id or options.id != "id" or table.find(options.names("id"), "--id")
-    id = role_of(table, options, "id", 0) if has_id else None
+    like: Recipe | None,
+    context: Context,
+) -> Nodes:
     earlier = like.nodes[kind] if like else {}
     label, split = (optional_role(table, options, role, earlier) for role in ("label", "split"))
     named = list(dict.fromkeys(n for n in options.features or () if not n.endswith(".npy")))
@@ -81,7 +88,7 @@ def read_nodes(
         raise InputError(f'"{label}" is the label, so it cannot be among --features too.')
     kept = [table.require(name, "--attributes") for name in options.attributes or ()]
     taken = [
-        *keys,
+        *context.keys,
         *context.foreign_keys,
         *kept,
         *(context.time.attribute.columns if context.time else ()),
@@ -96,7 +103,6 @@ def read_nodes(
         taken += kept if options.kinds is None else []
     masks = {s: c for s, c in mask_columns(table).items() if c not in (label, *features, *kept)}
 
-    ids = numbered_ids(table.num_rows) if id is None else read_node_ids(table, id)
     attributes = [
         found for name in kept if (found := read_attribute(table, name, options.date_format))
     ]
@@ -116,6 +122,9 @@ def read_nodes(
         )
     else:
         chosen = Chosen(table, features, like.encoders.get(kind))
+    latest = earlier.get("encoded_through")
+    if like is None and chosen.encoders and context.time is not None:
+        latest = latest_time(context.time, ids.count, context.end)
     stored_as = named if like else None
     fill = None if options.fill_missing is None else float(options.fill_missing)
     nodes = Nodes(
@@ -131,14 +140,15 @@ def read_nodes(
             "split": split,
             "fill_missing": fill,
             "date_format": options.date_format,
-        },
+        }
+        | ({} if latest is None else {"encoded_through": latest}),
     )
     if names := [column.attribute.name for column in attributes if column is not context.time]:
         progress.say(f"Node attributes: {listed(names)}.")
     used = [id, label if target else None, *split_columns, *chosen.columns, *chosen.considered]
     used += context.time.attribute.columns if context.time else []
     report_unused(table, [*used, *names, *context.foreign_keys])
-    return with_precision(nodes, earlier.get("dtype")), ids
+    return with_precision(nodes, earlier.get("dtype"))
 
 
 def bare_nodes(

@@ -9,6 +9,7 @@ from typing import Any
 
 from raygraph.batching.settings import RUNTIMES, check_shares
 from raygraph.errors import InputError, require_choice, require_integer
+from raygraph.store.schema import Attribute
 from raygraph.store.tasks import ENCODINGS, LINK, TASKS
 from raygraph.store.workspace import DEFAULT_MEMORY
 
@@ -52,6 +53,10 @@ _ENDS_OF_LINKS = {
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
 _LEAST_MEMORY = 500 * 10**6
+
+
+def is_split(attribute: Attribute) -> bool:
+    return re.sub(r"\W", "", attribute.name).lower() in USUAL_NAMES["split"]
 
 
 @dataclass(frozen=True, kw_only=True)

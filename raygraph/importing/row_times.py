@@ -61,5 +61,11 @@ def inherited_time(table: Table, key: str, parents: Ids, times: Column, *, drops
     return Column(replace(times.attribute, columns=[key]), read)
 
 
+def latest_time(times: Column, count: int, end: float | None) -> float | None:
+    """Of the rows up to `end`, if there are any."""
+    early = (chunk if end is None else chunk[chunk <= end] for chunk in times.read(0, count))
+    return max((chunk.max().item() for chunk in early if len(chunk)), default=None)
+
+
 def up_to(end: float, times: Column) -> IsEarly:
     return lambda start, stop: np.concatenate(list(times.read(start, stop))) <= end

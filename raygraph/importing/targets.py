@@ -3,6 +3,7 @@
 import numpy as np
 
 from raygraph import progress
+from raygraph.batching.periods import levels_at, starts_of
 from raygraph.errors import InputError
 from raygraph.importing.database import Given
 from raygraph.importing.edges import EdgeInput, edges_as_given
@@ -89,10 +90,8 @@ def _by_time(
     times: np.ndarray, rows: np.ndarray, shares: tuple[float, float]
 ) -> dict[str, np.ndarray]:
     """Targets of equal time stay together, and those of the first time are always for training."""
-    ordered = np.sort(times[rows])
-    places = (round(len(rows) * (1 - share)) for share in (sum(shares), shares[1]))
-    starts = [ordered[place] for place in places if place < len(rows)]
-    level = np.searchsorted(starts, times[rows], "right") * (times[rows] > ordered[:1])
+    own = times[rows]
+    level = levels_at(own, starts_of(own, *shares)) * (own > np.sort(own)[:1])
     if len(rows):
         progress.say("The targets have no split, so the latest are for validation and testing.")
-    return {name: own for n, name in enumerate(SPLITS) if len(own := rows[level == n])}
+    return {name: rows[level == n] for n, name in enumerate(SPLITS) if (level == n).any()}

@@ -100,6 +100,10 @@ class GraphStore:
         files += [rows.shard_file(TIME, k) for rows in timed for k in range(self.num_partitions)]
         return digest_of([[file, self._digests[file]] for file in files])
 
+    def roles(self, rows: RowType) -> dict[str, Any]:
+        """How the type's table was read, if it came from one."""
+        return (self.tables or {}).get(rows.folder, {})
+
     def is_timed(self, rows: RowType) -> bool:
         return (time := rows.attribute(TIME)) is not None and time.task is not None
 

@@ -94,12 +94,12 @@ def _of_nodes(store: GraphStore, nodes: NodeType) -> Roles:
         "label": target.columns[0] if target and target.columns else None,
         "task": target and ("multiclass" if target.categorical else target.task),
     }
-    return roles | (store.tables or {}).get(nodes.folder, {})
+    return roles | store.roles(nodes)
 
 
 def _of_edges(store: GraphStore, edges: EdgeType) -> Roles:
     if store.tables is not None:
-        return store.tables.get(edges.folder, {})
+        return store.roles(edges)
     reverses = ((other.dst, other.reverse_of, other.src) for other in store.edge_types)
     return {"directed": not (edges.key in reverses or store.origin(edges)[1].any())}
 

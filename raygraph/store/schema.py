@@ -1,6 +1,7 @@
 """What a graph store's manifest says about its nodes and edges. See docs/formats.md."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -36,8 +37,12 @@ TARGETS, ASKED = "targets", "asked"
 # The types of a homogeneous graph.
 PLAIN_NODES, PLAIN_EDGES = "node", ("node", "to", "node")
 
+# A store keeps a date as a number, so its name is all that tells it.
+_TIME = re.compile(r"(^|[\W_])(time|timestamp|date|datetime|year|ts)($|[\W_])|_at$", re.IGNORECASE)
+
+EdgeKey = tuple[str, str, str]
 # How PyG's stores name a type: None and (None, None) in a homogeneous graph.
-Group = str | tuple[str, str, str] | tuple[None, None] | None
+Group = str | EdgeKey | tuple[None, None] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +169,14 @@ def parse_edge_type(entry: dict[str, Any]) -> EdgeType:
 
 def _with_attributes(entry: dict[str, Any]) -> dict[str, Any]:
     return entry | {"attributes": [Attribute(**attribute) for attribute in entry["attributes"]]}
+
+
+def names_a_time(name: str) -> bool:
+    return _TIME.search(name) is not None
+
+
+def is_time(attribute: Attribute) -> bool:
+    return names_a_time(attribute.name) and not attribute.shape and not attribute.categorical
 
 
 def is_labelled(target: np.ndarray, *, categorical: bool) -> np.ndarray:

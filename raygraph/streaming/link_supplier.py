@@ -22,7 +22,7 @@ from raygraph.store.schema import FEATURES, EdgeType
 class LinkSupplier:
     """A batch has `src` and `dst` for each link, and after them in `dst` the negatives.
 
-    They are numbered over all types, or with `Neighbors` among the batch's `n_id`. For each of
+    They are numbered among the present nodes, or with `Neighbors` among the batch's. For each of
     `dst`, `popularity` has its known links, and `log_chance` is of its being drawn as a negative.
     """
 
@@ -64,11 +64,16 @@ class LinkSupplier:
             }
             if isinstance(self.batching, Neighbors):
                 arrays |= self._around(stage, arrays, self.batching, (self.seed, epoch, number, 1))
+            else:
+                arrays |= {
+                    end: stage.places[arrays[end]].astype(np.int64) for end in ("src", "dst")
+                }
             yield arrays
 
     def _for_epoch(self, stage: Stage, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         order = permutation(len(stage.known.indices), self.seed, epoch, 0)
-        return order, (1 + stage.popularity).cumsum()
+        is_present = stage.of_type(self.store, self.store.node_type(self.edges.dst))
+        return order, (is_present + stage.popularity).cumsum()
 
     def _around(
         self, stage: Stage, links: Arrays, batching: Neighbors, key: tuple[int, ...]

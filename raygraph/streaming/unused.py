@@ -1,19 +1,11 @@
 """Saying what a graph has that training will not use."""
 
-import re
 from collections.abc import Collection
 
 from raygraph import progress
 from raygraph.batching.settings import Batching, Links
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import FEATURES, Attribute, EdgeType, NodeType, RowType
-
-# A store keeps a date as a number, so its name is all that tells it.
-_TIME = re.compile(r"(^|[\W_])(time|timestamp|date|datetime|year|ts)($|[\W_])|_at$", re.IGNORECASE)
-
-
-def names_a_time(name: str) -> bool:
-    return _TIME.search(name) is not None
+from raygraph.store.schema import FEATURES, Attribute, EdgeType, NodeType, RowType, is_time
 
 
 def warn_of_unused_times(store: GraphStore, batching: Batching, asked_for: Collection[str]) -> None:
@@ -59,10 +51,6 @@ def warn_of_unused_attributes(store: GraphStore, edge_columns: Collection[str]) 
         way = f"They take a column of the edges by --edge-weight or --edge-kind. {way}"
     named = ", ".join(dict.fromkeys(_named(*each) for each in unused))
     progress.warn(f"The stock models do not use {named}. {way}")
-
-
-def is_time(attribute: Attribute) -> bool:
-    return names_a_time(attribute.name) and not attribute.shape and not attribute.categorical
 
 
 def _named(rows: RowType, attribute: Attribute) -> str:

@@ -9,12 +9,11 @@ import pyarrow as pa
 from raygraph.errors import InputError
 from raygraph.store.columns import ranges
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import Attribute, EdgeType
+from raygraph.store.schema import Attribute, EdgeKey, EdgeType
 
 if TYPE_CHECKING:
     from raygraph.training.problem import Problem
 
-EdgeKey = tuple[str, str, str]
 
 _MOST_KINDS = 256
 

@@ -25,6 +25,7 @@ from raygraph.training.datamodule import DataModule
 from raygraph.training.lightning import LightningEnvironment, pl
 from raygraph.training.links.model import LinkModel
 from raygraph.training.links.module import LinkModule
+from raygraph.training.links.pipeline import LinkPipeline
 from raygraph.training.model import Model
 from raygraph.training.module import StockModule
 from raygraph.training.rare import balanced_weights
@@ -47,7 +48,8 @@ def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
     with seeded(job.setup.fit.seed):
         model = build_model(job.setup.model, job.setup.problem)
     if last is None:
-        standardize(model, job.store, job.features)
+        stage = job.splits.stages["val"].get() if isinstance(job.splits, LinkPipeline) else None
+        standardize(model, job.store, job.features, stage)
     if job.setup.fit.class_weight is not None:
         model.task.class_weights = torch.tensor(balanced_weights(job.store, job.setup.problem))
     data = DataModule(loaders.__getitem__, has_validation="val" in loaders)

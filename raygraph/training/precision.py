@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.data.data import BaseData
 
-from raygraph.streaming.unused import names_a_time
+from raygraph.store.schema import names_a_time
 from raygraph.training.lightning import pl
 
 _LABELS = ("y", "edge_label")

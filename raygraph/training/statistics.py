@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from raygraph.batching.in_time import training_period
+from raygraph.batching.link_graph import Stage
 from raygraph.runtime.interface import Features
 from raygraph.runtime.ranks import from_all_ranks, rank_and_world_size
 from raygraph.store.graph import GraphStore
@@ -22,15 +23,20 @@ _VALUES_PER_CHUNK = 1 << 20
 _MOST_ROWS_OF_OTHER_TYPES = 1 << 20
 
 
-def standardize(model: Model, store: GraphStore, features: Features) -> None:
-    """By the training nodes' own rows, which are a small part of what an epoch reads."""
-    labelled = None if model.problem.links else store.nodes
+def standardize(
+    model: Model, store: GraphStore, features: Features, stage: Stage | None = None
+) -> None:
+    """By the training nodes' own rows, which are a small part of what an epoch reads.
+
+    The link task has none, and gives its training `stage`.
+    """
+    labelled = None if stage else store.nodes
     training = np.empty(0, np.int64) if labelled is None else store.labelled(labelled, "train")
     for layer, given in zip(model.inputs, model.problem.inputs, strict=True):
         layer = layer.inner if isinstance(layer, inputs.InTime) else layer
         if isinstance(layer, inputs.Features):
             nodes = store.node_type(given.name)
-            ids = training if nodes == labelled else _some_rows(store, nodes)
+            ids = training if nodes == labelled else _some_rows(store, nodes, stage)
             layer.standardize(*_moments(partial(_features_of, features, nodes), ids, given.size))
     if isinstance(model.task, Regression):
         target = np.asarray(store.target(store.nodes))
@@ -38,10 +44,11 @@ def standardize(model: Model, store: GraphStore, features: Features) -> None:
         model.task.standardize(*_moments(lambda ids: torch.tensor(target[ids]), training, width))
 
 
-def _some_rows(store: GraphStore, nodes: NodeType) -> np.ndarray:
-    """With targets, only of the training period."""
-    if store.has_targets and store.is_timed(nodes):
-        ids = np.flatnonzero(store.times(nodes) <= training_period(store)[1])
+def _some_rows(store: GraphStore, nodes: NodeType, stage: Stage | None) -> np.ndarray:
+    """None from after the training period."""
+    if store.is_timed(nodes) and (stage or store.has_targets):
+        end = None if stage else training_period(store)[1]
+        ids = np.flatnonzero(stage.of_type(store, nodes) if stage else store.times(nodes) <= end)
         return ids[:: max(-(-len(ids) // _MOST_ROWS_OF_OTHER_TYPES), 1)]
     return np.arange(0, nodes.count, max(-(-nodes.count // _MOST_ROWS_OF_OTHER_TYPES), 1))
 

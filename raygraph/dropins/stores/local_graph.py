@@ -10,10 +10,9 @@ from torch_geometric.data import EdgeAttr, GraphStore
 from raygraph.errors import InputError
 from raygraph.store.location import Location, PathLike
 from raygraph.store.pyg_folder import PygFolder
+from raygraph.store.schema import EdgeKey
 from raygraph.store.source import check_ids
 from raygraph.tensors import edge_pairs, id_vector, integers
-
-EdgeKey = tuple[str, str, str]
 
 
 class LocalGraphStore(GraphStore):

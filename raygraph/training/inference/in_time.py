@@ -72,7 +72,7 @@ class InTime:
             )
         if not count:
             return np.empty(0, self._timeline.dtype)
-        date_format = (self.store.tables or {}).get(self.store.nodes.folder, {}).get("date_format")
+        date_format = self.store.roles(self.store.nodes).get("date_format")
         with temporary_workspace() as workspace:
             table = Table.open(workspace, {TIME: [time] if is_one else time}, "the times")
             column = own_time(table, TIME, date_format)

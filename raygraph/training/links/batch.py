@@ -8,9 +8,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from raygraph.kernels.csr import CSR
+from raygraph.batching.link_graph import Stage
+from raygraph.runtime.interface import Features
+from raygraph.store.graph import GraphStore
 from raygraph.store.plan import Arrays
 from raygraph.store.schema import FEATURES, NodeType
+from raygraph.streaming.link_supplier import rows_by_type
 from raygraph.tensors import from_stored
 
 
@@ -33,13 +36,15 @@ def to_batch(types: Sequence[NodeType], arrays: Arrays | None) -> Data:
     return batch
 
 
-def whole_graph(types: Sequence[NodeType], context: CSR, rows: Arrays) -> Data:
+def whole_graph(store: GraphStore, features: Features, stage: Stage) -> Data:
+    """Without later nodes, which would reach a model through a batch norm."""
+    nodes, context = stage.whole()
     edges = {
         "edge_index": np.stack([context.indices, context.row_of_each_entry()]),
         "hop_ends": np.array([context.num_rows]),
         "in_degree": np.diff(context.indptr),
     }
-    return _graph(types, edges | rows)
+    return _graph(store.node_types, edges | rows_by_type(store, features, nodes))
 
 
 def type_rows(types: Sequence[NodeType], arrays: Arrays) -> dict[str, TypeRows]:

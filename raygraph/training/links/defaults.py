@@ -1,20 +1,14 @@
 """What the link task chooses from the graph: the edges, their split, and how to propagate."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 
-import pyarrow as pa
-
-from raygraph import progress
 from raygraph.batching.settings import Batching
 from raygraph.errors import InputError
-from raygraph.importing.options import USUAL_NAMES
-from raygraph.importing.sides import names_two_kinds
+from raygraph.importing.options import is_split
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import FEATURES, TIME, Attribute, EdgeType
+from raygraph.store.schema import FEATURES, TIME, Attribute, EdgeType, is_time
 from raygraph.store.tasks import LINK
-from raygraph.streaming.unused import is_time
 from raygraph.training.flags import Flags, among, batching_of, fit_of
 from raygraph.training.links.settings import LINK_FLAGS, WIDTH_OF_OWN_MODELS, LinkSettings
 from raygraph.training.own_settings import OwnSettings
@@ -40,7 +34,7 @@ def link_parts(
     links = replace(
         LinkSettings(**among(flags, LINK_FLAGS)),
         key=edges.key,
-        edge_split=_column(edges, flags.get("edge_split"), "--edge-split", _is_split),
+        edge_split=_column(edges, flags.get("edge_split"), "--edge-split", is_split),
         edge_time=_column(edges, time, "--edge-time", is_time)
         or (TIME if has_timed_ends else None),
     )
@@ -70,23 +64,6 @@ def link_parts(
     return problem, batching, fit_of({**defaults, **flags}, 1, 1)
 
 
-def warn_of_the_graph(store: GraphStore, links: LinkSettings) -> None:
-    edges = next(each for each in store.edge_types if each.key == links.key)
-    used = links.edge_split, links.edge_time
-    if unused := [each.name for each in edges.attributes if each.name not in used]:
-        way = "" if links.edge_time else " If one is a time, split by it with --edge-time."
-        progress.warn(f"Each link counts once, whatever its {progress.listed(unused)}.{way}")
-    tables, nodes = store.tables or {}, store.node_types[0]
-    table = tables.get(edges.folder, {})
-    is_bare = not store.typed and tables.get(nodes.folder, {}).get("from_edges")
-    is_numbered = is_bare and pa.types.is_integer(store.ids(nodes).type)
-    if is_numbered and "src" in table and names_two_kinds(table["src"], table["dst"]):
-        progress.warn(
-            f'"{table["src"]}" and "{table["dst"]}" were imported as one type of node, so equal '
-            "ids are one node. If they are two, such as users and items, import with --task link."
-        )
-
-
 def _predicted(store: GraphStore, name: str | None) -> EdgeType:
     """Types of one name go by `src:name:dst`."""
     types = [edges for edges in store.edge_types if edges.reverse_of is None]
@@ -109,10 +86,6 @@ def _column(
     if len(found) > 1:
         raise InputError(f"The edges have the columns {found}. Choose one with {flag}.")
     return str(found[0]) if found else None
-
-
-def _is_split(attribute: Attribute) -> bool:
-    return re.sub(r"\W", "", attribute.name).lower() in USUAL_NAMES["split"]
 
 
 def _inputs(store: GraphStore, node_features: str) -> list[NodeInput]:

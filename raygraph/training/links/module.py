@@ -4,14 +4,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from raygraph import progress
 from raygraph.batching.settings import Neighbors
 from raygraph.runtime.choice import choose_runtime
-from raygraph.streaming.link_supplier import rows_by_type
 from raygraph.streaming.loader import Loader
 from raygraph.training.links.batch import whole_graph
 from raygraph.training.links.model import LinkModel
@@ -58,7 +56,5 @@ class LinkModule(StockModule):
 
     @cached_property
     def _whole_graph(self) -> Any:
-        store, context = self._job.store, self._stage.get().context
-        rows = rows_by_type(store, self._job.features, np.arange(store.num_nodes))
-        graph = whole_graph(store.node_types, context, rows)
+        graph = whole_graph(self._job.store, self._job.features, self._stage.get())
         return self.model.with_sparse_edges(graph).to(self.device)

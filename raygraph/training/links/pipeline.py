@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,6 +9,7 @@ from raygraph import progress
 from raygraph.batching.executor import Shared
 from raygraph.batching.link_graph import LinkSplit, Stage
 from raygraph.batching.ordering import Fixed
+from raygraph.batching.settings import Neighbors
 from raygraph.batching.subgraphs import batch_sizes
 from raygraph.errors import InputError
 from raygraph.runtime.interface import Features, Runtime
@@ -19,6 +19,7 @@ from raygraph.store.plan import Arrays
 from raygraph.store.schema import EdgeType
 from raygraph.streaming.link_supplier import LinkSupplier
 from raygraph.streaming.splits import Split, Splits
+from raygraph.training.links.doubts import warn_of_the_future, warn_of_the_graph
 from raygraph.training.links.settings import LinkSettings
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class LinkPipeline(Splits):
 
     def prepare(self, runtime: Runtime) -> Self:
         store, links = self._store, self._setup.problem.link_settings
+        edges = predicted(store, links)
+        warn_of_the_graph(store, edges, links)
         split = link_split(store, links)
         stages = {name: split.stage(name) for name in ("val", "test")}
         self.counts = {"train": len(stages["val"].known.indices)}
@@ -52,6 +55,8 @@ class LinkPipeline(Splits):
         progress.say(f"Links, split {how}: {counts}.")
         if not self.counts["train"]:
             raise InputError(f"The split {how} leaves no link to train on. See --holdout.")
+        num_held_out = sum(self.counts[name] > 0 for name in stages)
+        warn_of_the_future(store, edges, links, split, num_held_out)
         self._start(runtime, None)
         runtime.require_shared(store.location, "the graph")
         self.stages = {name: runtime.share(stage) for name, stage in stages.items()}
@@ -69,7 +74,11 @@ class LinkPipeline(Splits):
         assert self._features is not None
         links, batching, seed = setup.problem.link_settings, setup.batching, setup.fit.seed
         sizes = batch_sizes(self.counts["train"], batching.batch_size)
-        digest = digest_of([self._store.fingerprint, asdict(links), asdict(batching), seed])
+        # A checkpoint has this digest, so add a setting only where it is not at its default.
+        split = links.key, links.edge_split, links.edge_time, links.holdout
+        fanouts = batching.num_neighbors if isinstance(batching, Neighbors) else None
+        drawn = batching.batch_size, fanouts, links.negatives, seed
+        digest = digest_of([self._store.fingerprint, split, drawn])
         graph = self._store, predicted(self._store, links), self.stages["val"], self._features
         supplier = LinkSupplier(*graph, batching, links.negatives, seed, sizes, digest)
         other = copy.copy(self)

@@ -97,8 +97,9 @@ class Ranker:
     def _fill(self, hidden: HiddenRows, depth: int, span: tuple[int, int]) -> None:
         from raygraph.training.links.vectors import Vectors
 
-        context = self.stage.get().context
-        Vectors.of(self._model, self.store, self.features, context).fill(depth, *span, hidden)
+        Vectors.of(self._model, self.store, self.features, self.stage.get()).fill(
+            depth, *span, hidden
+        )
 
 
 def asked_sources(stage: Stage, *, sample: bool) -> np.ndarray:

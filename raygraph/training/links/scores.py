@@ -23,7 +23,8 @@ _SOURCES_PER_BLOCK, _CANDIDATES_PER_BLOCK = 128, 8192
 class Scores:
     """Nodes are numbered within their types. A source past the last has no history.
 
-    With a `taste` of 0, only popularity is left.
+    With a `taste` of 0, only popularity is left. A destination that has not appeared yet is no
+    candidate, so a link to it is missed.
     """
 
     store: GraphStore
@@ -51,7 +52,8 @@ class Scores:
         hits = np.isin(pairs, owners * count + wanted.indices) & (ranking.best >= 0)
         gains = 1 / np.log2(np.arange(hits.shape[1]) + 2)
         ndcg = (hits * gains).sum(1) / gains.cumsum()[np.minimum(sizes, len(gains)) - 1]
-        by_source = hits.sum(1) / sizes, ndcg, 1 / (ranking.ahead + 1), np.ones(len(sources))
+        reciprocal = np.isfinite(scores[first]) / (ranking.ahead + 1)
+        by_source = hits.sum(1) / sizes, ndcg, reciprocal, np.ones(len(sources))
         return np.array([each.sum() for each in by_source])
 
     def vectors(self, end: int, nodes: np.ndarray) -> torch.Tensor:
@@ -65,7 +67,9 @@ class Scores:
 
     def priors(self, dst: np.ndarray) -> torch.Tensor:
         """Through float64, so that equal counts give equal bits wherever they stand."""
-        return prior(torch.from_numpy(self._popularity[dst]).double()).float()
+        priors = prior(torch.from_numpy(self._popularity[dst]).double()).float()
+        is_present = self.stage.of_type(self.store, self.store.node_type(self.links.key[2]))
+        return priors.masked_fill_(torch.from_numpy(~is_present[dst]), -torch.inf)
 
     @cached_property
     def _popularity(self) -> np.ndarray:

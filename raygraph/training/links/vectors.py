@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from raygraph.batching.link_graph import Stage
 from raygraph.errors import RaygraphError
 from raygraph.kernels.csr import CSR
 from raygraph.runtime.interface import Features, HiddenRows
@@ -53,20 +54,20 @@ class Vectors(GraphView):
 
     model: LinkModel
     typed: GraphStore
-    context: CSR
+    stage: Stage
 
     @staticmethod
-    def of(model: LinkModel, store: GraphStore, features: Features, context: CSR) -> "Vectors":
-        united: Any = _United(context)
-        return Vectors(united, features, model=model, typed=store, context=context)
+    def of(model: LinkModel, store: GraphStore, features: Features, stage: Stage) -> "Vectors":
+        united: Any = _United(stage.context)
+        return Vectors(united, features, model=model, typed=store, stage=stage)
 
     @torch.inference_mode()
     def fill(self, depth: int, start: int, stop: int, hidden: HiddenRows) -> None:
         kind, encoder = self.store.node_type(PLAIN_NODES), self.model.encoder
         if (layers := layers_of(encoder)) is None:
-            rows = rows_by_type(self.typed, self.features, np.arange(kind.count))
-            graph = whole_graph(self.typed.node_types, self.context, rows)
-            self._keep(np.arange(kind.count), self.model(graph.to(self._device)), hidden)
+            graph = whole_graph(self.typed, self.features, self.stage).to(self._device)
+            places = torch.from_numpy(self.stage.places).to(self._device)
+            self._keep(np.arange(kind.count), self.model(graph)[places], hidden)
             return
         forward = Forward(encoder, layers, self)
         blocks = forward.blocks(depth, kind, np.arange(start, stop), hidden)
@@ -89,19 +90,24 @@ class Vectors(GraphView):
         return (None if each is None else each.to(self._device) for each in rows)
 
     def _keep(self, nodes: np.ndarray, values: Tensor, hidden: HiddenRows) -> None:
-        """A node with neither edges nor features has nothing to go by, so its vector is 0."""
+        """A node with neither edges nor features has nothing to go by, so its vector is 0.
+
+        So is that of a node which has not appeared yet.
+        """
         if not values.isfinite().all():
             raise RaygraphError(
                 "The model's vectors are not finite. Lower --lr, or check the features for "
                 "extreme values."
             )
         rows = (normalize(values.float()) * _STEPS).round().div(_STEPS).cpu().numpy()
-        is_alone = self.context.indptr[nodes] == self.context.indptr[nodes + 1]
+        rows[~self.stage.is_present[nodes]] = 0
+        context = self.stage.context
+        is_alone = context.indptr[nodes] == context.indptr[nodes + 1]
         for kind in self.typed.node_types:
             own = nodes - self.typed.offset(kind)
             if kind.attribute(FEATURES) is None:
                 rows[is_alone & (own >= 0) & (own < kind.count)] = 0
-        hidden.put(VECTORS, self.context.num_rows, int(nodes[0]), rows)
+        hidden.put(VECTORS, context.num_rows, int(nodes[0]), rows)
 
 
 def depth_of(model: LinkModel) -> int:

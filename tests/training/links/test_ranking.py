@@ -49,7 +49,9 @@ def test_any_blocks_give_the_oracles_ranking(seed, k, block, is_one_type, has_ve
     links = LinkSettings(
         key=("a", "to", "a" if is_one_type else "b"), temperature=0.5, taste=float(has_vectors)
     )
-    stage = Stage(csr_of(is_known), csr_of(is_known), csr_of(is_wanted), popularity)
+    stage = Stage(
+        csr_of(is_known), np.ones(2 * count, bool), csr_of(is_known), csr_of(is_wanted), popularity
+    )
     theirs = vectors[:count] if is_one_type else vectors[count:]
     matrix = has_vectors * vectors[:count] @ theirs.T / 0.5 + 0.7 * np.log1p(popularity)
     tops, sums = brute_force(matrix, is_known | is_self, is_wanted, k)
