@@ -7,7 +7,6 @@ and trains without `raygraph.train`, which draws curves.
 import copy
 import statistics
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +20,8 @@ from benchmarks.graphs import ARXIV_EDGES, ARXIV_NODES, edge_index
 from benchmarks.measure import Table
 from raygraph import Graph, Run
 from raygraph.batching.executor import Threads
-from raygraph.fitting import _job
 from raygraph.kernels.devices import NumbaKernels
 from raygraph.kernels.on_device import DeviceKernels
-from raygraph.run import _pipeline
 from raygraph.runtime.local import LocalRuntime
 from raygraph.store.columns import Column, Values
 from raygraph.store.graph_writer import Adjacency, Edges, GraphWriter, Nodes
@@ -36,6 +33,7 @@ from raygraph.streaming.to_gpu import ToGpu
 from raygraph.synthetic import generate_graph
 from raygraph.training.building import build_model
 from raygraph.training.setup import Setup
+from raygraph.workloads import Placement, _pipeline, prepared
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
@@ -207,11 +205,11 @@ def trained(graph: Graph, folder: Path, precision: str):
     """The run, and for each epoch the seconds since planning began and the validation accuracy."""
     store, runtime, points = graph._store, LocalRuntime(), []
     setup = Setup.of(store, {"epochs": EPOCHS, "precision": precision}, 1)
-    pipeline = _pipeline(store, setup, plans=folder / "plans")
-    pipeline._contents = replace(pipeline._contents, widens=not HAS_GPU)
     start = time.perf_counter()
-    with pipeline.prepare(["train", "val"], runtime=runtime):
-        job = _job(setup, pipeline, Checkpoint(Location.of(folder)), 10**6)
+    with prepared(
+        store, setup, runtime, Placement(gpu=HAS_GPU, plans=folder / "plans")
+    ) as workload:
+        job = workload.job(setup, Checkpoint(Location.of(folder)).file, 10**6)
         weights, metrics = job(
             lambda epoch: points.append((time.perf_counter() - start, epoch["val_accuracy"])),
             HAS_GPU,

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from raygraph import progress
-from raygraph.batching.settings import ALL_NODES, DEVICES
+from raygraph.batching.settings import DEVICES
 from raygraph.errors import InputError, RaygraphError, require_choice, require_integer
 from raygraph.graph import Graph
-from raygraph.pipeline import Pipeline
 from raygraph.progress import counted
 from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import Runtime, require_workers
@@ -34,6 +33,7 @@ from raygraph.training.inference.scorer import Scorer
 from raygraph.training.links import writing as link_rows
 from raygraph.training.settings import INFERENCES, ModelSettings
 from raygraph.training.setup import Setup
+from raygraph.workloads import Placement, all_batches
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -162,8 +162,8 @@ class Run:
         runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
         runtime.start()
         gpu = require_workers(runtime, workers, device, "prediction worker")
-        plans = plans or self._record.plans
-        batches = partial(_all_batches, store, self._setup, plans, device, runtime)
+        placement = Placement(device=device, plans=plans or self._record.plans)
+        batches = partial(all_batches, store, self._setup, placement, runtime)
         job = Inference(
             runtime, replace(predictor, gpu=gpu), workers, batches, inference == "exact"
         )
@@ -199,6 +199,8 @@ class Run:
         """
         if (links := self._setup.problem.links) is None:
             raise InputError("recommend needs a run that was trained with --task link.")
+        workers = require_integer("--workers", workers, minimum=1)
+        require_choice("device", device, DEVICES)
         k = require_integer("--top", links.top if top is None else top, minimum=1)
         rows = partial(link_rows.recommendations, k=k, nodes=nodes)
         what = f"top {k}" if nodes is None else None
@@ -270,8 +272,6 @@ class Run:
         resume: bool = False,
     ) -> dict[str, float]:
         """`what` names rows that follow from the run and the graph alone."""
-        workers = require_integer("--workers", workers, minimum=1)
-        require_choice("device", device, DEVICES)
         self._setup.require_model()
         store, place = self._store_for(graph), Location.of(out)
         weights = hashlib.sha256(self._weights).hexdigest()
@@ -324,29 +324,3 @@ def _check_place(out: PathLike) -> bool:
     check_replaceable(place)
     check_writable(place)
     return False
-
-
-def _pipeline(store: GraphStore, setup: Setup, **options: Any) -> Pipeline:
-    pipeline = Pipeline(
-        Graph(store),
-        setup.batching,
-        node_type=setup.problem.node_type,
-        order=setup.fit.order,
-        seed=setup.fit.seed,
-        attributes=setup.problem.attributes,
-        **options,
-    )
-    pipeline._algorithm_version = setup.algorithm_version
-    return pipeline
-
-
-def _all_batches(
-    store: GraphStore, setup: Setup, plans: PathLike | None, device: str, runtime: Runtime
-) -> Pipeline:
-    pipeline = _pipeline(store, setup, plans=plans, cache_bytes=0)
-    return pipeline.prepare([ALL_NODES], device=_planning_device(device), runtime=runtime)
-
-
-def _planning_device(device: str) -> str:
-    """Workers that are asked onto GPUs can still use a stored plan that CPUs made."""
-    return "cpu" if device == "cpu" else "auto"

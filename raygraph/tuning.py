@@ -1,20 +1,17 @@
 """Searching for a model's settings, in trials that share plans, features and cached batches."""
 
-import copy
 import math
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 from raygraph import progress
-from raygraph.batching.settings import DEVICES, Batching
+from raygraph.batching.settings import DEVICES
 from raygraph.errors import InputError, RaygraphError, require_choice, require_integer
-from raygraph.fitting import _evaluated, _job, _prepared, _publish, _warn_of_the_graph
+from raygraph.fitting import _publish
 from raygraph.graph import Graph
-from raygraph.pipeline import Pipeline
-from raygraph.run import ModelName, Run, _pipeline
+from raygraph.run import ModelName, Run
 from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import Runtime, Standing, Trial, require_workers
 from raygraph.store.graph import GraphStore
@@ -25,7 +22,6 @@ from raygraph.store.run import RUN_FORMAT, read_metrics, read_run, write_run
 from raygraph.store.search import BEST, trial_folder
 from raygraph.training.factory import Factory
 from raygraph.training.flags import Flags, batching_of, for_graph, given_flags, is_stock
-from raygraph.training.links.pipeline import LinkPipeline
 from raygraph.training.search import ENDED_EARLY, FAILED, FINISHED, Search
 from raygraph.training.settings import DEFAULT_TRIALS, merit, watched
 from raygraph.training.setup import Setup
@@ -38,6 +34,7 @@ from raygraph.training.space import (
     plain,
     with_settings,
 )
+from raygraph.workloads import Placement, Workload, prepared
 
 
 def tune(
@@ -88,9 +85,10 @@ def tune(
     )
     factories = {name: Factory.of(name) for name in space.get("model", []) if not is_stock(name)}
     folder = Location.of(out)
-    work = _Trials(store, flags, factories, folder, plans, device)
+    work = _Trials(store, flags, factories, folder, None if plans is None else Location.of(plans))
     setups = [work.setup_for(each) for each in ([{}] if from_defaults else one_at_a_time(space))]
     setups[0].require_model()
+    setups[0].check_plan_flags(plans)
     focused = store.focused(setups[0].problem.node_type)
     if setups[0].problem.links is None and not len(focused.labelled(focused.nodes, "val")):
         raise InputError(f"A search needs labelled validation nodes, which {store.location} lacks.")
@@ -98,19 +96,20 @@ def tune(
     with one_writer(folder):
         search.open(store, flags, overwrite=overwrite)
         if (count := search.left_of(trials)) > 0:
-            _warn_of_the_graph(store, setups[0])
             runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
             runtime.start()
             gpu = require_workers(runtime, workers, device, "trial")
             runtime.require_shared(folder, "the search")
-            batchings = [setups[0].batching]
-            batchings += [
+            batchings = [
                 batching_of(for_graph(store, {**flags, **each})) for each in batchings_in(space)
             ]
-            with ExitStack() as stack:
-                work = work.prepared(stack, setups[0], batchings, runtime, gpu)
-                stack.enter_context(search.running())
-                runtime.search(search, work, count, workers=workers, gpu=gpu)
+            placement = Placement(device=device, gpu=gpu, plans=plans)
+            with prepared(store, setups[0], runtime, placement, batchings) as workload:
+                if not workload.job(setups[0]).splits._has_validation:
+                    raise InputError("A search needs validation links. See --holdout.")
+                work = replace(work, gpu=gpu, workload=workload)
+                with search.running():
+                    runtime.search(search, work, count, workers=workers, gpu=gpu)
         best = search.best()
         record, weights = read_run(source := trial_folder(folder, best["number"]))
         table = [{k: v for k, v in each.items() if "score" not in k} for each in search.trials]
@@ -127,38 +126,15 @@ class _Trials:
     flags: Flags
     factories: dict[str, Factory]
     folder: Location
-    plans: PathLike | None
-    device: str
+    plans: Location | None
     gpu: bool = False
-    pipelines: tuple[tuple[Batching, Pipeline], ...] = ()
-    links: LinkPipeline | None = None
+    workload: Workload | None = None
 
     def setup_for(self, settings: Flags) -> Setup:
         flags = with_settings(self.flags, settings)
         if settings.get("model") in self.factories:
             flags["model"] = self.factories[flags["model"]]
         return Setup.of(self.store, flags, 1)
-
-    def prepared(
-        self, stack: ExitStack, setup: Setup, batchings: list[Batching], runtime: Runtime, gpu: bool
-    ) -> "_Trials":
-        """All plans come first, as the trials may leave no CPU for planning."""
-        if setup.problem.links is not None:
-            links = stack.enter_context(LinkPipeline(self.store, setup).prepare(runtime))
-            if not links._has_validation:
-                raise InputError("A search needs validation links. See --holdout.")
-            return replace(self, gpu=gpu, links=links)
-        pipelines: list[tuple[Batching, Pipeline]] = []
-        for batching in batchings:
-            if all(batching != known for known, _ in pipelines):
-                pipeline = _pipeline(
-                    self.store, replace(setup, batching=batching), plans=self.plans
-                )
-                for _, first in pipelines[:1]:
-                    pipeline._features, pipeline._cache = first._features, first._cache
-                stack.enter_context(_prepared(pipeline, runtime, self.device, gpu))
-                pipelines.append((batching, pipeline))
-        return replace(self, gpu=gpu, pipelines=tuple(pipelines))
 
     def __call__(self, trial: Trial, report: Callable[[Standing], None]) -> Standing:
         start, metric = time.perf_counter(), self.flags.get("metric")
@@ -187,26 +163,13 @@ class _Trials:
             kind = "" if isinstance(error, RaygraphError) else f"{type(error).__name__}: "
             return standing(FAILED, {}) | {"error": f"{kind}{error}"}
 
-    def _pipeline_for(self, setup: Setup) -> Pipeline | LinkPipeline:
-        """A copy, whose loaders start at epoch 0."""
-        if self.links is not None:
-            return self.links.for_setup(setup)
-        (pipeline,) = (each for batching, each in self.pipelines if batching == setup.batching)
-        return copy.copy(pipeline)
-
     def _run(self, trial: Trial, on_epoch: Callable[[dict[str, float]], None]) -> dict[str, Any]:
-        setup = self.setup_for(trial.settings)
-        job = _job(setup, self._pipeline_for(setup), None, 0)
-        start = time.perf_counter()
+        assert self.workload is not None
+        job, start = self.workload.job(self.setup_for(trial.settings)), time.perf_counter()
         weights, metrics = job(on_epoch, self.gpu)
         metrics = {"seconds": time.perf_counter() - start, **metrics}
-        here = choose_runtime("local")
-        setup, metrics = _evaluated(
-            job, weights, metrics, here, 1, self.gpu, self.plans, self.device
-        )
-        record = setup.record(
-            self.store, None if self.plans is None else Location.of(self.plans), 1
-        )
+        setup, exact = self.workload.evaluated(job, weights, choose_runtime("local"), 1)
+        metrics, record = exact | metrics, setup.record(self.store, self.plans, 1)
         place = trial_folder(self.folder, trial.number)
         with publish_folder(place, RUN_FORMAT, overwrite=True) as staged:
             write_run(staged, record, weights, metrics)

@@ -49,7 +49,7 @@ class LinkSubgraphs:
         self.largest = largest_sample(
             store, settings, self.num_outputs[0] * (2 + settings.negatives)
         )
-        self.digest = digest_of([store.fingerprint, settings.key(), split, seed])
+        self.digest = digest_of([store.fingerprint, settings._key(), split, seed])
 
     def read(self, epoch: int, numbers: Sequence[int]) -> list[Arrays]:
         outputs, starts = self._outputs.get(), offsets_of(np.array(self.num_outputs))

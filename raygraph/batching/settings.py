@@ -150,7 +150,7 @@ class Neighbors(Batching):
         super().__post_init__()
         self._set("num_neighbors", check_fanouts(self.num_neighbors))
 
-    def key(self) -> str:
+    def _key(self) -> str:
         """Part of the digest in a loader's stored state. Add a setting only where it is set."""
         return f"Neighbors({self._sampling_key()})"
 
@@ -191,7 +191,7 @@ class Links(Neighbors):
         if not isinstance(self.split, str):
             self._set("split", check_shares("split", self.split))
 
-    def key(self) -> str:
+    def _key(self) -> str:
         return (
             f"Links({self._sampling_key()}, edge_type={self.edge_type!r}, split={self.split!r}, "
             f"time_attr={self.time_attr!r}, negatives={self.negatives})"

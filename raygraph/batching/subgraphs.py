@@ -66,7 +66,7 @@ class SampledSubgraphs:
         self.varies = split == "train"
         self.num_outputs = batch_sizes(len(outputs), settings.size_for(split))
         self.largest = largest_sample(store, settings, self.num_outputs[0])
-        decided_by = store.topology_digest, store.nodes.name, array_digest(outputs), settings.key()
+        decided_by = store.topology_digest, store.nodes.name, array_digest(outputs), settings._key()
         self.digest = digest_of([*decided_by, self.varies, seed])
 
     def read(self, epoch: int, numbers: Sequence[int]) -> list[Arrays]:

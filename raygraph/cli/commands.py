@@ -54,7 +54,6 @@ def run(flags: Flags) -> None:
         graph = _import((job / "graph").address, flags)
         trained = _train(graph, (job / "run").address, training | where)
         if "top" in trained.metrics:
-            where.pop("plans", None)
             out = (job / "recommendations.parquet").address
             _recommend(trained, out, where | {"graph": graph, "resume": True})
             return

@@ -117,7 +117,7 @@ def _plan(parser: ArgumentParser) -> None:
     add("--actors", type=int, dest="num_actors", metavar="N", help="plan in N Ray processes")
     add("--node-type", metavar="TYPE", help=_PREDICTED_TYPE)
     _place_flags(parser, "actor")
-    _batching_flags(parser)
+    _batching_flags(parser, has_links=False)
 
 
 def _train(parser: ArgumentParser) -> None:
@@ -280,10 +280,15 @@ def _long_run_flags(parser: ArgumentParser) -> None:
     add("--row-cache-bytes", type=int, metavar="N", help=help)
 
 
-def _batching_flags(parser: ArgumentParser) -> None:
+def _batching_flags(parser: ArgumentParser, *, has_links: bool = True) -> None:
     add = parser.add_argument_group("batching").add_argument
-    help = f"(default: {DEFAULT_BATCHING}; for links whole if it fits, else neighbor)"
-    add("--batching", choices=list(BATCHINGS | LINK_BATCHINGS), help=help)
+    for_links = "; for links whole if it fits, else neighbor" if has_links else ""
+    help = f"(default: {DEFAULT_BATCHING}; with targets neighbor{for_links})"
+    add(
+        "--batching",
+        choices=list(BATCHINGS | LINK_BATCHINGS if has_links else BATCHINGS),
+        help=help,
+    )
     defaults: dict[str, Any] = {
         field.name: field.default for kind in BATCHINGS.values() for field in fields(kind)
     }

@@ -22,7 +22,7 @@ from raygraph.importing.readers.table import Table
 from raygraph.importing.repeats import without_repeats
 from raygraph.progress import counted
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import FEATURES, EdgeType, NodeType, RowType
+from raygraph.store.schema import FEATURES, EdgeKey, EdgeType, NodeType, RowType
 from raygraph.store.workspace import Workspace, temporary_workspace
 
 
@@ -32,8 +32,8 @@ class Additions:
 
     new_ids: dict[str, pa.Array] = field(default_factory=dict)
     features: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # nodes, rows
-    edges: dict[tuple[str, str, str], np.ndarray] = field(default_factory=dict)  # [2, E], by dst
-    edge_columns: dict[tuple[str, str, str], dict[str, pa.Array]] = field(default_factory=dict)
+    edges: dict[EdgeKey, np.ndarray] = field(default_factory=dict)  # [2, E], by dst
+    edge_columns: dict[EdgeKey, dict[str, pa.Array]] = field(default_factory=dict)
 
 
 class StoredTables:
@@ -44,7 +44,6 @@ class StoredTables:
         self._store, self._edge_columns = store, edge_columns
         self._searches: dict[str, IdSearch] = {}
         self._encoders: dict[str, list[Encoder]] = {}
-        self._inferred: dict[str, dict[str, Any]] = {}
 
     def additions(self, nodes: Any, edges: Any) -> Additions:
         """Each is None, a table, or in a heterogeneous graph a dict of tables by type."""
@@ -113,7 +112,7 @@ class StoredTables:
         # What came from a .npy file is one list for each node here.
         names = dict.fromkeys(FEATURES if name == ".npy" else name for name in attribute.columns)
         columns = [_required(table, [name]) for name in names]
-        fill = self._read_as(kind).get("fill_missing")
+        fill = self._store.roles(kind).get("fill_missing")
         matrix = self._features(kind, table, columns, fill)
         if matrix.width != attribute.width:
             raise InputError(
@@ -143,10 +142,10 @@ class StoredTables:
         ends = []
         for place, (role, name) in enumerate((("src", edges.src), ("dst", edges.dst))):
             kind, column = store.node_type(name), self._column(table, edges, role, place)
-            if self._read_as(kind).get("from_edges"):
+            if self._store.roles(kind).get("from_edges"):
                 self._add_ends(additions, kind, read_ids(table, column))
             ends.append(self._nodes_in(table, column, kind, additions))
-        pairs, read_as = np.stack(ends), self._read_as(edges)
+        pairs, read_as = np.stack(ends), self._store.roles(edges)
         rows, date_format = np.arange(table.num_rows), read_as.get("date_format")
         names = [name for name in self._edge_columns if edges.attribute(name)]
         columns = {name: _values_of(table, name, date_format) for name in names}
@@ -204,21 +203,8 @@ class StoredTables:
             self._searches.setdefault(kind.name, IdSearch(self._store.ids(kind)))
         return self._searches[kind.name]
 
-    def _read_as(self, rows: RowType) -> dict[str, Any]:
-        """A store of version 1 does not say, so there it is what its content shows."""
-        store = self._store
-        if store.tables is not None:
-            return store.tables.get(rows.folder, {})
-        if rows.folder not in self._inferred:
-            if isinstance(rows, EdgeType):
-                found = {"directed": not store.origin(rows)[1].any()}
-            else:
-                found = {"from_edges": not rows.attributes and not getattr(rows, "target", None)}
-            self._inferred[rows.folder] = found
-        return self._inferred[rows.folder]
-
     def _names(self, rows: RowType, role: str) -> list[str]:
-        return list(filter(None, [self._read_as(rows).get(role), *USUAL_NAMES[role]]))
+        return list(filter(None, [self._store.roles(rows).get(role), *USUAL_NAMES[role]]))
 
     def _open(
         self, workspace: Workspace, source: Any, noun: str, rows: RowType, *roles: str

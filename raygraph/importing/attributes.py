@@ -12,7 +12,7 @@ from raygraph.importing.features import Matrix, as_lists, holds_vectors
 from raygraph.importing.numbers import TextNumbers
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.names import declared_type, is_bookkeeping
-from raygraph.importing.readers.table import Table
+from raygraph.importing.readers.table import Hits, Table
 from raygraph.importing.readers.times import holds_dates, time_parser
 from raygraph.progress import counted
 from raygraph.store.columns import Column
@@ -61,13 +61,17 @@ def categorical(table: Table, column: str, name: str, parse: Parse, kind: pa.Dat
     return Column.of(name, column, read, np.int64, categories=categories)
 
 
-def _numbers(table: Table, column: str, parse: Parse, kind: pa.DataType) -> Column:
+def empty_cells(table: Table, column: str) -> Hits:
     def questions(chunk: pa.RecordBatch, _: int) -> dict[str, np.ndarray]:
         if cells.is_text(chunk[0].type):
-            return {"missing": cells.is_missing(chunk[0])}
-        return {"missing": np.asarray(chunk[0].is_null(nan_is_null=True))}
+            return {"empty": cells.is_missing(chunk[0])}
+        return {"empty": np.asarray(chunk[0].is_null(nan_is_null=True))}
 
-    if (missing := table.survey([column], questions)["missing"]).rows:
+    return table.survey([column], questions)["empty"]
+
+
+def _numbers(table: Table, column: str, parse: Parse, kind: pa.DataType) -> Column:
+    if (missing := empty_cells(table, column)).rows:
         progress.warn(
             f'{table.name}: "{column}" lacks {counted(missing.rows, "value")}, kept as NaN.'
         )

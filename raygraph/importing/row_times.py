@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from raygraph.errors import InputError
-from raygraph.importing.attributes import read_attribute
+from raygraph.importing.attributes import empty_cells, read_attribute
 from raygraph.importing.ids import Ids, as_ids, rows_of, unknown
-from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Table
 from raygraph.importing.readers.times import holds_dates
 from raygraph.store.columns import Column
@@ -19,12 +18,7 @@ IsEarly = Callable[[int, int], np.ndarray]  # for a span of rows, which lie in t
 
 
 def own_time(table: Table, column: str, date_format: str | None) -> Column:
-    def questions(chunk: pa.RecordBatch, _: int) -> dict[str, np.ndarray]:
-        if cells.is_text(chunk[0].type):
-            return {"": cells.is_missing(chunk[0])}
-        return {"": np.asarray(chunk[0].is_null(nan_is_null=True))}
-
-    if (empty := table.survey([column], questions)[""]).rows:
+    if (empty := empty_cells(table, column)).rows:
         raise InputError(
             f'{table.at(empty.first)}: "{column}" is empty, and a row without a time could be from '
             "the future. Fill it in, or remove the row."

@@ -61,11 +61,7 @@ def tables_in_schema(
     if not nodes and not edges:
         raise InputError(f"{file.name} names no table.")
     _check_references(file, nodes)
-    if (
-        not edges
-        and not any(given.references for given in nodes.values())
-        and "edges" not in content
-    ):
+    if "edges" not in content and not any(given.references for given in nodes.values()):
         raise InputError(f'{file.name} must have "nodes" with "references", or a list of "edges".')
     if "targets" not in content:
         return nodes, edges, None

@@ -48,10 +48,14 @@ class CSR:
 
     def entries_of(self, rows: np.ndarray) -> np.ndarray:
         """The given rows' entries, one row after the other."""
+        return self.indices[self.places_of(rows)]
+
+    def places_of(self, rows: np.ndarray) -> np.ndarray:
+        """Where `entries_of` finds them."""
         lengths = self.indptr[rows + 1] - self.indptr[rows]
         offsets = offsets_of(lengths)
         shift = np.repeat(self.indptr[rows] - offsets[:-1], lengths)
-        return self.indices[np.arange(offsets[-1]) + shift]
+        return np.arange(offsets[-1]) + shift
 
     def search(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
         """For rows that ascend: the first position in each whose entry is not below its value."""

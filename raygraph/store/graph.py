@@ -39,7 +39,7 @@ class GraphStore:
         files = manifest.pop("files")
         self.num_bytes: int = sum(files.values())
         # By each type's folder. Version 1 has none, and no version has them in its fingerprint.
-        self.tables: dict[str, dict[str, Any]] | None = manifest.pop("tables", None)
+        self._tables: dict[str, dict[str, Any]] | None = manifest.pop("tables", None)
         del manifest["format"], manifest["version"]
         if digest_of(manifest) != self.fingerprint:
             raise GRAPH_FORMAT.damaged(location, "its manifest does not match its fingerprint")
@@ -101,8 +101,18 @@ class GraphStore:
         return digest_of([[file, self._digests[file]] for file in files])
 
     def roles(self, rows: RowType) -> dict[str, Any]:
-        """How the type's table was read, if it came from one."""
-        return (self.tables or {}).get(rows.folder, {})
+        """How the type's table was read. Version 1 does not say, so there its content tells."""
+        if self._tables is not None:
+            return self._tables.get(rows.folder, {})
+        if isinstance(rows, NodeType):
+            return {"from_edges": not rows.attributes and not rows.target}
+        assert isinstance(rows, EdgeType)
+        if (key := f"{rows.folder}/roles") not in self._mapped:
+            reverses = ((other.dst, other.reverse_of, other.src) for other in self.edge_types)
+            self._mapped[key] = {
+                "directed": not (rows.key in reverses or self.origin(rows)[1].any())
+            }
+        return self._mapped[key]
 
     def is_timed(self, rows: RowType) -> bool:
         return (time := rows.attribute(TIME)) is not None and time.task is not None

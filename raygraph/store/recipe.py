@@ -13,7 +13,7 @@ from raygraph.errors import InputError, RaygraphError
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.manifest import digest_of
-from raygraph.store.schema import FEATURES, EdgeType, NodeType
+from raygraph.store.schema import FEATURES, NodeType
 
 RECIPE = "tables.json"
 Roles = dict[str, Any]  # by the names of the import's options
@@ -30,7 +30,7 @@ class Recipe:
         encoders = {nodes.name: store.encoders(nodes) for nodes in store.node_types}
         return Recipe(
             {nodes.name: _of_nodes(store, nodes) for nodes in store.node_types},
-            {e.key: _of_edges(store, e) for e in store.edge_types if e.reverse_of is None},
+            {e.key: store.roles(e) for e in store.edge_types if e.reverse_of is None},
             {name: content for name, content in encoders.items() if content is not None},
         )
 
@@ -95,13 +95,6 @@ def _of_nodes(store: GraphStore, nodes: NodeType) -> Roles:
         "task": target and ("multiclass" if target.categorical else target.task),
     }
     return roles | store.roles(nodes)
-
-
-def _of_edges(store: GraphStore, edges: EdgeType) -> Roles:
-    if store.tables is not None:
-        return store.roles(edges)
-    reverses = ((other.dst, other.reverse_of, other.src) for other in store.edge_types)
-    return {"directed": not (edges.key in reverses or store.origin(edges)[1].any())}
 
 
 def _file(number: int) -> str:

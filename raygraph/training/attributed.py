@@ -17,7 +17,7 @@ from torch_geometric.utils import softmax
 
 from raygraph.training.edge_inputs import EdgeValues
 from raygraph.training.settings import ATTENTION_HEADS
-from raygraph.training.sparse import SparseEdges, sparse_edges, sums
+from raygraph.training.sparse import SparseEdges, sparse_edges, sums, with_loops
 
 # Adam moves a weight by about the learning rate in a step, and a factor may have to change sign.
 _PACE_OF_FACTORS = 10.0
@@ -61,11 +61,9 @@ class Attributed(nn.Module):
     ) -> tuple[np.ndarray, Shares]:
         """The senders and their shares. `dst` ascends, and has places in `receivers`."""
         weights, kinds = values
-        if getattr(self.conv, "add_self_loops", False):  # One plain loop replaces a node's own.
-            own, is_kept = np.arange(len(receivers)), src != receivers[dst]
-            places = dst[is_kept].searchsorted(own)
-            columns = (src, receivers), (dst, own), (weights, 1), (kinds, 0)
-            src, dst, weights, kinds = (np.insert(a[is_kept], places, b) for a, b in columns)
+        src, dst, weights, kinds = with_loops(
+            self.conv, src, dst, receivers, (weights, 1), (kinds, 0)
+        )
         totals = np.bincount(dst, weights, len(receivers))
         shares = weights / np.where(totals > 0, totals, 1)[dst]
         arrays = (

@@ -60,9 +60,10 @@ class SparseUpdates:
 
     def _gradient(self, layer: Embedding, world_size: int) -> Tensor:
         table = layer.table.weight
-        used, layer.used = [each for each in layer.used or () if each[1].grad is not None], []
+        used = [(ids, rows.grad) for ids, rows in layer.used or () if rows.grad is not None]
+        layer.used = []
         ids = torch.cat([table.new_empty(0, dtype=torch.int64), *(ids for ids, _ in used)])
-        rows = torch.cat([table[:0], *(rows.grad for _, rows in used if rows.grad is not None)])
+        rows = torch.cat([table[:0], *(grad for _, grad in used)])
         ids, rows = rows_of_all_ranks(ids, rows / world_size)
         ids, places = ids.unique(return_inverse=True)
         total = (table.index_select(0, ids) * self._weight_decay).index_add_(0, places, rows)

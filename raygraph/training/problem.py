@@ -192,8 +192,8 @@ class Problem:
         return shared if shared and not store.typed else None
 
 
-def training_labels(store: GraphStore) -> np.ndarray:
-    return np.asarray(store.target(store.nodes))[store.labelled(store.nodes, "train")]
+def labels_in(store: GraphStore, split: str) -> np.ndarray:
+    return np.asarray(store.target(store.nodes))[store.labelled(store.nodes, split)]
 
 
 def _time_scale(store: GraphStore) -> float:
@@ -203,7 +203,7 @@ def _time_scale(store: GraphStore) -> float:
 
 def _rare_class(store: GraphStore) -> int:
     """The greater one, as is usual, unless the lesser is clearly the rarer."""
-    y = training_labels(store)
+    y = labels_in(store, "train")
     return 0 if np.count_nonzero(y == 0) < _LARGEST_RARE_SHARE * len(y) else 1
 
 

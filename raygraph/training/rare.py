@@ -4,7 +4,7 @@ import numpy as np
 
 from raygraph.errors import InputError
 from raygraph.store.graph import GraphStore
-from raygraph.training.problem import Problem, training_labels
+from raygraph.training.problem import Problem, labels_in
 from raygraph.training.settings import FitSettings
 
 
@@ -13,10 +13,8 @@ def check_for_rare_classes(store: GraphStore, problem: Problem, fit: FitSettings
         raise InputError("--class-weight needs classes, and these labels are quantities.")
     if fit.threshold is not None and problem.task != "binary":
         raise InputError(f"--threshold is for two classes, and this task is {problem.task}.")
-    if fit.threshold == "auto":
-        labels = np.asarray(store.target(store.nodes))[store.labelled(store.nodes, "val")]
-        if len(np.unique(labels)) < 2:
-            raise InputError("--threshold auto needs validation nodes of both classes.")
+    if fit.threshold == "auto" and len(np.unique(labels_in(store, "val"))) < 2:
+        raise InputError("--threshold auto needs validation nodes of both classes.")
 
 
 def balanced_weights(store: GraphStore, problem: Problem) -> np.ndarray:
@@ -24,7 +22,7 @@ def balanced_weights(store: GraphStore, problem: Problem) -> np.ndarray:
 
     With several labels for a node, each label's weight of its positives against its negatives.
     """
-    y = training_labels(store)
+    y = labels_in(store, "train")
     if problem.task == "multilabel":
         return np.maximum((y == 0).sum(0), 1) / np.maximum((y == 1).sum(0), 1)
     counts = np.bincount(y, minlength=problem.num_outputs)

@@ -8,7 +8,7 @@ from raygraph import progress
 from raygraph.batching.planner import ALGORITHM_VERSION
 from raygraph.batching.plans import output_nodes
 from raygraph.batching.settings import BATCHINGS, LINK_BATCHINGS, Batching
-from raygraph.errors import InputError, RaygraphError
+from raygraph.errors import InputError, RaygraphError, require_integer
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.run import CHECKPOINT_FORMAT, RUN_FORMAT, Checkpoint, RunRecord, read_run
@@ -143,6 +143,11 @@ class Setup:
         if isinstance(self.model, ModelSettings):
             raise InputError(f"The run's model is {self.model.kind}, and not {name_of(model)}.")
         return replace(self, model=self.model.named_again(model))
+
+    def check_plan_flags(self, plans: object, row_cache_bytes: int = 0) -> None:
+        require_integer("row_cache_bytes", row_cache_bytes, minimum=0)
+        if self.problem.links is not None and (plans is not None or row_cache_bytes):
+            raise InputError(f"--{'plans' if plans else 'row-cache-bytes'} is not for --task link.")
 
     def require_model(self) -> None:
         """Refuses a user's model that is not named, or that fails on a small graph."""

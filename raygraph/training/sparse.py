@@ -32,13 +32,26 @@ class SparseEdges(NamedTuple):
 def lay_out(conv: nn.Module, edge_index: Tensor, senders: int, receivers: int) -> SparseEdges:
     """For the first `receivers` nodes, from edges that are sorted by destination."""
     src, dst = edge_index.numpy()[:, : edge_index[1].numpy().searchsorted(receivers)]
-    if getattr(conv, "add_self_loops", False):  # One loop takes the place of a node's own.
-        own, is_kept = np.arange(receivers), src != dst
-        places = dst[is_kept].searchsorted(own)
-        src, dst = (np.insert(ends[is_kept], places, own) for ends in (src, dst))
+    src, dst = with_loops(conv, src, dst, np.arange(receivers))
     degree = np.bincount(dst, minlength=receivers)
     weights = (degree[src] * degree[dst]) ** -0.5 if isinstance(conv, GCNConv) else 1 / degree[dst]
     return sparse_edges(src, dst, weights, senders, receivers)
+
+
+def with_loops(
+    conv: nn.Module, src: np.ndarray, dst: np.ndarray, receivers: np.ndarray, *columns: Any
+) -> list[np.ndarray]:
+    """Where `conv` adds loops, one takes the place of each receiver's own.
+
+    `dst` ascends, and has places in `receivers`. A column is the edges' values and a loop's.
+    """
+    own = np.arange(len(receivers))
+    pairs = (src, receivers), (dst, own), *columns
+    if not getattr(conv, "add_self_loops", False):
+        return [values for values, _ in pairs]
+    is_kept = src != receivers[dst]
+    places = dst[is_kept].searchsorted(own)
+    return [np.insert(values[is_kept], places, of_loops) for values, of_loops in pairs]
 
 
 def sparse_edges(

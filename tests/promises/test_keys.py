@@ -48,6 +48,10 @@ def with_a_new_field(value):
     return Renamed(**vars(value))
 
 
+def key_of(value):
+    return value._key() if isinstance(value, Neighbors) else value.key()
+
+
 def keyed(store):
     kinds = NodeWise(max_nodes=99), BatchWise(max_nodes=99)
     return [*(PlanRequest.of(store, kind, "train").recipe for kind in kinds), Neighbors(), Links()]
@@ -55,7 +59,7 @@ def keyed(store):
 
 def test_a_class_name_or_a_new_field_changes_no_key(store):
     for value in keyed(store):
-        assert with_a_new_field(value).key() == value.key()
+        assert key_of(with_a_new_field(value)) == key_of(value)
     for rows in store.row_types:
         assert with_a_new_field(rows).stored() == rows.stored()
 
@@ -65,4 +69,4 @@ def test_every_setting_changes_its_key(store):
     for value in keyed(store):
         for name in {field.name for field in fields(value)} - {"version"}:
             other = others.get(name) or getattr(value, name) * 2
-            assert replace(value, **{name: other}).key() != value.key(), name
+            assert key_of(replace(value, **{name: other})) != key_of(value), name

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raygraph.importing.encoders.bags import bags_of, tokens_in
-from raygraph.importing.features import NUMBER_OR_TRUTH, holds_vectors, is_numeric
+from raygraph.importing.encoders.rows import is_word
+from raygraph.importing.features import holds_vectors, is_numeric
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.names import names_a_key
 from raygraph.importing.readers.table import Table
@@ -58,7 +59,7 @@ def _kind_of_numbers(sample: pa.Array, is_named: bool) -> str | LeftOut:
     filled = cells.present(sample).drop_null()
     if cells.matches(filled, r"^0\d+$").any():  # codes such as "01067"
         return "category"
-    others = filled.filter(~cells.matches(filled, rf"{NUMBER_OR_TRUTH}|^[tf]$"))
+    others = filled.filter(is_word(filled))
     if len(others) and len(pc.unique(filled)) <= min(len(filled) / 10, _MOST_CODES):
         return "category"  # such as places in a race, with "R" for none
     if len(others) <= max(len(filled) * _SHARE_OF_STRAY_CELLS, 1):

@@ -101,7 +101,7 @@ def parser(
         skips_words = how.get("words_are_gaps") and _warned_of_words(table, column)
 
         def numbers(values: pa.Array, first_row: int) -> np.ndarray:
-            values = pc.if_else(_is_word(values), None, values) if skips_words else values
+            values = pc.if_else(is_word(values), None, values) if skips_words else values
             block, _ = matrix.of(pa.record_batch({"": values}), first_row)
             return block if is_plain else block[:, 0]
 
@@ -117,7 +117,7 @@ def parser(
 def _warned_of_words(table: Table, column: str) -> bool:
     if not cells.is_text(table.type(column)):
         return False
-    if (words := table.survey([column], lambda chunk, _: {"": _is_word(chunk[0])})[""]).rows:
+    if (words := table.survey([column], lambda chunk, _: {"": is_word(chunk[0])})[""]).rows:
         progress.warn(
             f'{table.at(words.first)}: column "{column}" holds "{table.cell(column, words.first)}" '
             f"among numbers ({counted(words.rows, 'such row')}), which counts as a gap."
@@ -125,7 +125,7 @@ def _warned_of_words(table: Table, column: str) -> bool:
     return words.rows > 0
 
 
-def _is_word(text: pa.Array) -> np.ndarray:
+def is_word(text: pa.Array) -> np.ndarray:
     text = cells.present(text)
     return cells.is_valid(text) & ~cells.matches(text, rf"{NUMBER_OR_TRUTH}|^[tf]$")
 

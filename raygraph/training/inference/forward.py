@@ -117,13 +117,17 @@ class Forward:
         return self._model.inputs[place](SimpleNamespace(**tensors), len(nodes))
 
     def _loops(self, edges: EdgeType, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
-        degree, loops = self._graph.in_degree(edges, nodes), self._graph.loops(edges, nodes)
-        if self._model.problem.edge_weight is not None:  # Each edge counts by its weight.
+        if self._model.problem.edge_weight is None:
+            degree, loops = self._graph.in_degree(edges, nodes), self._graph.loops(edges, nodes)
+        else:  # Each edge counts by its weight.
             incoming = self._graph.incoming(edges, nodes)
             owners = incoming.row_of_each_entry()
             weights, _ = self._graph.edge_values(edges, nodes, self._model.edge_inputs)
             is_loop = incoming.indices[incoming.indptr[0] : incoming.indptr[-1]] == nodes[owners]
-            degree, loops = np.bincount(owners, weights * ~is_loop, len(nodes)), 0 * loops
+            degree, loops = (
+                np.bincount(owners, weights * ~is_loop, len(nodes)),
+                np.zeros(len(nodes)),
+            )
         return self._on.tensor(degree).float()[:, None], self._on.tensor(loops).float()[:, None]
 
     @staticmethod

@@ -27,8 +27,7 @@ class GraphView:
         places, senders = self._added(edges, nodes)
         if len(known) == len(nodes) == nodes[-1] - nodes[0] + 1 and not len(places):
             return CSR(stored.indptr[nodes[0] : nodes[-1] + 2], stored.indices)
-        lengths = np.zeros(len(nodes), np.int64)
-        lengths[: len(known)] = stored.indptr[known + 1] - stored.indptr[known]
+        lengths = _degrees(stored, nodes)
         entries = np.insert(
             stored.entries_of(known).astype(np.int64), offsets_of(lengths)[places], senders
         )
@@ -36,30 +35,23 @@ class GraphView:
 
     def edge_values(self, edges: EdgeType, nodes: np.ndarray, inputs: EdgeInputs) -> EdgeValues:
         """For the edges of `incoming`, in their order."""
-        indptr = self.store.incoming(edges).indptr
-        known = nodes[nodes < len(indptr) - 1]
-        lengths = np.zeros(len(nodes), np.int64)
-        lengths[: len(known)] = indptr[known + 1] - indptr[known]
-        starts = offsets_of(lengths)
-        ids = np.arange(starts[-1])
-        ids += np.repeat(indptr[known] - starts[: len(known)], lengths[: len(known)])
+        incoming = self.store.incoming(edges)
+        ids = incoming.places_of(nodes[nodes < incoming.num_rows])
         attributes = [each for each in edges.attributes if each.name in inputs.columns]
         rows = self.features.lookup(edges, attributes, ids).result() if attributes else {}
         stored = inputs.of(edges.key, rows, len(ids))
         if (pairs := self.additions.edges.get(edges.key)) is None:
             return stored
         added = inputs.of(edges.key, self.additions.edge_columns[edges.key], pairs.shape[1])
+        starts = offsets_of(_degrees(incoming, nodes))
         is_own, before = np.isin(pairs[1], nodes), starts[self._added(edges, nodes)[0]]
         return EdgeValues(
             *(np.insert(old, before, new[is_own]) for old, new in zip(stored, added, strict=True))
         )
 
     def in_degree(self, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
-        indptr = self.store.incoming(edges).indptr
-        known = nodes[nodes < len(indptr) - 1]
-        degree = np.bincount(self._added(edges, nodes)[0], minlength=len(nodes))
-        degree[: len(known)] += indptr[known + 1] - indptr[known]
-        return degree
+        added = np.bincount(self._added(edges, nodes)[0], minlength=len(nodes))
+        return added + _degrees(self.store.incoming(edges), nodes)
 
     def loops(self, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
         stored = self.store.incoming(edges)
@@ -93,3 +85,8 @@ class GraphView:
         src, dst = self.additions.edges.get(edges.key, np.empty((2, 0), np.int64))
         places = nodes.searchsorted(dst).clip(max=len(nodes) - 1)
         return places[nodes[places] == dst], src[nodes[places] == dst]
+
+
+def _degrees(stored: CSR, nodes: np.ndarray) -> np.ndarray:
+    """0 for a new node."""
+    return stored.indptr.take(nodes + 1, mode="clip") - stored.indptr.take(nodes, mode="clip")

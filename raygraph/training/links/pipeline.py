@@ -37,7 +37,6 @@ class LinkPipeline(Splits):
         super().__init__(setup.fit.seed, cache_bytes=0)
         self._store, self._setup = store, setup
         self._features: Features | None = None
-        self._plans: dict[str, Any] = {}
         self.stages: dict[str, Shared[Stage]] = {}
         self.counts: dict[str, int] = {}  # of each split's links
 

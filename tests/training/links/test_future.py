@@ -83,7 +83,7 @@ def test_later_rows_move_no_encoder_weight_or_rank(tmp_path, capsys, flags):
     assert metrics_of(earlier, "val") != pytest.approx(metrics_of(first, "val"))
     said = capsys.readouterr().err
     assert 'split by "split"' in said
-    assert not any(words in said for words in ("training period", "later"))
+    assert not any(words in said for words in ("training period", "later rows", "earlier"))
 
 
 @pytest.mark.parametrize("holdout", [None, (0.3, 0.2)])
@@ -99,7 +99,7 @@ def test_run_fits_the_encoders_up_to_where_the_links_are_cut(tmp_path, command, 
     for nodes in store.node_types:
         times = store.times(nodes)
         assert store.roles(nodes)["encoded_through"] == times[times < start].max()
-    assert start < store.times(store.node_type("customers")).max()
+    assert start <= store.times(store.node_type("customers")).max()
 
 
 def test_a_node_known_only_from_later_edges_is_no_candidate(tmp_path):

@@ -250,6 +250,8 @@ def test_users_and_items_that_were_imported_as_one_type_get_a_warning(tmp_path, 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
+        ({"plans": "plans"}, "--plans is not for --task link"),
+        ({"row_cache_bytes": 9}, "--row-cache-bytes is not for --task link"),
         ({"edge_time": "when"}, 'no column "when" for --edge-time'),
         ({"edge_type": "sold"}, 'not "sold"'),
         ({"model": "gcn"}, "a stock --model"),
