@@ -1,5 +1,7 @@
 """Which edges are held out for link prediction, and which ones would give them away."""
 
+from functools import reduce
+
 import numpy as np
 import pyarrow as pa
 
@@ -11,7 +13,7 @@ from raygraph.batching.settings import Links
 from raygraph.batching.subgraphs import relations_of
 from raygraph.errors import InputError, require_choice
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, EdgeKey, EdgeType
+from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, TIME, EdgeKey, EdgeType
 
 _SPLITTING_KEY = 0  # Not the pipeline's seed, so that runs with other seeds share a test set.
 
@@ -35,11 +37,11 @@ class HeldOut:
     def __init__(self, store: GraphStore, settings: Links) -> None:
         self.store, self.settings, self.edges = store, settings, predicted_type(store, settings)
         self.linked = {self.edges.key, *mirrors_of(store, self.edges)}
-        self.times = {
-            edges.key: times_of(store, edges, settings.time_attr)
-            for edges in store.edge_types
-            if settings.time_attr and (edges == self.edges or edges.attribute(settings.time_attr))
-        }
+        self.times: dict[EdgeKey, np.ndarray] = {}
+        for edges in store.edge_types if settings.time_attr else ():
+            find = link_times if edges == self.edges else edge_times
+            if (times := find(store, edges, settings.time_attr)) is not None:
+                self.times[edges.key] = times
         self._links = np.flatnonzero(~store.origin(self.edges)[1])
         self._level = self._levels()
 
@@ -76,7 +78,8 @@ class HeldOut:
         pairs = pairs_of(self.store, self.edges, edges)
         if not self.times:
             return pairs
-        if edges.key not in self.times:
+        name = self.settings.time_attr or ""
+        if self.edges.attribute(name) and not edges.attribute(name):
             raise InputError(f"{edges.key} mirrors the links, so it needs their time as well.")
         events = np.stack([pairs, self.times[edges.key].view(np.int64)], 1)
         return events.view("V16").reshape(-1)
@@ -134,14 +137,33 @@ def pair_numbers(
     return src.astype(np.int64) * store.node_type(predicted.dst).count + dst
 
 
-def times_of(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
+def edge_times(store: GraphStore, edges: EdgeType, name: str | None) -> np.ndarray | None:
+    """The latest of an edge's own time and its two nodes', or None if none has any."""
+    name = name if edges.attribute(name or "") else TIME if store.is_timed(edges) else None
+    times = [] if name is None else [_own_times(store, edges, name)]
+    incoming, (src, dst) = store.incoming(edges), map(store.node_type, edges.key[::2])
+    times += [store.times(src)[incoming.indices]] if store.is_timed(src) else []
+    times += [store.times(dst)[incoming.row_of_each_entry()]] if store.is_timed(dst) else []
+    if not times:
+        return None
+    latest = reduce(np.maximum, times)
+    return latest.astype(np.float64 if latest.dtype.kind == "f" else np.int64)
+
+
+def link_times(store: GraphStore, edges: EdgeType, name: str | None) -> np.ndarray:
+    """Those of the predicted type, which must have some."""
+    times = edge_times(store, edges, name) if name == TIME or edges.attribute(name or "") else None
+    return _own_times(store, edges, name or "") if times is None else times
+
+
+def _own_times(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
     attribute = edges.attribute(name)
     if attribute is None or attribute.categorical or attribute.shape:
         raise InputError(f'The edges have no attribute "{name}" with one number for each.')
     times = store.whole(edges, name)
     if np.isnan(times).any():
         raise InputError(f'{np.isnan(times).sum():,} edges lack their "{name}". Fill it in.')
-    return times.astype(np.float64 if times.dtype.kind == "f" else np.int64)
+    return times
 
 
 def given_levels(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:

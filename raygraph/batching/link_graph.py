@@ -6,17 +6,17 @@ and edge types, in both directions.
 
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from raygraph.batching.held_out import given_levels, mirrors_of, pairs_of, times_of
+from raygraph.batching.held_out import edge_times, given_levels, link_times, mirrors_of, pairs_of
 from raygraph.batching.periods import TRAIN, first_times, levels_at, link_shares, link_starts
 from raygraph.kernels.csr import CSR, index_dtype, offsets_of
 from raygraph.kernels.edges import bucket, symmetrize
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import TIME, EdgeType, NodeType
+from raygraph.store.schema import EdgeType, NodeType
 
 STAGES = ("val", "test", "all")  # Each sees the splits before it. Training has the first's graph.
 
@@ -91,7 +91,7 @@ class LinkSplit:
         val, test = link_shares(given, shares, has_column=column is not None)
         self.starts: list[Any] = []
         if time:
-            self._times = self._times_of(edges)
+            self._times = link_times(store, edges, time)
             first = first_times(self._pair_of, self._times, len(self._pairs))
             self.starts = link_starts(first, given, val, test)
             drawn = levels_at(first, self.starts)
@@ -147,23 +147,9 @@ class LinkSplit:
             pairs = pairs_of(self._store, self._edges, edges)
             places = self._pairs.searchsorted(pairs).clip(max=len(self._pairs) - 1)
             levels = np.where(self._pairs[places] == pairs, self._levels[places], levels)
-        if self.starts and (times := self._times_of(edges)) is not None:
+        if self.starts and (times := edge_times(self._store, edges, self._time)) is not None:
             levels = np.maximum(levels, levels_at(times, self.starts))
         return levels
-
-    def _times_of(self, edges: EdgeType) -> Any:
-        """The latest of an edge's own time and its two nodes', or None if none has any."""
-        store, name = self._store, self._time or ""
-        name = TIME if store.is_timed(edges) and not edges.attribute(name) else name
-        times = [times_of(store, edges, name)] if edges.attribute(name) else []
-        for end, nodes in zip(
-            (edges.src, edges.dst), _ends(store, edges, slice(None)), strict=True
-        ):
-            if store.is_timed(kind := store.node_type(end)):
-                times.append(store.times(kind)[nodes])
-        if not times and edges == self._edges:
-            times_of(store, edges, name)  # It says what is missing.
-        return reduce(np.maximum, times) if times else None
 
     def _by_hash(self, val: float, test: float) -> np.ndarray:
         """So neither the order of the rows nor a seed changes a pair's split."""

@@ -25,6 +25,8 @@ class _Outputs:
     dst: np.ndarray
     times: np.ndarray | None
     relations: list[Relation]
+    candidates: np.ndarray | None  # timed destinations, in the order of their times
+    num_candidates: np.ndarray | None  # for each link, how many of those there were by then
 
 
 class LinkSubgraphs:
@@ -41,8 +43,12 @@ class LinkSubgraphs:
         incoming, times = store.incoming(edges), held_out.times.get(edges.key)
         ends = incoming.indices[ids], incoming.row_of_each_entry()[ids]
         times = None if times is None else times[ids]
+        candidates = counts = None
+        if times is not None and store.is_timed(destinations := store.node_type(edges.dst)):
+            candidates = store.times(destinations).argsort(kind="stable")
+            counts = store.times(destinations).searchsorted(times, "right", candidates)
         self._outputs: Shared[_Outputs] = share(
-            _Outputs(ids, *ends, times, held_out.visible(split))
+            _Outputs(ids, *ends, times, held_out.visible(split), candidates, counts)
         )
         self.varies = split == "train"
         self.num_outputs = batch_sizes(len(ids), settings.size_for(split))
@@ -69,7 +75,12 @@ class LinkSubgraphs:
         counts, relations = [nodes.count for nodes in store.node_types], outputs.relations
         kinds = relations[store.edge_types.index(edges)]
         src, dst = outputs.src[chosen], outputs.dst[chosen]
-        drawn = random_bits(len(chosen) * negatives, *keys, 2) % np.uint64(counts[kinds.dst])
+        drawn = random_bits(len(chosen) * negatives, *keys, 2)
+        if outputs.candidates is None or outputs.num_candidates is None:
+            drawn %= np.uint64(counts[kinds.dst])
+        else:
+            drawn %= np.tile(outputs.num_candidates[chosen], negatives).astype(np.uint64)
+            drawn = outputs.candidates[drawn]
         ends = np.concatenate([src, dst, drawn.astype(np.int64)])
         kind = np.where(np.arange(len(ends)) < len(src), kinds.src, kinds.dst)
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass, fields, replace
 import pytest
 
 from raygraph import BatchWise, Graph, Links, Neighbors, NodeWise
+from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
+from raygraph.store.location import Location
 from raygraph.store.manifest import digest_of
 from tests.conftest import ROOT
 
@@ -35,6 +37,16 @@ def test_plans_have_their_released_keys(store, batching, folder):
     assert (
         digest_of(PlanRequest.of(store, batching, "train", version=1).inputs(gpu=False))[:20]
         == folder
+    )
+
+
+def test_a_plan_of_targets_keeps_its_key_and_its_batches(tmp_path):
+    store = Graph.open(ROOT / "tests/samples/v2/targets/graph")._store
+    request = PlanRequest.of(store, Neighbors(num_neighbors=(2, 2), batch_size=2), "train")
+    plan = request.build(Threads(store.topology(), 1), Location.of(tmp_path))
+    assert (plan.file.key[:20], plan.digest[:20]) == (
+        "f3139a80eb6fd5d04092",
+        "78fb5953e7b21ee38620",
     )
 
 

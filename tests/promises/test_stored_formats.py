@@ -287,6 +287,13 @@ def test_a_link_run_of_version_2_recommends_what_it_did(second):
     assert found["score"].to_pylist() == pytest.approx(expected["score"].to_pylist(), abs=0.02)
 
 
+def test_a_link_checkpoint_of_version_2_ends_as_the_undisturbed_run_did(second):
+    folder = second / "link_checkpoint"
+    resumed = train(second / "links/graph", folder / "run", resume=True)
+    expected = torch.load(folder / "best.pt")
+    torch.testing.assert_close(resumed.model().state_dict(), expected, rtol=1e-3, atol=1e-4)
+
+
 def test_targets_of_version_2_predict_what_they_did_from_their_plan(second, capsys):
     Run.open(second / "targets/run").predict(second / "out", graph=second / "targets/graph")
     assert "reused" in capsys.readouterr().err

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from raygraph import Graph, train
+from raygraph import Graph, Links, Pipeline, train
 from raygraph.training.links.pipeline import link_split
 from tests.graphs import write_table
 from tests.training.in_time import imported
@@ -110,6 +110,21 @@ def test_a_node_known_only_from_later_edges_is_no_candidate(tmp_path):
     run = train(graph, tmp_path / "run", task="link", holdout=(0.06, 0.06), epochs=1)
     assert (run.metrics["val_recall"], run.metrics["val_mrr"]) == (0, 0)
     assert (run.metrics["test_recall"], run.metrics["test_mrr"]) == (1, 1)
+
+
+def test_a_pipelines_links_and_negatives_see_no_later_row(tmp_path):
+    tables = shop()
+    tables["reviews"] = {"product": np.arange(200) % 40, "day": np.arange(200) // 2}
+    reviews = "  reviews: {file: reviews, time: day, references: {product: products}}\nedges:"
+    graph = imported(tmp_path, tables, SCHEMA.replace("edges:", reviews))
+    links = Links(edge_type=("customers", "buys", "products"), time_attr="date", negatives=3)
+    with Pipeline(graph, links).prepare(["train"], runtime="local") as pipeline:
+        (batch,) = pipeline.loader("train")
+    for nodes in batch.node_stores:
+        assert nodes.num_nodes > 100
+        assert (nodes.time <= nodes.seed_time).all()
+    negatives = batch["customers", "buys", "products"].edge_label_index[1, batch.batch_size :]
+    assert len(batch["products"].n_id[negatives].unique()) > 20
 
 
 def test_each_way_in_for_the_future_is_named(tmp_path, capsys):
