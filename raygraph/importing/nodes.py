@@ -63,8 +63,8 @@ def read_id_column(
     table: Table, options: TableOptions, *, is_needed: bool
 ) -> tuple[str | None, Ids]:
     """Where it is neither needed nor there, rows go by their numbers."""
-    if not table.columns:
-        raise InputError(f"{table.name} has no rows, and a graph needs at least one node.")
+    if not table.columns or not table.num_rows:
+        raise InputError(f"{table.name} has no rows, and each type of node needs at least one.")
     if is_needed or options.id != "id" or table.find(options.names("id"), "--id"):
         id = role_of(table, options, "id", 0)
         return id, read_node_ids(table, id)

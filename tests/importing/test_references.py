@@ -95,6 +95,28 @@ def test_a_time_that_cannot_be_known_is_an_error(tmp_path, table, column, values
         imported(tmp_path, tables)
 
 
+def with_refunds(folder, refunds):
+    more = "  refunds: {file: refunds, time: day, references: {order: orders}}\nedges:"
+    return imported(folder, shop_tables() | {"refunds": refunds}, SCHEMA.replace("edges:", more))
+
+
+def test_a_table_without_rows_is_named(tmp_path):
+    with pytest.raises(RaygraphError, match="refunds has no rows"):
+        with_refunds(tmp_path, "order,day,amount\n")
+
+
+def test_a_table_may_begin_after_the_training_period_and_refer_to_nothing(tmp_path):
+    store = with_refunds(tmp_path, "order,day,amount,why\n,90,1.5,a\n,91,2.5,b\n")._store
+    assert store.node_type("refunds").attribute("x") is None
+    assert [e.count for e in store.edge_types if "refunds" in e.key] == [0, 0]
+
+
+def test_a_serial_number_is_left_out_however_many_rows_come_later(tmp_path):
+    refunds = {"serial": range(900), "order": [0] * 900, "day": np.arange(900) // 6}
+    store = with_refunds(tmp_path, refunds | {"amount": np.arange(900) % 7 / 3})._store
+    assert store.node_type("refunds").attribute("x").columns == ["amount"]
+
+
 def test_a_later_word_among_numbers_is_a_gap_with_a_warning(tmp_path, capsys):
     lines = [f"{n},0,{n // 5},{'void' if n == 499 else n / 7}" for n in range(500)]
     tables = shop_tables() | {"orders": "\n".join(["id,customer,day,paid", *lines])}

@@ -149,7 +149,7 @@ def _fitted(
     if column not in named:
         if extent.low == extent.high and not extent.has_gaps:
             return LeftOut("the same in every row")
-        if not extent.has_gaps and is_row_number(sample, extent.high - extent.low, table.num_rows):
+        if not extent.has_gaps and is_row_number(sample, extent.high - extent.low, extent.count):
             return LeftOut("like a row number")
     return fit_quantity(column, kind, sample, extent, how)
 
@@ -189,14 +189,18 @@ def _sample(
 def _extents(
     table: Table, parsers: Mapping[str, Parse], is_early: IsEarly | None
 ) -> dict[str, Extent]:
-    extents = dict.fromkeys(parsers, Extent(np.inf, -np.inf, False))
+    extents = dict.fromkeys(parsers, Extent(np.inf, -np.inf, False, 0))
     for chunk, first in table.numbered(list(parsers)) if parsers else ():
         counted = is_early(first, first + len(chunk)) if is_early else slice(None)
         for column, parse in parsers.items():
-            values, (low, high, has_gaps) = parse(chunk[column], first)[counted], extents[column]
+            values, (low, high, has_gaps, count) = (
+                parse(chunk[column], first)[counted],
+                extents[column],
+            )
             extents[column] = Extent(
                 np.fmin.reduce(values, initial=low),
                 np.fmax.reduce(values, initial=high),
                 has_gaps or bool(np.isnan(values).any()),
+                count + len(values),
             )
     return extents

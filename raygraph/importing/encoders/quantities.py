@@ -18,6 +18,7 @@ class Extent(NamedTuple):
     low: float
     high: float
     has_gaps: bool
+    count: int  # of rows
 
 
 def fit_quantity(
