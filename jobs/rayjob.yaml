@@ -19,7 +19,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: REGISTRY/raygraph:0.1.0
+              image: REGISTRY/raygraph:0.2.0
               resources:
                 limits: {cpu: "8", memory: 32Gi}
     workerGroupSpecs:
@@ -32,6 +32,6 @@ spec:
           spec:
             containers:
               - name: worker
-                image: REGISTRY/raygraph:0.1.0
+                image: REGISTRY/raygraph:0.2.0
                 resources:
                   limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from raygraph.training.trainer import lightning_trainer
     from raygraph.tuning import tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BatchWise",
     "ConcatLoader",

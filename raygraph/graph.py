@@ -193,7 +193,10 @@ class Graph:
         work = WorkOptions(**{name: options.pop(name) for name in how})
         known = {*takes, *(field.name for field in fields(StoreOptions))}
         if unknown := sorted(options.keys() - known):
-            raise InputError(f'The option "{unknown[0]}" does not apply to this kind of input.')
+            raise InputError(
+                f'The option "{unknown[0]}" does not apply to this kind of input, which takes '
+                f"{', '.join(sorted(known | {field.name for field in fields(WorkOptions)}))}."
+            )
         tables = TableOptions(**{k: v for k, v in options.items() if k in takes})
         storage = StoreOptions(**{k: v for k, v in options.items() if k not in takes})
         if like is not None:

@@ -13,7 +13,6 @@ from raygraph import progress
 from raygraph.batching.settings import DEVICES
 from raygraph.errors import InputError, RaygraphError, require_choice, require_integer
 from raygraph.graph import Graph
-from raygraph.progress import counted
 from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import Runtime, require_workers
 from raygraph.store.graph import GraphStore
@@ -37,6 +36,8 @@ from raygraph.workloads import Placement, all_batches
 
 if TYPE_CHECKING:
     from torch.nn import Module
+
+_OTHER_FORMATS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".gz")
 
 ModelName = str | Callable[..., "Module"]
 
@@ -121,7 +122,7 @@ class Run:
                 is the batch that it falls into, as in training.
             probabilities, embeddings, labels: Add a column with those of all classes; one with
                 the input of the last layer; and the graph's `label` and `split`.
-            resume: Keeps the file if it holds these very predictions already.
+            resume: Keeps the file if it holds these very predictions already, and returns `kept`.
 
         Returns:
             The number of rows as `nodes`, and for what was computed the metrics of each split that
@@ -151,9 +152,7 @@ class Run:
         weights = hashlib.sha256(self._weights).hexdigest()
         source = digest_of([weights, store.fingerprint, inference, *map(bool, columns.values())])
         if resume and nodes is None and is_made_from(place, source):
-            count = store.nodes.count
-            progress.say(f"The predictions for {counted(count, 'node')} are there already.")
-            return {"nodes": count}
+            return {"nodes": store.nodes.count, "kept": True}
         in_parts = _check_place(out)
         predictor.warn_of_other_labels()
         if nodes is not None:
@@ -277,8 +276,7 @@ class Run:
         weights = hashlib.sha256(self._weights).hexdigest()
         source = digest_of([weights, store.fingerprint, what]) if what else ""
         if resume and what and is_made_from(place, source):
-            progress.say("The recommendations are there already.")
-            return {"rows": count_rows(place)}
+            return {"rows": count_rows(place), "kept": True}
         in_parts, rows = _check_place(out), rows_for(store, self._setup)
         runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
         runtime.start()
@@ -321,6 +319,8 @@ def _check_place(out: PathLike) -> bool:
     if place.is_folder() or os.fspath(out).endswith(("/", os.sep)):
         check_parts_replaceable(place)
         return True
+    if place.name.lower().endswith(_OTHER_FORMATS):
+        progress.warn(f"{place.name} will be Parquet, whatever its name says.")
     check_replaceable(place)
     check_writable(place)
     return False

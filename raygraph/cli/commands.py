@@ -100,7 +100,7 @@ def tune(flags: Flags) -> None:
         best = raygraph.tune(flags.pop("graph"), flags.pop("out"), **flags, runtime=runtime)
     metrics = best.metrics
     print(trials_as_text(metrics["trials"], metrics["trial"]))
-    scores = described(metrics, "val") + described(metrics, "test")
+    scores = "".join(described(metrics, split, flags.get("metric")) for split in ("val", "test"))
     print(f"Kept trial {metrics['trial']}{scores}. The run is in {best.path}")
 
 
@@ -159,7 +159,7 @@ def _train(graph: "raygraph.Graph | str", out: str, flags: Flags) -> "raygraph.R
     metrics = trained.metrics
     if metrics == before:
         print(f"The run in {trained.path} is finished already.")
-    scores = described(metrics, "val") + described(metrics, "test")
+    scores = "".join(described(metrics, split, flags.get("metric")) for split in ("val", "test"))
     for line in described_rankings(metrics):
         print(line)
     print(f"Kept epoch {metrics['best_epoch']}{scores}. The run is in {trained.path}")
@@ -174,12 +174,17 @@ def _predict(trained: "raygraph.Run", out: str, flags: Flags) -> None:
     for line in described_by_split(metrics):
         print(line)
     count = int(metrics["nodes"])
-    print(f"Wrote predictions for {counted(count, 'node')} to {Location.of(out)}")
+    _say_where(f"predictions for {counted(count, 'node')}", out, metrics)
 
 
 def _recommend(trained: "raygraph.Run", out: str, flags: Flags) -> None:
-    count = int(trained.recommend(out, **flags)["rows"])
-    print(f"Wrote {counted(count, 'recommendation')} to {Location.of(out)}")
+    result = trained.recommend(out, **flags)
+    _say_where(counted(int(result["rows"]), "recommendation"), out, result)
+
+
+def _say_where(what: str, out: str, result: dict[str, float]) -> None:
+    place = Location.of(out)
+    print(f"{place} has the {what} already." if "kept" in result else f"Wrote {what} to {place}")
 
 
 def _take(flags: Flags, names: tuple[str, ...]) -> Flags:

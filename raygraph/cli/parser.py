@@ -100,6 +100,7 @@ def _import(parser: ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace a graph store at --out")
     add("--node-type", metavar="TYPE", help=_LABELLED_TYPE)
     _runtime_flag(parser)
+    _verbose_flag(parser)
     _import_flags(parser)
 
 
@@ -281,7 +282,8 @@ def _long_run_flags(parser: ArgumentParser) -> None:
 
 
 def _batching_flags(parser: ArgumentParser, *, has_links: bool = True) -> None:
-    add = parser.add_argument_group("batching").add_argument
+    about = "Targets and links have other defaults: see docs/databases.md and docs/links.md."
+    add = parser.add_argument_group("batching", about).add_argument
     for_links = "; for links whole if it fits, else neighbor" if has_links else ""
     help = f"(default: {DEFAULT_BATCHING}; with targets neighbor{for_links})"
     add(

@@ -85,8 +85,8 @@ def report(store: GraphStore) -> None:
             progress.say(f'Labels{of}: {kind} from "{source}"; {counts or "no splits"}.')
     if not trainable:
         progress.say(
-            "There is no labelled training node, so only links can be predicted, with --task link. "
-            "For nodes, see --label and --split."
+            "There is no labelled training node. Training on nodes needs some, see --label and "
+            "--split; predicting and --task link do not."
         )
     progress.say(
         f"Wrote {counted(store.num_nodes, 'node')} and {counted(store.num_edges, 'directed edge')} "

@@ -17,7 +17,7 @@ from raygraph.store.location import Location
 from raygraph.store.manifest import MANIFEST
 from raygraph.store.schema import GRAPH_FORMAT
 from raygraph.streaming.splits import Splits
-from raygraph.training.settings import described
+from raygraph.training.settings import FitSettings, described
 from raygraph.training.setup import Setup
 
 _EPOCH_LINES = 20
@@ -76,7 +76,7 @@ class Job:
         verb = "resume" if self.checkpoint.is_file() else "train"
         progress.say(f"Starting {counted(workers, 'worker')} to {verb} {self.setup.model.kind}.")
         start = time.perf_counter()
-        with _epoch_reports(self.setup.fit.epochs, log) as report, _ctrl_c_interrupts():
+        with _epoch_reports(self.setup.fit, log) as report, _ctrl_c_interrupts():
             weights, metrics = runtime.launch(
                 self, workers=workers, gpu=gpu, report=report, checkpoint=self.checkpoint
             )
@@ -96,7 +96,8 @@ def _ctrl_c_interrupts() -> Iterator[None]:
 
 
 @contextmanager
-def _epoch_reports(epochs: int, log: Report) -> Iterator[Report]:
+def _epoch_reports(fit: FitSettings, log: Report) -> Iterator[Report]:
+    epochs = fit.epochs
     advance: Callable[[int], None] | None = None
     shown = 0
 
@@ -111,7 +112,7 @@ def _epoch_reports(epochs: int, log: Report) -> Iterator[Report]:
         if epoch in (1, epochs) or epoch % max(epochs // _EPOCH_LINES, 1) == 0:
             progress.say(
                 f"Epoch {epoch}/{epochs}: loss {metrics['train_loss']:.3f}"
-                f"{described(metrics, 'val')} ({metrics['seconds']:.1f} s)"
+                f"{described(metrics, 'val', fit.metric)} ({metrics['seconds']:.1f} s)"
             )
         advance(epoch - shown)
         shown = epoch

@@ -162,9 +162,9 @@ def merit(metrics: Mapping[str, float], metric: str | None = None) -> tuple[floa
     return sign * metrics[f"val_{name}"], -metrics.get("val_loss", 0)
 
 
-def described(metrics: Mapping[str, Any], split: str) -> str:
-    """Such as ", validation accuracy 81.4%", or nothing."""
-    if (name := headline(metrics, split)) is None:
+def described(metrics: Mapping[str, Any], split: str, metric: str | None = None) -> str:
+    """Such as ", validation accuracy 81.4%", or nothing. `metric` is the one that was asked for."""
+    if (name := metric if f"{split}_{metric}" in metrics else headline(metrics, split)) is None:
         return ""
     return f", {_SPLIT_NAMES[split]} {_figure(name, metrics[f'{split}_{name}'])}"
 

@@ -108,8 +108,8 @@ class Setup:
                 continue
             if stored.get(name) != value:
                 raise InputError(
-                    f"The run in {folder} has {name} {stored.get(name)} and not {value}. Resume "
-                    "without that flag, or pass --overwrite to start again."
+                    f"The run in {folder} has {name} {stored.get(name)} and not {value}. Leave "
+                    "that flag out to keep the run, or pass --overwrite to start again."
                 )
         if setup.problem.links is not None:
             kinds = among(stored, ("task", "edge_type", "edge_split", "edge_time"))

@@ -47,12 +47,24 @@ def test_the_same_command_does_only_what_is_left(words, tmp_path, said):
     assert "Runtime: local" in said(*words)
     finished = snapshot(job)
     again = said(*words)
-    assert all(f"{stage} already" in again for stage in ("imported", "finished", "there"))
+    assert all(f"{stage} already" in again for stage in ("imported", "finished", "600 nodes"))
+    assert "Wrote" not in again
     (job / "predictions.parquet").unlink()
     assert "Epoch" not in said(*words)
     assert snapshot(job) == finished
     assert "Epoch" not in said(*words, "--embeddings")
     assert "embedding" in parquet.read_schema(job / "predictions.parquet").names
+
+
+def test_it_prints_the_metric_that_chose_the_epoch_and_warns_of_a_misleading_name(
+    words, tmp_path, said
+):
+    printed = said(*words, "--epochs=1", "--metric=macro_f1")
+    assert printed.count("validation macro F1") == 2
+    assert "validation accuracy" not in printed
+    printed = said("predict", str(tmp_path / "job/run"), "--out", str(tmp_path / "out.CSV"))
+    assert "out.CSV will be Parquet" in printed
+    assert parquet.read_metadata(tmp_path / "out.CSV").num_rows == 600
 
 
 def test_no_stage_is_kept_for_other_tables_or_flags(words, tmp_path, said, refusal):

@@ -7,9 +7,11 @@ import pytest
 from tests.conftest import ROOT
 from tests.promises.interface import command_flags, public_names
 
+each_release = pytest.mark.parametrize("version", ["v1", "v2"])
 
-def released(name):
-    return json.loads((ROOT / f"tests/samples/v1/{name}.json").read_text())
+
+def released(version, name):
+    return json.loads((ROOT / f"tests/samples/{version}/{name}.json").read_text())
 
 
 def accepts_every_call(before, now):
@@ -40,14 +42,16 @@ def test_the_comparison_notices_a_break(now, accepted):
     assert accepts_every_call(["a", "b=1", "*", "c=2"], now) == accepted
 
 
-def test_released_names_take_their_released_arguments():
-    before, now = released("names"), public_names()
+@each_release
+def test_released_names_take_their_released_arguments(version):
+    before, now = released(version, "names"), public_names()
     assert before.keys() <= now.keys()
     assert [name for name in before if not accepts_every_call(before[name], now[name])] == []
 
 
-def test_released_flags_take_their_released_values():
-    before, now = released("flags"), command_flags()
+@each_release
+def test_released_flags_take_their_released_values(version):
+    before, now = released(version, "flags"), command_flags()
     for flag, takes in before.items():
         assert now[flag] | {"choices": None} == takes | {"choices": None}, flag
         if now[flag]["choices"] is not None:

@@ -149,7 +149,7 @@ def _fitted(
     if column not in named:
         if extent.low == extent.high and not extent.has_gaps:
             return LeftOut("the same in every row")
-        if not extent.has_gaps and is_row_number(sample, extent.high - extent.low, extent.count):
+        if not extent.has_gaps and is_row_number(sample, extent.high - extent.low, extent.num_rows):
             return LeftOut("like a row number")
     return fit_quantity(column, kind, sample, extent, how)
 

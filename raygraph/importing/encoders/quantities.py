@@ -18,7 +18,7 @@ class Extent(NamedTuple):
     low: float
     high: float
     has_gaps: bool
-    count: int  # of rows
+    num_rows: int
 
 
 def fit_quantity(
