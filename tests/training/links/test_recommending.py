@@ -102,7 +102,7 @@ def test_run_goes_from_a_table_to_recommendations_and_keeps_them(tmp_path, comma
     assert "Recall@2 " in printed
     assert "Wrote 240 recommendations" in printed
     before = (tmp_path / "job/recommendations.parquet").stat().st_mtime_ns
-    assert "Wrote 240 recommendations" in command(*words)
+    assert "has the 240 recommendations already" in command(*words)
     assert (tmp_path / "job/recommendations.parquet").stat().st_mtime_ns == before
 
 
