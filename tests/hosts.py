@@ -4,6 +4,7 @@ Each has a network namespace on one bridge, its own processes, and a disk that t
 see. The head has no CPUs for work, as in cluster.yaml.
 """
 
+import json
 import os
 import secrets
 import shutil
@@ -13,10 +14,10 @@ import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import psutil
 import pytest
-from ray.util.state import list_nodes
 
 from tests.clusters import ended_at_exit, wait_until
 from tests.conftest import ROOT
@@ -138,7 +139,13 @@ class Hosts:
             assert process.wait(900) == 0, log.read_text()[-4000:]
 
     def _alive(self):
+        """Not by Ray's client, which keeps the token of the first Ray that this process met."""
+        headers = {"Authorization": f"Bearer {self._environment['RAY_AUTH_TOKEN']}"}
         try:
-            return [node.node_ip for node in list_nodes(DASHBOARD) if node.state == "ALIVE"]
-        except Exception:  # The dashboard is still starting.
+            with urlopen(
+                Request(f"{DASHBOARD}/api/v0/nodes", headers=headers), timeout=30
+            ) as reply:
+                nodes = json.load(reply)["data"]["result"]["result"]
+        except OSError:  # The dashboard is still starting.
             return []
+        return [node["node_ip"] for node in nodes if node["state"] == "ALIVE"]
