@@ -151,10 +151,8 @@ def read_nodes(
     return with_precision(nodes, earlier.get("dtype"))
 
 
-def bare_nodes(
-    workspace: Workspace, kind: str, ids: Ids, options: TableOptions
-) -> tuple[Nodes, Ids]:
-    """Nodes without a table. With .npy features, row `i` there is the node with the id `i`."""
+def bare_ids(ids: Ids, options: TableOptions) -> Ids:
+    """Of nodes without a table. With .npy features, row `i` there is the node with the id `i`."""
     named = [name for name in options.features or () if not name.endswith(".npy")]
     if named or options.kinds or options.label or options.split or options.attributes:
         way = ", or for links --edge-split" if options.split else ""
@@ -170,9 +168,13 @@ def bare_nodes(
                 f'from 0 to {count - 1}, but they run from "{ends[0]}" to "{ends[-1]}". '
                 "Pass --nodes."
             )
-        ids = numbered_ids(count)
+        return numbered_ids(count)
+    return ids
+
+
+def bare_nodes(workspace: Workspace, kind: str, ids: Ids, options: TableOptions) -> Nodes:
     columns = feature_columns(workspace, kind, None, options, ids.count)
-    return Nodes(name=kind, ids=ids, columns=columns, table={"from_edges": not columns}), ids
+    return Nodes(name=kind, ids=ids, columns=columns, table={"from_edges": not columns})
 
 
 def with_labels(workspace: Workspace, nodes: Nodes, source: Any, options: TableOptions) -> Nodes:

@@ -13,6 +13,7 @@ from raygraph.importing.ids import Ids, ids_of_ends
 from raygraph.importing.link_period import last_training_time
 from raygraph.importing.nodes import (
     Context,
+    bare_ids,
     bare_nodes,
     open_table,
     read_id_column,
@@ -64,7 +65,7 @@ def read_tables(
         for kind, given in nodes.items()
         if given.source is not None
     }
-    columns, ids, bare = _read_ids(workspace, nodes, of_nodes, tables, targets)
+    columns, ids = _read_ids(nodes, of_nodes, tables, targets)
     row_times = RowTimes(of_nodes, nodes, by_name=has_targets)
     times = {kind: own for kind in of_nodes if (own := row_times.of(kind)) is not None}
 
@@ -89,7 +90,9 @@ def read_tables(
         found[kind] = read_nodes(
             kind, table, columns[kind], ids[kind], given.options, like, context
         )
-    found |= bare
+    for kind in [kind for kind in ids if kind not in of_nodes]:
+        options = nodes[kind].options if kind in nodes else TableOptions()
+        found[kind] = bare_nodes(workspace, kind, ids[kind], options)
     stored = list(arranged())
     for key in _references(nodes):
         table, drops = of_nodes[key[0]], nodes[key[0]].options.drop_dangling
@@ -129,15 +132,13 @@ def _encodes_for_links(given: Given) -> bool:
 
 
 def _read_ids(
-    workspace: Workspace,
     nodes: Mapping[str, Given],
     of_nodes: Mapping[str, Table],
     of_edges: Mapping[EdgeKey, EdgeTable],
     targets: Given | None,
-) -> tuple[dict[str, str | None], dict[str, Ids], dict[str, Nodes]]:
-    """Each node table's id column, each type's ids, and the types that have no table."""
+) -> tuple[dict[str, str | None], dict[str, Ids]]:
+    """Each node table's id column, and each type's ids."""
     columns: dict[str, str | None] = {}
-    found: dict[str, Nodes] = {}
     ids: dict[str, Ids] = {}
     ends: dict[str, list[tuple[Table, str]]] = defaultdict(list)  # the columns that name each type
     for key, edges in of_edges.items():
@@ -155,8 +156,8 @@ def _read_ids(
             if not named or not (bare := ids_of_ends(named)).count:
                 raise InputError(f'There are no edges to take the nodes "{kind}" from.')
             options = nodes[kind].options if kind in nodes else TableOptions()
-            found[kind], ids[kind] = bare_nodes(workspace, kind, bare, options)
-    return columns, ids, found
+            ids[kind] = bare_ids(bare, options)
+    return columns, ids
 
 
 def _check_times(nodes: Sequence[Nodes], edges: Sequence[EdgeInput]) -> None:

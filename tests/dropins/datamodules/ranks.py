@@ -80,3 +80,6 @@ if __name__ == "__main__":
     observed = observe(lambda **more: pl.Trainer(**options, **more), numbered_data())
     if torch.distributed.get_rank() == 0:
         Path(sys.argv[1]).write_text(json.dumps(observed))
+    # Lightning leaves Gloo's threads running, and they can abort a process that is exiting.
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
