@@ -147,9 +147,10 @@ class LinkSplit:
             pairs = pairs_of(self._store, self._edges, edges)
             places = self._pairs.searchsorted(pairs).clip(max=len(self._pairs) - 1)
             levels = np.where(self._pairs[places] == pairs, self._levels[places], levels)
-        if self.starts and (times := edge_times(self._store, edges, self._time)) is not None:
-            levels = np.maximum(levels, levels_at(times, self.starts))
-        return levels
+        if not self.starts:
+            return levels
+        times = self._times if edges == self._edges else edge_times(self._store, edges, self._time)
+        return levels if times is None else np.maximum(levels, levels_at(times, self.starts))
 
     def _by_hash(self, val: float, test: float) -> np.ndarray:
         """So neither the order of the rows nor a seed changes a pair's split."""

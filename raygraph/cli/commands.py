@@ -100,7 +100,7 @@ def tune(flags: Flags) -> None:
         best = raygraph.tune(flags.pop("graph"), flags.pop("out"), **flags, runtime=runtime)
     metrics = best.metrics
     print(trials_as_text(metrics["trials"], metrics["trial"]))
-    scores = "".join(described(metrics, split, flags.get("metric")) for split in ("val", "test"))
+    scores = _scores(metrics, flags)
     print(f"Kept trial {metrics['trial']}{scores}. The run is in {best.path}")
 
 
@@ -159,7 +159,7 @@ def _train(graph: "raygraph.Graph | str", out: str, flags: Flags) -> "raygraph.R
     metrics = trained.metrics
     if metrics == before:
         print(f"The run in {trained.path} is finished already.")
-    scores = "".join(described(metrics, split, flags.get("metric")) for split in ("val", "test"))
+    scores = _scores(metrics, flags)
     for line in described_rankings(metrics):
         print(line)
     print(f"Kept epoch {metrics['best_epoch']}{scores}. The run is in {trained.path}")
@@ -180,6 +180,10 @@ def _predict(trained: "raygraph.Run", out: str, flags: Flags) -> None:
 def _recommend(trained: "raygraph.Run", out: str, flags: Flags) -> None:
     result = trained.recommend(out, **flags)
     _say_where(counted(int(result["rows"]), "recommendation"), out, result)
+
+
+def _scores(metrics: dict[str, Any], flags: Flags) -> str:
+    return "".join(described(metrics, split, flags.get("metric")) for split in ("val", "test"))
 
 
 def _say_where(what: str, out: str, result: dict[str, float]) -> None:

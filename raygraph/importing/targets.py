@@ -91,7 +91,7 @@ def _by_time(
 ) -> dict[str, np.ndarray]:
     """Targets of equal time stay together, and those of the first time are always for training."""
     own = times[rows]
-    level = levels_at(own, starts_of(own, *shares)) * (own > np.sort(own)[:1])
+    level = levels_at(own, starts_of(own, *shares)) * (own > own.min(initial=times.max()))
     if len(rows):
         progress.say("The targets have no split, so the latest are for validation and testing.")
     return {name: rows[level == n] for n, name in enumerate(SPLITS) if (level == n).any()}

@@ -46,6 +46,10 @@ class CSR:
             np.diff(self.indptr),
         )
 
+    def lengths_of(self, rows: np.ndarray) -> np.ndarray:
+        """0 for a row past the last."""
+        return self.indptr.take(rows + 1, mode="clip") - self.indptr.take(rows, mode="clip")
+
     def entries_of(self, rows: np.ndarray) -> np.ndarray:
         """The given rows' entries, one row after the other."""
         return self.indices[self.places_of(rows)]

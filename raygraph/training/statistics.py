@@ -46,11 +46,17 @@ def standardize(
 
 def _some_rows(store: GraphStore, nodes: NodeType, stage: Stage | None) -> np.ndarray:
     """None from after the training period."""
-    if store.is_timed(nodes) and (stage or store.has_targets):
-        end = None if stage else training_period(store)[1]
-        ids = np.flatnonzero(stage.of_type(store, nodes) if stage else store.times(nodes) <= end)
-        return ids[:: max(-(-len(ids) // _MOST_ROWS_OF_OTHER_TYPES), 1)]
-    return np.arange(0, nodes.count, max(-(-nodes.count // _MOST_ROWS_OF_OTHER_TYPES), 1))
+    if store.is_timed(nodes) and stage:
+        ids = np.flatnonzero(stage.of_type(store, nodes))
+    elif store.is_timed(nodes) and store.has_targets:
+        ids = np.flatnonzero(store.times(nodes) <= training_period(store)[1])
+    else:
+        return np.arange(0, nodes.count, _step_among(nodes.count))
+    return ids[:: _step_among(len(ids))]
+
+
+def _step_among(count: int) -> int:
+    return max(-(-count // _MOST_ROWS_OF_OTHER_TYPES), 1)
 
 
 def _features_of(features: Features, nodes: NodeType, ids: np.ndarray) -> Tensor:

@@ -27,7 +27,7 @@ class GraphView:
         places, senders = self._added(edges, nodes)
         if len(known) == len(nodes) == nodes[-1] - nodes[0] + 1 and not len(places):
             return CSR(stored.indptr[nodes[0] : nodes[-1] + 2], stored.indices)
-        lengths = _degrees(stored, nodes)
+        lengths = stored.lengths_of(nodes)
         entries = np.insert(
             stored.entries_of(known).astype(np.int64), offsets_of(lengths)[places], senders
         )
@@ -43,7 +43,7 @@ class GraphView:
         if (pairs := self.additions.edges.get(edges.key)) is None:
             return stored
         added = inputs.of(edges.key, self.additions.edge_columns[edges.key], pairs.shape[1])
-        starts = offsets_of(_degrees(incoming, nodes))
+        starts = offsets_of(incoming.lengths_of(nodes))
         is_own, before = np.isin(pairs[1], nodes), starts[self._added(edges, nodes)[0]]
         return EdgeValues(
             *(np.insert(old, before, new[is_own]) for old, new in zip(stored, added, strict=True))
@@ -51,7 +51,7 @@ class GraphView:
 
     def in_degree(self, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
         added = np.bincount(self._added(edges, nodes)[0], minlength=len(nodes))
-        return added + _degrees(self.store.incoming(edges), nodes)
+        return added + self.store.incoming(edges).lengths_of(nodes)
 
     def loops(self, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
         stored = self.store.incoming(edges)
@@ -85,8 +85,3 @@ class GraphView:
         src, dst = self.additions.edges.get(edges.key, np.empty((2, 0), np.int64))
         places = nodes.searchsorted(dst).clip(max=len(nodes) - 1)
         return places[nodes[places] == dst], src[nodes[places] == dst]
-
-
-def _degrees(stored: CSR, nodes: np.ndarray) -> np.ndarray:
-    """0 for a new node."""
-    return stored.indptr.take(nodes + 1, mode="clip") - stored.indptr.take(nodes, mode="clip")

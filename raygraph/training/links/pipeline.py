@@ -65,11 +65,10 @@ class LinkPipeline(Splits):
         except BaseException:
             self.close()
             raise
-        self._splits = self.for_setup(self._setup)._splits
         return self
 
     def for_setup(self, setup: "Setup") -> Self:
-        """The same split and features, for a trial's other settings."""
+        """A copy with a loader for those settings, on the same split and features."""
         assert self._features is not None
         links, batching, seed = setup.problem.link_settings, setup.batching, setup.fit.seed
         sizes = batch_sizes(self.counts["train"], batching.batch_size)

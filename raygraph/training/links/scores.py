@@ -101,7 +101,5 @@ class Scores:
 
 
 def _rows_of(links: CSR, sources: np.ndarray) -> CSR:
-    is_stored = sources < links.num_rows
-    sizes = np.zeros(len(sources), np.int64)
-    sizes[is_stored] = links.indptr[sources[is_stored] + 1] - links.indptr[sources[is_stored]]
-    return CSR(offsets_of(sizes), links.entries_of(sources[is_stored]))
+    stored = sources[sources < links.num_rows]
+    return CSR(offsets_of(links.lengths_of(sources)), links.entries_of(stored))
