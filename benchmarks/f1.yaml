@@ -2,7 +2,7 @@
 nodes:
   circuits: {file: circuits.csv, id: circuitId}
   constructors: {file: constructors.csv, id: constructorId}
-  drivers: {file: drivers.csv, id: driverId}
+  drivers: {file: drivers.csv, id: driverId, time: none, encode: {dob: date}}
   status: {file: status.csv, id: statusId}
   races: {file: races.csv, id: raceId, time: date, references: {circuitId: circuits}}
   results:

@@ -20,7 +20,7 @@ from raygraph.store.lock import one_writer
 from raygraph.store.publish import check_destination, publish_folder
 from raygraph.store.recipe import Recipe
 from raygraph.store.run import CURVES, RUN_FORMAT, Checkpoint, RunRecord, write_run
-from raygraph.training.flags import given_flags
+from raygraph.training.flags import check_plan_flags, given_flags
 from raygraph.training.loggers import Loggers
 from raygraph.training.setup import Setup, earlier_run
 from raygraph.workloads import Placement, prepared
@@ -68,10 +68,7 @@ def train(
     Raises:
         RaygraphError: For a bad setting, a graph without labels, or a run that diverges.
     """
-    workers = require_integer("--workers", workers, minimum=1)
-    if checkpoint_steps is not None:
-        require_integer("--checkpoint-steps", checkpoint_steps, minimum=1)
-    require_choice("device", device, DEVICES)
+    workers = check_placement(workers, device, checkpoint_steps, row_cache_bytes)
     flags = given_flags(flags | {"model": model})
     store = (graph if isinstance(graph, Graph) else Graph.open(graph))._store
     folder = Location.of(out)
@@ -89,7 +86,7 @@ def train(
         check_destination(folder, RUN_FORMAT, overwrite=replacing)
 
         record = setup.record(store, None if plans is None else Location.of(plans), workers)
-        setup.check_plan_flags(plans, row_cache_bytes)
+        check_plan_flags(setup.flags(), plans, row_cache_bytes)
         runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
         loggers = Loggers.of(logger, tensorboard)
         with _keeping_only_a_written(checkpoint), loggers.logging(setup.flags()):
@@ -101,7 +98,7 @@ def train(
             if earlier is None:
                 checkpoint.start(record)
             where = Placement(device=device, gpu=gpu, plans=plans, row_cache_bytes=row_cache_bytes)
-            with prepared(store, setup, runtime, where) as workload:
+            with prepared(store, setup, runtime, where, is_resumed=earlier is not None) as workload:
                 steps = checkpoint_steps or setup.checkpoint_steps
                 job = workload.job(setup, checkpoint.file, steps)
                 with job.naming_lost_input():
@@ -112,6 +109,20 @@ def train(
             record = replace(record, problem=asdict(setup.problem))
             _publish(folder, store, record, weights, metrics, overwrite=replacing)
         return Run(folder, model)
+
+
+def check_placement(
+    workers: int = 1,
+    device: str = "auto",
+    checkpoint_steps: int | None = None,
+    row_cache_bytes: int = 0,
+) -> int:
+    """Returns the number of workers."""
+    if checkpoint_steps is not None:
+        require_integer("--checkpoint-steps", checkpoint_steps, minimum=1)
+    require_integer("row_cache_bytes", row_cache_bytes, minimum=0)
+    require_choice("device", device, DEVICES)
+    return require_integer("--workers", workers, minimum=1)
 
 
 def _publish(

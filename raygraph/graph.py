@@ -1,5 +1,6 @@
 """The public face of a graph store."""
 
+import os
 from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from raygraph.batching.settings import check_shares
 from raygraph.errors import InputError, require_choice
-from raygraph.importing.database import Given
+from raygraph.importing.given import Given
 from raygraph.importing.like import recipe_at
 from raygraph.importing.nodes import with_labels
 from raygraph.importing.ogb import read_ogb
@@ -44,8 +45,8 @@ class Graph:
     - `memory`, `spill`: What each process may use, in bytes or like "2GB", which is the default;
       and the folder for what does not fit. Neither changes the store.
     - `dtype`: Stores and sends the features as "float32", "float16" or "bfloat16".
-    - `split_shares`, `split_seed`: For a random split where the input has none; by default 0.2
-      of the labelled nodes for validation and 0.2 for testing.
+    - `split_shares`, `split_seed`: For a split by id where the input has none; by default about
+      0.2 of the labelled nodes for validation and 0.2 for testing.
     - `overwrite`: Whether to replace a graph store at `out`. Nothing else is ever replaced.
     - `resume`: Keeps a store at `out`, with its plans, if this import would make the same one.
     - `runtime`: With "local", no work goes to a cluster. By default "auto".
@@ -77,15 +78,15 @@ class Graph:
             edges: The same, with a row for each edge. Its other columns become edge attributes.
             **options: Also `id`, `src`, `dst`, `label`, `split`, `features`, `attributes`, `task`,
                 `directed`, `drop_dangling`, `fill_missing`, `delimiter`, `quote`, `header`,
-                `encoding`, `decimal` and `date_format`, which are the flags of docs/import.md.
+                `encoding`, `decimal`, `date_format` and `null`: the flags of docs/import.md.
                 `encode` is "auto", or a dict of kinds by column. `like` is a run or a graph, or its
                 path, whose roles and fitted encoders apply. See docs/encoding.md.
         """
-        like = _recipe_in(options)
+        like, shares = _recipe_in(options), _shares_in(options)
 
         def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:
             tables = {PLAIN_NODES: Given(nodes, chosen)}, {PLAIN_EDGES: Given(edges, chosen)}
-            return read_tables(workspace, *tables, like=like)
+            return read_tables(workspace, *tables, flags=chosen, like=like, shares=shares)
 
         def files(chosen: TableOptions) -> Files:
             return files_of_tables([Given(nodes, chosen), Given(edges, chosen)])
@@ -95,12 +96,17 @@ class Graph:
     @classmethod
     def from_schema(cls, schema: PathLike, out: PathLike, **options: Any) -> "Graph":
         """Imports the tables that a YAML file names. Table options are defaults for all of them."""
-        file, like = Location.of(schema), _recipe_in(options)
-        given = options.get("split_shares")
-        shares = None if given is None else check_shares("split_shares", given)
+        if not isinstance(schema, str | os.PathLike):
+            raise InputError(
+                f"schema must be the path of a YAML file, not a {type(schema).__name__}. Write the "
+                "tables to files, and name them there."
+            )
+        file, like, shares = Location.of(schema), _recipe_in(options), _shares_in(options)
 
         def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:
-            return read_tables(workspace, *tables_in_schema(file, chosen), like=like, shares=shares)
+            return read_tables(
+                workspace, *tables_in_schema(file, chosen), flags=chosen, like=like, shares=shares
+            )
 
         def files(chosen: TableOptions) -> Files:
             nodes, edges, targets = tables_in_schema(file, chosen)
@@ -197,6 +203,8 @@ class Graph:
                 f'The option "{unknown[0]}" does not apply to this kind of input, which takes '
                 f"{', '.join(sorted(known | {field.name for field in fields(WorkOptions)}))}."
             )
+        if like is not None:
+            options = like.drawing | options
         tables = TableOptions(**{k: v for k, v in options.items() if k in takes})
         storage = StoreOptions(**{k: v for k, v in options.items() if k not in takes})
         if like is not None:
@@ -259,6 +267,11 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"Graph({self.path!r}, num_nodes={self.num_nodes}, num_edges={self.num_edges})"
+
+
+def _shares_in(options: dict[str, Any]) -> tuple[float, float] | None:
+    given = options.get("split_shares")
+    return None if given is None else check_shares("split_shares", given)
 
 
 def _recipe_in(options: dict[str, Any]) -> Recipe | None:

@@ -33,11 +33,11 @@ from raygraph.runtime.interface import Features, Runtime
 from raygraph.runtime.planning import obtain_plans
 from raygraph.store.location import PathLike
 from raygraph.store.plan import Arrays, Plan, plans_root
-from raygraph.store.schema import TARGETS
+from raygraph.store.tasks import TARGETS
 from raygraph.streaming.contents import Contents
 from raygraph.streaming.joining import JoinFeatures
 from raygraph.streaming.splits import Split, Splits
-from raygraph.streaming.unused import warn_of_unused_times
+from raygraph.streaming.unused import check_unused_times
 
 if TYPE_CHECKING:
     from ray.train import ScalingConfig
@@ -148,7 +148,7 @@ class Pipeline(Splits):
             subgraphs = self._sampled(splits, runtime)
             subgraphs |= {s: StoredSubgraphs(self._store, plan) for s, plan in self._plans.items()}
             if "train" in subgraphs and "train" not in self._splits:
-                warn_of_unused_times(self._store, self._batching, self._asked_for)
+                check_unused_times(self._store, self._batching, self._asked_for)
             self._features.await_ready()
             self._add(subgraphs, self._features)
         except BaseException:

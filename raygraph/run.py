@@ -25,7 +25,7 @@ from raygraph.store.predictions import (
     is_made_from,
 )
 from raygraph.store.publish import check_writable
-from raygraph.store.run import RUN_FORMAT, read_metrics, read_run
+from raygraph.store.run import RUN_FORMAT, graph_of, read_metrics, read_run
 from raygraph.training.inference.job import Inference, nearest_runtime
 from raygraph.training.inference.output import Predictor, with_columns
 from raygraph.training.inference.scorer import Scorer
@@ -56,10 +56,12 @@ class Run:
         metrics: The content of `metrics.json`. See docs/commands.md.
     """
 
-    def __init__(self, folder: Location, model: ModelName | None = None) -> None:
+    def __init__(
+        self, folder: Location, model: ModelName | None = None, *, changed_model: bool = False
+    ) -> None:
         self._folder = folder
         self._record, self._weights = read_run(folder)
-        self._setup = Setup.stored(self._record, folder).with_model(model)
+        self._setup = Setup.stored(self._record, folder).with_model(model, may_differ=changed_model)
         if isinstance(stock := self._setup.model, ModelSettings):
             problem = self._setup.problem
             sizes = [stock.layers, problem.num_outputs, *(given.size for given in problem.inputs)]
@@ -69,13 +71,16 @@ class Run:
         self._scorers: dict[str | None, Scorer] = {}
 
     @classmethod
-    def open(cls, path: PathLike, model: ModelName | None = None) -> "Run":
+    def open(
+        cls, path: PathLike, model: ModelName | None = None, *, changed_model: bool = False
+    ) -> "Run":
         """Opens the run in a folder or at a URI. Raises `RaygraphError` if it is not whole.
 
         A run never imports the model that it names. So for anything but its metrics, one that is
-        not of a stock model needs `model`, as `train` got it.
+        not of a stock model needs `model`, as `train` got it. If that model's code has been edited
+        since, it is refused, unless `changed_model` says that the old weights are meant for it.
         """
-        return cls(Location.of(path), model)
+        return cls(Location.of(path), model, changed_model=changed_model)
 
     @property
     def path(self) -> str:
@@ -114,7 +119,7 @@ class Run:
         Args:
             out: A Parquet file. Or a folder, which exists or ends in a slash, for parts that the
                 workers write. It replaces earlier predictions, and nothing else.
-            graph: The run's graph if it has moved, or another one with the same feature columns.
+            graph: The run's graph if it has moved without the run, or one with the same features.
             nodes: A table of the only ids to predict. That is done in this process, like `score`.
             pairs: For a link run, a table of sources and destinations. It gets `src`, `dst` and
                 `score` for each, in its order. Or with `embeddings`, a link run writes its vectors.
@@ -231,6 +236,7 @@ class Run:
                 They count for this call only. A heterogeneous graph takes a dict of tables by node
                 type, and one by edge type.
             time: For a graph with targets, when the question is asked: once, or for each id.
+                Where the targets are a table's own rows, it defaults to each row's time.
             graph, probabilities, embeddings: As for `predict`.
 
         Raises:
@@ -288,16 +294,24 @@ class Run:
     def _predictor(self, graph: Graph | PathLike | None) -> Predictor:
         self._setup.require_model()
         store = self._store_for(graph)
-        classes = self._classes(store)
-        return Predictor(setup=self._setup, weights=self._weights, store=store, classes=classes)
+        is_own = store.fingerprint == self._record.graph_fingerprint
+        return Predictor(
+            setup=self._setup,
+            weights=self._weights,
+            store=store,
+            classes=self._classes(store),
+            has_metrics=is_own
+            or store.drawn_split(store.nodes) in (None, self._record.drawn_split),
+        )
 
     def _store_for(self, graph: Graph | PathLike | None) -> GraphStore:
-        trained_on = self._record.graph
-        if graph is None and not Location.of(trained_on).is_folder():
-            raise RaygraphError(
-                f"The run was trained on {trained_on}, which is gone. Say where it is with --graph."
-            )
-        store = (graph if isinstance(graph, Graph) else Graph.open(graph or trained_on))._store
+        if graph is None:
+            graph = graph_of(self._record, self._folder).address
+            if not Location.of(graph).is_folder():
+                raise RaygraphError(
+                    f"The run was trained on {graph}, which is gone. Say where it is with --graph."
+                )
+        store = (graph if isinstance(graph, Graph) else Graph.open(graph))._store
         if store.fingerprint != self._record.graph_fingerprint:
             self._setup.problem.check_applies_to(store)
             progress.say(

@@ -21,7 +21,14 @@ from raygraph.store.publish import publish_folder
 from raygraph.store.run import RUN_FORMAT, read_metrics, read_run, write_run
 from raygraph.store.search import BEST, trial_folder
 from raygraph.training.factory import Factory
-from raygraph.training.flags import Flags, batching_of, for_graph, given_flags, is_stock
+from raygraph.training.flags import (
+    Flags,
+    batching_of,
+    check_plan_flags,
+    for_graph,
+    given_flags,
+    is_stock,
+)
 from raygraph.training.search import ENDED_EARLY, FAILED, FINISHED, Search
 from raygraph.training.settings import DEFAULT_TRIALS, merit, watched
 from raygraph.training.setup import Setup
@@ -88,13 +95,14 @@ def tune(
     work = _Trials(store, flags, factories, folder, None if plans is None else Location.of(plans))
     setups = [work.setup_for(each) for each in ([{}] if from_defaults else one_at_a_time(space))]
     setups[0].require_model()
-    setups[0].check_plan_flags(plans)
+    check_plan_flags(flags, plans)
     focused = store.focused(setups[0].problem.node_type)
     if setups[0].problem.links is None and not len(focused.labelled(focused.nodes, "val")):
         raise InputError(f"A search needs labelled validation nodes, which {store.location} lacks.")
     search = Search(folder, space, setups[0].fit, from_defaults=from_defaults)
     with one_writer(folder):
-        search.open(store, flags, overwrite=overwrite)
+        own = [each for each in (named, *factories.values()) if isinstance(each, Factory)]
+        search.open(store, flags, [each.digest() for each in own], overwrite=overwrite)
         if (count := search.left_of(trials)) > 0:
             runtime = choose_runtime(runtime, workers=workers, quiet=not verbose)
             runtime.start()

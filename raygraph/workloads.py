@@ -13,12 +13,13 @@ from raygraph.pipeline import Pipeline
 from raygraph.runtime.interface import Runtime
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
-from raygraph.streaming.unused import warn_of_unused_attributes
+from raygraph.streaming.unused import say_unused_attributes
 from raygraph.training.inference.job import Inference
 from raygraph.training.inference.output import Predictor
 from raygraph.training.job import Job
 from raygraph.training.links.evaluation import evaluated_links
 from raygraph.training.links.pipeline import LinkPipeline
+from raygraph.training.rare import check_labels
 from raygraph.training.setup import Setup
 
 
@@ -51,13 +52,17 @@ def prepared(
     runtime: Runtime,
     placement: Placement,
     other_batchings: Sequence[Batching] = (),
+    *,
+    is_resumed: bool = False,
 ) -> Iterator[Workload]:
     """All plans come first, as the jobs may leave no CPU for planning."""
     if setup.problem.links is not None:
-        with LinkPipeline(store, setup).prepare(runtime) as links:
+        with LinkPipeline(store, setup).prepare(runtime, is_resumed=is_resumed) as links:
             yield _Links(links, placement)
         return
-    warn_of_unused_attributes(store, setup.problem.edge_columns)
+    if not is_resumed:
+        check_labels(store.focused(setup.problem.node_type), setup.problem)
+    say_unused_attributes(store, setup.problem.edge_columns)
     options = {"plans": placement.plans, "row_cache_bytes": placement.row_cache_bytes}
     pipelines: dict[Batching, Pipeline] = {}
     with ExitStack() as stack:

@@ -36,7 +36,7 @@ class HeldOut:
 
     def __init__(self, store: GraphStore, settings: Links) -> None:
         self.store, self.settings, self.edges = store, settings, predicted_type(store, settings)
-        self.linked = {self.edges.key, *mirrors_of(store, self.edges)}
+        self.linked = {self.edges.key, *mirrors_of(store, self.edges, settings.time_attr)}
         self.times: dict[EdgeKey, np.ndarray] = {}
         for edges in store.edge_types if settings.time_attr else ():
             find = link_times if edges == self.edges else edge_times
@@ -85,8 +85,12 @@ class HeldOut:
         return events.view("V16").reshape(-1)
 
 
-def mirrors_of(store: GraphStore, predicted: EdgeType) -> set[EdgeKey]:
-    """The other types that give a link away: its reverses, and those that are mostly links."""
+def mirrors_of(store: GraphStore, predicted: EdgeType, time: str | None) -> set[EdgeKey]:
+    """The other types that give a link away.
+
+    Those are its reverses, the types that are mostly links, and those that join the two nodes of
+    most links and cannot be cut by the links' `time`.
+    """
     between = [
         edges
         for edges in store.edge_types
@@ -99,15 +103,10 @@ def mirrors_of(store: GraphStore, predicted: EdgeType) -> set[EdgeKey]:
         links = np.unique(pairs_of(store, predicted, predicted))
         pairs = np.unique(pairs_of(store, predicted, edges))
         shared = len(np.intersect1d(links, pairs, assume_unique=True))
-        if 2 * shared > len(pairs):
+        is_cut = time and (store.is_timed(edges) or edges.attribute(time))
+        if 2 * shared > len(pairs) or (2 * shared > len(links) and not is_cut):
             mirrors.add(edges.key)
             progress.say(f"{edges.key} mirrors {predicted.key}, so its edges are held out too.")
-        elif 2 * shared > len(links):
-            progress.warn(
-                f"{edges.key} joins the two nodes of {shared / len(links):.0%} of the links, and "
-                "the model sees it whole, as most of its edges are no links. If it is derived "
-                f"from {predicted.key}, it gives them away: import the graph without it."
-            )
     return mirrors
 
 
@@ -162,7 +161,9 @@ def _own_times(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
         raise InputError(f'The edges have no attribute "{name}" with one number for each.')
     times = store.whole(edges, name)
     if np.isnan(times).any():
-        raise InputError(f'{np.isnan(times).sum():,} edges lack their "{name}". Fill it in.')
+        raise InputError(
+            f'{np.isnan(times).sum():,} edges lack their "{name}". Fill it in, or pass --edge-time none.'
+        )
     return times
 
 

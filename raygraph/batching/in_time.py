@@ -19,7 +19,8 @@ from raygraph.kernels.csr import CSR, index_dtype, offsets_of
 from raygraph.kernels.sampling import Numbering, choose, ends_in_time
 from raygraph.store.graph import GraphStore
 from raygraph.store.plan import Arrays
-from raygraph.store.schema import TARGETS, RowType
+from raygraph.store.schema import RowType
+from raygraph.store.tasks import TARGETS
 
 _SECONDS_PER_TARGET, _SECONDS_PER_EDGE = 1e-5, 1e-7
 

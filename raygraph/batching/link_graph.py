@@ -13,6 +13,7 @@ import numpy as np
 
 from raygraph.batching.held_out import edge_times, given_levels, link_times, mirrors_of, pairs_of
 from raygraph.batching.periods import TRAIN, first_times, levels_at, link_shares, link_starts
+from raygraph.batching.schedule import mixed
 from raygraph.kernels.csr import CSR, index_dtype, offsets_of
 from raygraph.kernels.edges import bucket, symmetrize
 from raygraph.store.graph import GraphStore
@@ -83,7 +84,7 @@ class LinkSplit:
         shares: tuple[float, float] | None,
     ) -> None:
         self._store, self._edges, self._time = store, edges, time
-        self._mirrors = mirrors_of(store, edges)
+        self._mirrors = mirrors_of(store, edges, time)
         self._pairs, self._pair_of = np.unique(pairs_of(store, edges, edges), return_inverse=True)
         given = np.zeros(len(self._pairs), np.int8)
         if column is not None:
@@ -160,7 +161,7 @@ class LinkSplit:
         a, b = (_hashed_ids(store, kind)[nodes] for kind, nodes in zip(kinds, ends, strict=True))
         if edges.src == edges.dst:
             a, b = np.minimum(a, b), np.maximum(a, b)
-        drawn = _mixed(_mixed(a) + b) / 2.0**64
+        drawn = mixed(mixed(a) + b) / 2.0**64
         return (drawn < val + test).astype(np.int8) + (drawn < test)
 
 
@@ -176,10 +177,3 @@ def _hashed_ids(store: GraphStore, nodes: NodeType) -> np.ndarray:
     ids = store.ids(nodes).to_pylist()
     digests = (hashlib.blake2b(str(id).encode(), digest_size=8).digest() for id in ids)
     return np.frombuffer(b"".join(digests), "<u8")
-
-
-def _mixed(bits: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser."""
-    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> 31

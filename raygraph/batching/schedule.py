@@ -28,6 +28,13 @@ def random_bits(count: int, *keys: int) -> np.ndarray:
     return np.random.PCG64(words).random_raw(count)
 
 
+def mixed(bits: np.ndarray) -> np.ndarray:
+    """A hash of each uint64: SplitMix64's finaliser."""
+    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> 31
+
+
 def uniform(count: int, *keys: int) -> np.ndarray:
     """float64 in [0, 1)."""
     return (random_bits(count, *keys) >> np.uint64(11)) / 2.0**53

@@ -1,6 +1,7 @@
 """The command line: arguments and printing. Help loads no heavy library, so it is instant."""
 
 import gc
+import os
 import signal
 import sys
 import threading
@@ -26,6 +27,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             if "model_args" in flags:
                 flags["model_args"] = pairs_of("--model-arg", flags["model_args"], value_of)
             (COMMANDS | {"demo": demo})[flags.pop("command")](flags)
+            sys.stdout.flush()
+    except BrokenPipeError:  # Whoever read the output, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + 13  # as for SIGPIPE
     except (RaygraphError, OSError) as error:
         if verbose:
             raise

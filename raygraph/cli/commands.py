@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import raygraph
@@ -10,14 +10,27 @@ from raygraph.cli.info import as_text
 from raygraph.cli.trials import trials_as_text
 from raygraph.cli.values import pairs_of, values_of
 from raygraph.errors import InputError, RaygraphError
+from raygraph.fitting import check_placement
 from raygraph.progress import counted
 from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import Runtime
+from raygraph.store.job import PREDICTIONS, RECOMMENDATIONS, JobFolder
 from raygraph.store.location import Location
 from raygraph.store.lock import one_writer
+from raygraph.store.predictions import check_replaceable
 from raygraph.store.tasks import LINK
-from raygraph.training.flags import SETTINGS, among, batching_of, check_flags, for_graph
+from raygraph.training.flags import (
+    SETTINGS,
+    among,
+    batching_of,
+    check_flags,
+    check_plan_flags,
+    for_graph,
+    given_flags,
+)
+from raygraph.training.loggers import Loggers
 from raygraph.training.settings import described, described_by_split, described_rankings
+from raygraph.training.setup import Setup
 
 Flags = dict[str, Any]  # only those that were given
 
@@ -28,37 +41,80 @@ _COLUMNS = ("probabilities", "embeddings", "labels", "inference")
 
 
 def run(flags: Flags) -> None:
-    job = Location.of(flags.pop("out"))
-    overwrite = flags.pop("overwrite", False)
-    resume = flags.pop("resume", not overwrite)
-    task = flags.pop("task", None)
-    flags |= {"task": LINK} if task == LINK else {}
-    if task == LINK and (foreign := list(among(flags, _COLUMNS))):
-        raise InputError(f"With --task link, run writes recommendations, with no {foreign[0]}.")
-    if not resume or not (job / "run").is_folder():  # A run that goes on has its own settings.
-        is_for_targets = "schema" in flags and "num_neighbors" in flags  # The graph will tell.
-        check_flags(({"batching": "neighbor"} if is_for_targets else {}) | among(flags, SETTINGS))
-    with one_writer(job), _runtime(flags) as runtime:
+    job, overwrite = JobFolder(Location.of(flags.pop("out"))), flags.pop("overwrite", False)
+    resume, task = flags.pop("resume", not overwrite), flags.pop("task", None)
+    output = RECOMMENDATIONS if task == LINK else PREDICTIONS
+    with one_writer(job.folder), _runtime(flags) as runtime, ExitStack() as stack:
+        job.finish_adopting()
         where = _take(flags, _WHERE) | {"runtime": runtime}
-        training = _take(flags, _TRAINING) | {"resume": resume, "overwrite": overwrite}
+        training = _take(flags, _TRAINING) | ({"task": LINK} if task == LINK else {})
         columns = _take(flags, _COLUMNS)
-        if task is not None and (task != LINK or flags.keys() & {"edges", "schema"}):
-            flags["task"] = task
-        if "schema" in flags and "holdout" in training:  # Encoders are fitted on what is left.
-            flags.setdefault("split_shares", training["holdout"])
-        if "pyg_partitions" in flags:
-            flags |= among(training, ("node_type",))
-        if flags.keys() & {"edges", "schema"} and "like" not in flags:
-            flags.setdefault("encode", "auto")
-        flags |= {"resume": True, "overwrite": overwrite, "runtime": runtime}
-        graph = _import((job / "graph").address, flags)
-        trained = _train(graph, (job / "run").address, training | where)
-        if "top" in trained.metrics:
-            out = (job / "recommendations.parquet").address
-            _recommend(trained, out, where | {"graph": graph, "resume": True})
-            return
-        out = (job / "predictions.parquet").address
-        _predict(trained, out, columns | where | {"graph": graph, "resume": True})
+        # A run that goes on has its own settings.
+        is_new = not (resume and (job.has_training or job.successor.has_training))
+        _check_before_import(flags, training | where, columns, task, is_new=is_new)
+        check_replaceable(job.folder / output)
+        new = job
+        if overwrite and job.has_training:
+            job.check_replaceable(output)
+            new = stack.enter_context(job.making_successor(resume=resume))
+        flags = _for_import(flags, training, task) | {"overwrite": overwrite, "runtime": runtime}
+        graph = _import(new.graph.address, flags | {"resume": True if new is job else job.graph})
+        if graph.path != new.graph.address:  # The tables are the earlier job's.
+            new.graph.remove()
+            new = job if resume and job.has_checkpoint and not new.has_training else new
+        if is_new:
+            _check_columns(graph, training, columns)
+        training |= {"resume": resume, "overwrite": overwrite and new is job}
+        trained = _train(graph, new.run.address, training | where, shown=job.run)
+        write = _recommend if "top" in trained.metrics else _predict
+        output = RECOMMENDATIONS if "top" in trained.metrics else PREDICTIONS
+        options = columns | where | {"graph": graph, "resume": True}
+        write(trained, (new.folder / output).address, options, shown=job.folder / output)
+        if new is not job:
+            job.adopt_successor(output)
+
+
+def _check_before_import(
+    flags: Flags, training: Flags, columns: Flags, task: str | None, *, is_new: bool
+) -> None:
+    if task == LINK and columns:
+        raise InputError(
+            f"With --task link, run writes recommendations, with no {next(iter(columns))}."
+        )
+    if is_new:
+        is_for_targets = "schema" in flags and "num_neighbors" in training  # The graph will tell.
+        check_flags(
+            ({"batching": "neighbor"} if is_for_targets else {}) | among(training, SETTINGS)
+        )
+    check_plan_flags(training, training.get("plans"), training.get("row_cache_bytes", 0))
+    names = "workers", "device", "checkpoint_steps", "row_cache_bytes"
+    workers, runtime = check_placement(**among(training, names)), training["runtime"]
+    Loggers.of(None, training.get("tensorboard"))
+    if workers > 1 or training.get("device") == "gpu":
+        runtime.start()
+        runtime.require(workers, {"CPU": 1, "GPU": int(training.get("device") == "gpu")}, "worker")
+
+
+def _for_import(flags: Flags, training: Flags, task: str | None) -> Flags:
+    is_tables = bool(flags.keys() & {"edges", "schema"})
+    defaults: Flags = {}
+    if task is not None and (task != LINK or is_tables):
+        defaults["task"] = task
+    if is_tables and "holdout" in training:  # Encoders are fitted on what is left.
+        defaults["split_shares"] = training["holdout"]
+    if "pyg_partitions" in flags:
+        defaults |= among(training, ("node_type",))
+    if is_tables and "like" not in flags:
+        defaults["encode"] = "auto"
+    return defaults | flags
+
+
+def _check_columns(graph: "raygraph.Graph", training: Flags, columns: Flags) -> None:
+    if columns:
+        setup = Setup.of(graph._store, given_flags(among(training, SETTINGS)), 1)
+        setup.check_columns(graph._store, columns)
+        if "embeddings" in columns:
+            setup.check_embeddings(graph._store, columns.get("inference", "exact"))
 
 
 def import_(flags: Flags) -> None:
@@ -105,7 +161,7 @@ def tune(flags: Flags) -> None:
 
 
 def predict(flags: Flags) -> None:
-    trained = raygraph.Run.open(flags.pop("run"), flags.pop("model", None))
+    trained = raygraph.Run.open(flags.pop("run"), **_take(flags, ("model", "changed_model")))
     if "nodes" in flags:  # It needs no runtime.
         _predict(trained, flags.pop("out"), flags)
         return
@@ -114,7 +170,7 @@ def predict(flags: Flags) -> None:
 
 
 def recommend(flags: Flags) -> None:
-    trained = raygraph.Run.open(flags.pop("run"), flags.pop("model", None))
+    trained = raygraph.Run.open(flags.pop("run"), **_take(flags, ("model", "changed_model")))
     with _runtime(flags) as runtime:
         _recommend(trained, flags.pop("out"), flags | {"runtime": runtime})
 
@@ -151,7 +207,10 @@ def _import(out: str, flags: Flags) -> "raygraph.Graph":
     return methods[kinds[0]](source, out, **flags)
 
 
-def _train(graph: "raygraph.Graph | str", out: str, flags: Flags) -> "raygraph.Run":
+def _train(
+    graph: "raygraph.Graph | str", out: str, flags: Flags, shown: Location | None = None
+) -> "raygraph.Run":
+    """`shown` is where the result will end up, if not at `out`."""
     before = None
     with suppress(RaygraphError):
         before = raygraph.Run.open(out).metrics
@@ -162,11 +221,13 @@ def _train(graph: "raygraph.Graph | str", out: str, flags: Flags) -> "raygraph.R
     scores = _scores(metrics, flags)
     for line in described_rankings(metrics):
         print(line)
-    print(f"Kept epoch {metrics['best_epoch']}{scores}. The run is in {trained.path}")
+    print(f"Kept epoch {metrics['best_epoch']}{scores}. The run is in {shown or trained.path}")
     return trained
 
 
-def _predict(trained: "raygraph.Run", out: str, flags: Flags) -> None:
+def _predict(
+    trained: "raygraph.Run", out: str, flags: Flags, shown: Location | None = None
+) -> None:
     metrics = trained.predict(out, **flags)
     if "rows" in metrics:
         print(f"Wrote {counted(int(metrics['rows']), 'row')} to {Location.of(out)}")
@@ -174,20 +235,21 @@ def _predict(trained: "raygraph.Run", out: str, flags: Flags) -> None:
     for line in described_by_split(metrics):
         print(line)
     count = int(metrics["nodes"])
-    _say_where(f"predictions for {counted(count, 'node')}", out, metrics)
+    _say_where(f"predictions for {counted(count, 'node')}", shown or Location.of(out), metrics)
 
 
-def _recommend(trained: "raygraph.Run", out: str, flags: Flags) -> None:
+def _recommend(
+    trained: "raygraph.Run", out: str, flags: Flags, shown: Location | None = None
+) -> None:
     result = trained.recommend(out, **flags)
-    _say_where(counted(int(result["rows"]), "recommendation"), out, result)
+    _say_where(counted(int(result["rows"]), "recommendation"), shown or Location.of(out), result)
 
 
 def _scores(metrics: dict[str, Any], flags: Flags) -> str:
     return "".join(described(metrics, split, flags.get("metric")) for split in ("val", "test"))
 
 
-def _say_where(what: str, out: str, result: dict[str, float]) -> None:
-    place = Location.of(out)
+def _say_where(what: str, place: Location, result: dict[str, float]) -> None:
     print(f"{place} has the {what} already." if "kept" in result else f"Wrote {what} to {place}")
 
 

@@ -155,7 +155,7 @@ def _predict(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN")
     add("--out", required=True, metavar="FILE.parquet", help="or a FOLDER/ for parts")
-    add("--model", metavar="NAME", help="the run's model again, unless it is a stock one")
+    _model_again_flags(parser)
     add("--nodes", metavar="TABLE", help="predict only these ids, in this process")
     add("--graph", metavar="GRAPH", help="the run's graph if it has moved, or one with its columns")
     add("--pairs", metavar="TABLE", help="for a link run, the sources and destinations to score")
@@ -169,12 +169,18 @@ def _recommend(parser: ArgumentParser) -> None:
     add("--out", required=True, metavar="FILE.parquet", help="or a FOLDER/ for parts")
     add("--top", type=int, metavar="K", help="for each source (default: the run's)")
     add("--nodes", metavar="TABLE", help="the only sources")
-    add("--model", metavar="NAME", help="the run's model again, unless it is a stock one")
+    _model_again_flags(parser)
     add("--graph", metavar="GRAPH", help="the run's graph if it has moved, or one with its columns")
     add("--workers", type=int, metavar="N", help="(default: 1)")
     add("--device", choices=DEVICES, help="for the nodes' vectors (default: auto)")
     _runtime_flag(parser)
     _verbose_flag(parser)
+
+
+def _model_again_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", metavar="NAME", help="the run's model again, unless it is a stock one")
+    add("--changed-model", action="store_true", help="its code was edited, but suits the weights")
 
 
 def _import_flags(parser: ArgumentParser) -> None:
@@ -189,8 +195,12 @@ def _import_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("columns").add_argument
     for name, what in (("id", "node ids"), ("src", "edge sources"), ("dst", "edge destinations")):
         add(f"--{name}", metavar="COLUMN", help=f"{what} (default: {name}, or a usual name)")
-    add("--label", metavar="COLUMN", help="labels (default: label, if present)")
-    add("--split", metavar="COLUMN", help="train, val or test (default: split, or a random one)")
+    add("--label", metavar="COLUMN", help="labels, or none (default: label, if present)")
+    add(
+        "--split", metavar="COLUMN", help="train, val or test, or none (default: split, else by id)"
+    )
+    help = "what stands for no label or no key, beside an empty cell (default: judged)"
+    add("--null", nargs="+", metavar="VALUE", help=help)
     add("--features", nargs="+", metavar="COLUMN", help="or .npy files (default: other numbers)")
     add("--attributes", nargs="+", metavar="COLUMN", help="of nodes, kept by name (default: time)")
     help = f"auto, none or COLUMN=KIND; KIND is {', '.join(ENCODINGS)} (default: auto in run only)"
@@ -214,7 +224,7 @@ def _import_flags(parser: ArgumentParser) -> None:
     add("--layout", choices=["ranges", "metis"], help="of partitions (default: ranges)")
     add("--dtype", choices=["float32", "float16", "bfloat16"], help="of stored features")
     add("--split-shares", nargs=2, type=float, metavar=("VAL", "TEST"), help="(default: 0.2 0.2)")
-    add("--split-seed", type=int, metavar="S", help="of a random split (default: 0)")
+    add("--split-seed", type=int, metavar="S", help="of a split by id (default: 0)")
     add("--actors", type=int, dest="num_actors", metavar="N", help="work in N Ray processes")
     add("--memory", metavar="SIZE", help="for each process of the import (default: 2GB)")
     add("--spill", metavar="FOLDER", help="for what does not fit (default: beside --out)")
@@ -255,8 +265,8 @@ def _training_flags(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("with --task link (--model lightgcn, sage or gat)").add_argument
     add("--edge-type", metavar="NAME", help="the one to predict, if there are several")
-    add("--edge-split", metavar="COLUMN", help="train, val or test (default: split, if present)")
-    add("--edge-time", metavar="COLUMN", help="hold out the latest (default: one named as a time)")
+    add("--edge-split", metavar="COLUMN", help="train, val or test, or none (default: split)")
+    add("--edge-time", metavar="COLUMN", help="hold out the latest, or none (default: the dates)")
     help = "shares of the pairs (default: 0.05 each, and at most 20,000 pairs)"
     add("--holdout", nargs=2, type=float, metavar=("VAL", "TEST"), help=help)
     for name, kind, metavar, meaning in (

@@ -12,8 +12,11 @@ from raygraph.errors import InputError
 def value_of(text: str) -> Any:
     """A literal of JSON's or Python's, such as `true`, `None` or `[8, 4]`, or else the text."""
     for parse in (json.loads, ast.literal_eval):
-        with suppress(ValueError, SyntaxError, TypeError):
-            return parse(text)
+        try:
+            with suppress(ValueError, SyntaxError, TypeError):
+                return parse(text)
+        except (RecursionError, MemoryError) as error:
+            raise InputError(f'The value "{text[:20]}..." is nested too deeply.') from error
     return text
 
 

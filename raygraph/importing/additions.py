@@ -1,6 +1,7 @@
 """New or changed rows and new edges for a stored graph, read as its import would read them."""
 
 from collections.abc import Collection, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +16,7 @@ from raygraph.importing.encoders.rows import EncodedRows
 from raygraph.importing.features import Matrix
 from raygraph.importing.id_search import IdSearch
 from raygraph.importing.ids import read_ids, read_node_ids, rows_of
-from raygraph.importing.options import USUAL_NAMES
+from raygraph.importing.options import USUAL_NAMES, TextOptions
 from raygraph.importing.precision import as_if_stored
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Table
@@ -210,7 +211,11 @@ class StoredTables:
         self, workspace: Workspace, source: Any, noun: str, rows: RowType, *roles: str
     ) -> Table:
         expected = [name for role in roles for name in self._names(rows, role)]
-        return Table.open(workspace, source, noun, expected)
+        earlier = self._store.roles(rows)
+        said = {name: earlier[name] for name in ("decimal", "encoding", "quote") if name in earlier}
+        table = Table.open(workspace, source, noun, expected, TextOptions(**said))
+        table.recall(deepcopy(earlier.get("judged", {})))
+        return table
 
     def _column(self, table: Table, rows: RowType, role: str, place: int) -> str:
         return _required(table, self._names(rows, role) if table.has_header else [str(place + 1)])

@@ -13,7 +13,7 @@ from raygraph.importing.numbers import TextNumbers
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.names import declared_type, is_bookkeeping
 from raygraph.importing.readers.table import Hits, Table
-from raygraph.importing.readers.times import holds_dates, time_parser
+from raygraph.importing.readers.times import holds_dates, is_no_date, time_parser
 from raygraph.progress import counted
 from raygraph.store.columns import Column
 
@@ -42,7 +42,7 @@ def read_attribute(table: Table, column: str, date_format: str | None) -> Column
         if numbers.answers["other"].rows and numbers.mostly("number", "comma"):
             raise InputError(
                 f"{numbers.first('other')}, which is not a plain number as most of the column is. "
-                "Mend it, see --decimal, or use Parquet to make it text."
+                f'Mend it, see --decimal, or pass --encode "{column}=skip" or "{column}=category".'
             )
     if cells.is_text(kind):
         return categorical(table, column, column, lambda text: text, kind)
@@ -64,7 +64,7 @@ def categorical(table: Table, column: str, name: str, parse: Parse, kind: pa.Dat
 def empty_cells(table: Table, column: str) -> Hits:
     def questions(chunk: pa.RecordBatch, _: int) -> dict[str, np.ndarray]:
         if cells.is_text(chunk[0].type):
-            return {"empty": cells.is_missing(chunk[0])}
+            return {"empty": is_no_date(chunk[0])}
         return {"empty": np.asarray(chunk[0].is_null(nan_is_null=True))}
 
     return table.survey([column], questions)["empty"]
@@ -72,7 +72,7 @@ def empty_cells(table: Table, column: str) -> Hits:
 
 def _numbers(table: Table, column: str, parse: Parse, kind: pa.DataType) -> Column:
     if (missing := empty_cells(table, column)).rows:
-        progress.warn(
+        progress.say(
             f'{table.name}: "{column}" lacks {counted(missing.rows, "value")}, kept as NaN.'
         )
     widens = pa.types.is_decimal(kind) or (missing.rows and not pa.types.is_floating(kind))

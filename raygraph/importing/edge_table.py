@@ -7,52 +7,67 @@ import pyarrow as pa
 
 from raygraph import progress
 from raygraph.errors import InputError
-from raygraph.importing.attributes import read_attribute
-from raygraph.importing.database import Given, time_column
+from raygraph.importing.attributes import categorical, read_attribute
 from raygraph.importing.edges import EdgeInput, merged_edges
+from raygraph.importing.given import Given, report_unused
 from raygraph.importing.ids import Ids, unknown
 from raygraph.importing.matching import combined, matching_tasks
-from raygraph.importing.nodes import (
-    open_table,
-    report_unused,
-    role_of,
-)
+from raygraph.importing.meaning.times import Units, row_time, times_in
+from raygraph.importing.options import NONE, USUAL_NAMES
+from raygraph.importing.readers import cells
+from raygraph.importing.readers.names import is_called
 from raygraph.importing.readers.table import Hits
 from raygraph.importing.row_times import own_time
 from raygraph.progress import counted, listed
 from raygraph.store.columns import Column
+from raygraph.store.recipe import Roles
 from raygraph.store.schema import PLAIN_EDGES, TIME
+from raygraph.store.tasks import LINK
 from raygraph.store.workspace import Workspace
 
 
 class EdgeTable:
-    def __init__(self, workspace: Workspace, given: Given, has_targets: bool = False) -> None:
-        self._options = options = given.options
-        self.table = table = open_table(
-            workspace, given.source, "the edge table", options, "src", "dst"
-        )
-        self._time = time_column(table, given, by_name=has_targets) if table.num_rows else None
-        self.ends: list[str] = []  # the columns of the sources and the destinations
-        if table.columns:
-            self.ends = [role_of(table, options, "src", 0), role_of(table, options, "dst", 1)]
+    """An opened edge table.
+
+    Attributes:
+        ends: The columns of the sources and the destinations.
+        time: When each edge appeared, once `choose_columns` has found that out.
+    """
+
+    def __init__(self, workspace: Workspace, given: Given) -> None:
+        self.given, self.table = given, given.open(workspace, "the edge table", "src", "dst")
+        self.ends: list[str] = []
+        self.time: Column | None = None
+        self.is_one_type = bool(given.earlier.get("one_type"))  # as said, or as judged for links
+        self.units: Units = {}
+        self._others: dict[str, str | None] = {}  # each further column's kind, if the user names it
+        if self.table.columns:
+            self.ends = [given.required(self.table, "src", 0), given.required(self.table, "dst", 1)]
             if self.ends[0] == self.ends[1]:
                 raise InputError(
                     f'--src and --dst both name "{self.ends[0]}". An edge needs two columns.'
                 )
 
+    def choose_columns(self, *, has_targets: bool) -> None:
+        table, options = self.table, self.given.options
+        kinds = {table.require(c, "--encode"): kind for c, kind in (options.kinds or {}).items()}
+        others = [c for c in table.columns if c not in self.ends and kinds.get(c) != "skip"]
+        self.units = times_in(table, others)
+        if table.num_rows and (
+            time := row_time(table, self.given.time, self.units, has_targets=has_targets)
+        ):
+            self.time = own_time(table, time, options.date_format)
+            # The table's time takes that name, so another column of it is reported as not used.
+            others = [column for column in others if column not in (time, TIME)]
+        self._others = {column: kinds.get(column) for column in others}
+
     def arranged(
         self, key: tuple[str, str, str], nodes: Mapping[str, Ids], extras: Sequence[Column] = ()
     ) -> list[EdgeInput]:
         """The edge type, and maybe its reverse. `extras` are attributes from elsewhere."""
-        table, options, ids = self.table, self._options, (nodes[key[0]], nodes[key[2]])
-        others = [column for column in table.columns if column not in (*self.ends, self._time)]
-        if self._time and TIME in others:
-            others.remove(TIME)  # The table's time takes that name, so it is reported as not used.
-        attributes = [
-            found for name in others if (found := read_attribute(table, name, options.date_format))
-        ]
-        attributes += extras
-        attributes += [own_time(table, self._time, options.date_format)] if self._time else []
+        table, options, ids = self.table, self.given.options, (nodes[key[0]], nodes[key[2]])
+        attributes = [*filter(None, map(self._attribute, self._others)), *extras]
+        attributes += [self.time] if self.time else []
         within, dangling = key[0] == key[2], []
 
         def check(results: list[Any]) -> None:
@@ -70,25 +85,52 @@ class EdgeTable:
             add_reverses=within and not options.directed,
             check=check,
         )
-        how = dict(zip(("src", "dst"), self.ends, strict=False))
+        roles: Roles = dict(zip(("src", "dst"), self.ends, strict=False))
+        roles |= {
+            "directed": bool(options.directed),
+            "times": {
+                column: unit for column, unit in self.units.items() if column in self._others
+            },
+            "encode": options.kinds or None,
+            "one_type": self.is_one_type,
+        }
+        roles |= {"time": NONE} if self.given.time == NONE else {}
         forward = EdgeInput(
             key=key,
             edges=edges,
             num_rows=table.num_rows,
             attributes=attributes,
             has_reverses=not options.directed,
-            table={**how, "directed": bool(options.directed), "date_format": options.date_format},
+            table=roles | self.given.reading(table),
         )
         self._report(forward, dangling[0])
         return (
             [forward] if within or options.directed else [forward, forward.flipped(table.workspace)]
         )
 
+    def _attribute(self, column: str) -> Column | None:
+        table, options = self.table, self.given.options
+        if self._others[column] == "category" and cells.is_text(kind := table.type(column)):
+            return categorical(table, column, column, lambda text: text, kind)
+        try:
+            return read_attribute(table, column, options.date_format)
+        except InputError:
+            # Links are split and checked by these, and read no other column.
+            names = [name for role in ("time", "split", "label") for name in USUAL_NAMES[role]]
+            if options.task != LINK or column in self.units or is_called(column, names):
+                raise
+            return None
+
     def _check_known(self, column: str, ids: Ids, missing: Hits) -> None:
-        drops = self._options.drop_dangling
+        drops = self.given.options.drop_dangling
         if missing.rows and (not drops or missing.rows == self.table.num_rows):
             fault = unknown(self.table, column, missing.first, missing.rows, ids)
             remedy = "No edge would be left" if drops else "Add the nodes, or pass --drop-dangling"
+            if self.given.earlier and 2 * missing.rows > self.table.num_rows:
+                remedy = (
+                    "--like takes whole tables, with their earlier rows too. To predict a few new "
+                    "rows on the stored graph, see Run.score"
+                )
             raise InputError(f"{fault} {remedy}.")
 
     def _report(self, forward: EdgeInput, dangling: int) -> None:
@@ -98,13 +140,13 @@ class EdgeTable:
         turned = forward.edges.table.survey(["tag"], questions)["turned"].rows
         kept = forward.edges.count - turned
         steps = [f"read {self.table.num_rows:,}"]
-        if self._options.drop_dangling:
+        if self.given.options.drop_dangling:
             steps.append(f"dropped {dangling:,} dangling")
         steps.append(f"merged {counted(self.table.num_rows - dangling - kept, 'repeat')}")
         reverses = counted(turned if forward.key[0] == forward.key[2] else kept, "reverse edge")
         steps.append(
             "kept their direction"
-            if self._options.directed
+            if self.given.options.directed
             else f"added {reverses} (--directed adds none)"
         )
         names = [column.attribute.name for column in forward.attributes]
@@ -117,4 +159,6 @@ class EdgeTable:
         )
         kind = "" if forward.key == PLAIN_EDGES else f" ({' '.join(forward.key)})"
         progress.say(f"Edges{kind}{ends}: {', '.join(steps)}{attributes}.")
-        report_unused(self.table, [*self.ends, self._time, *names])
+        report_unused(
+            self.table, [*self.ends, *(self.time.attribute.columns if self.time else ()), *names]
+        )

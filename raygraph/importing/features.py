@@ -18,10 +18,11 @@ from raygraph.progress import counted
 _BRACKETED = r"(?s)^(\[\s*[-+.\d].*\]|\{\s*[-+.\d][^:]*\})$"
 _ONE = r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*"
 _LISTED = rf"^{_ONE}((;{_ONE})+|(,{_ONE}){{2,}})$"  # "1,2" is a number with a comma
-_THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?\s*$"
+THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?\s*$"
 # "1,200.5" and "0,5" are ambiguous. Counting them as numbers gets them an error and not ignored.
 # The same goes for numbers with a unit, a currency, grouped digits or a typographic minus.
 _DECORATED = r"^\(?[+\-\x{2212}]?[$€£]? ?\d[\d.,' \x{a0}\x{202f}]* ?[%$€£]?\)?$"
+_DOTTED = r"^\d+(\.\d+){2,}$"  # such as an IP address, or a version
 NUMBER_OR_TRUTH = rf"{cells.NUMBER}|{_DECORATED}|^(true|false)$"
 
 
@@ -31,7 +32,10 @@ def is_numeric(table: Table, column: str) -> bool:
         return False
     if not table.is_text:
         return cells.is_number(table.type(column)) or holds_vectors(table, column)
-    sample = table.filled_sample(column)
+    if cells.are_numbers(sample := table.filled_sample(column)):
+        return True
+    if cells.mostly(sample, _DOTTED) and not cells.mostly(sample, r"^\d{1,3}(\.\d{3})+$"):
+        return False
     if set(pc.unique(sample).drop_null().to_pylist()) == {"t", "f"} and not sample.null_count:
         return True
     if cells.mostly(sample, f"{NUMBER_OR_TRUTH}|{_BRACKETED}") and not holds_dates(sample):
@@ -44,11 +48,11 @@ def holds_vectors(table: Table, column: str, *, bare: bool = True) -> bool:
     if not cells.is_text(kind := table.type(column)):
         return cells.is_vector(kind)
     sample = table.filled_sample(column)
-    if not cells.matches(sample, r"[\[{;,]").any():
+    if cells.are_numbers(sample) or not cells.matches(sample, r"[\[{;,]").any():
         return False
     if cells.mostly(sample, r"(?s)^\[\s*[-+.\d].*\]$"):
         return True
-    is_bare = bare and cells.mostly(sample, _LISTED) and not cells.mostly(sample, _THOUSANDS)
+    is_bare = bare and cells.mostly(sample, _LISTED) and not cells.mostly(sample, THOUSANDS)
     if not (is_bare or cells.mostly(sample, _BRACKETED)):
         return False
     lengths = pc.list_value_length(as_lists(sample)).drop_null().to_numpy()
@@ -67,6 +71,7 @@ class Matrix:
 
     Calling it reads some rows as `[rows, width]` chunks. A value that is not a finite number is
     an error that ends with `remedy`, and so is a missing one unless there is a `fill` for it.
+    With `clips`, an infinite one passes, for the caller to clip.
     """
 
     def __init__(
@@ -77,8 +82,10 @@ class Matrix:
         *,
         fill: float | None = None,
         dtype: type | None = None,
+        clips: bool = False,
     ) -> None:
         self._table, self._columns, self._remedy, self._fill = table, list(columns), remedy, fill
+        self._clips = clips
         self._is_vector = {column: holds_vectors(table, column) for column in columns}
         samples = [self._cells(column, table.filled_sample(column)) for column in columns]
         self._widths = [
@@ -142,7 +149,7 @@ class Matrix:
                 raise self._fault(first_row + row, column, fault)
             values = values.flatten()
         block, missing = self._numbers(values), np.empty(0, np.int64)
-        if (wrong := np.flatnonzero(~np.isfinite(block))).size:
+        if (wrong := np.flatnonzero(np.isnan(block) if self._clips else ~np.isfinite(block))).size:
             given = values.take(wrong)
             empty = (
                 cells.is_missing(given)
@@ -163,7 +170,7 @@ class Matrix:
     def _numbers(self, values: pa.Array) -> np.ndarray:
         if self.dtype.kind == "i":
             return values.cast(pa.int64()).to_numpy()
-        numbers = _parse(values) if cells.is_text(values.type) else values
+        numbers = cells.as_floats(values) if cells.is_text(values.type) else values
         if not pa.types.is_floating(numbers.type):
             numbers = numbers.cast(pa.float64(), safe=False)
         with np.errstate(over="ignore"):
@@ -171,17 +178,6 @@ class Matrix:
 
     def _fault(self, row: int, column: str, fault: str) -> InputError:
         return InputError(f'{self._table.at(row)}: column "{column}" {fault}. {self._remedy}')
-
-
-def _parse(text: pa.Array) -> pa.Array:
-    """float64, with null for whatever is not a number."""
-    try:
-        return text.cast(pa.float64())
-    except pa.ArrowInvalid:
-        text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
-        text = pc.if_else(cells.matches(text, "^t(rue)?$"), "1", text)  # Postgres writes t and f.
-        text = pc.if_else(cells.matches(text, "^f(alse)?$"), "0", text)
-        return pc.if_else(cells.matches(text, cells.NUMBER), text, None).cast(pa.float64())
 
 
 def _describe(value: object, missing: bool) -> str:

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.distinct import distinct, sources_of
 from raygraph.importing.engine import engine
@@ -97,7 +96,10 @@ def read_node_ids(nodes: Table, column: str) -> Ids:
     if cells.is_text(kind):
         last = id_at(nodes, column, ids.count - 1)
         if str(last).strip(" :").lower() in ("total", "sum", "grand total"):
-            progress.warn(f'{nodes.at(ids.count - 1)}: "{last}" is taken as a node.')
+            raise InputError(
+                f'{nodes.at(ids.count - 1)}: "{last}" looks like the sum of the rows above. Remove '
+                "the row, or if it is a node, move it up."
+            )
     return ids
 
 

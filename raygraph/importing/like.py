@@ -1,17 +1,28 @@
 """Importing newer tables as a run's or a graph's own were."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from raygraph.errors import InputError
-from raygraph.importing.options import TableOptions
+from raygraph.importing.options import NONE, TableOptions, TextOptions
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.manifest import root_of
 from raygraph.store.recipe import RECIPE, Recipe, Roles
-from raygraph.store.run import RUN_FORMAT
+from raygraph.store.run import RUN_FORMAT, graph_of, read_run
 from raygraph.store.schema import GRAPH_FORMAT
 
-_CARRIED = ("id", "src", "dst", "task", "attributes", "directed", "fill_missing", "date_format")
+_CARRIED = (
+    "id",
+    "src",
+    "dst",
+    "task",
+    "attributes",
+    "directed",
+    "fill_missing",
+    "date_format",
+    "null",
+    *(each.name for each in fields(TextOptions)),
+)
 
 
 def recipe_at(place: Location) -> Recipe:
@@ -23,8 +34,9 @@ def recipe_at(place: Location) -> Recipe:
     manifest = RUN_FORMAT.read(place)
     if RECIPE in manifest["files"]:
         return Recipe.read(root_of(place, manifest))
-    graph = Location.of(str(manifest.get("graph")))
-    if (GRAPH_FORMAT.peek(graph) or {}).get("fingerprint") != manifest.get("graph_fingerprint"):
+    record, _ = read_run(place)
+    graph = graph_of(record, place)
+    if (GRAPH_FORMAT.peek(graph) or {}).get("fingerprint") != record.graph_fingerprint:
         raise InputError(
             f"The run in {place} does not say how its tables were read, and its graph is no longer "
             f"at {graph}. Give that graph to --like."
@@ -47,6 +59,11 @@ def with_roles(options: TableOptions, roles: Roles) -> TableOptions:
         for name in _CARRIED
         if name in roles and getattr(options, name) == getattr(defaults, name)
     }
+    for role in ("label", "split"):
+        carried |= {role: NONE} if roles.get(role) == NONE and not getattr(options, role) else {}
     return replace(
-        options, **carried, encode=None, features=[*(c for c in columns if c != ".npy"), *files]
+        options,
+        **carried,
+        encode=roles.get("encode"),
+        features=[*(c for c in columns if c != ".npy"), *files],
     )

@@ -9,8 +9,8 @@ import numpy as np
 from raygraph.batching.held_out import named_levels
 from raygraph.batching.periods import first_times, link_shares, link_starts
 from raygraph.importing.edges import EdgeInput
+from raygraph.importing.meaning.times import possible_times
 from raygraph.importing.options import is_split
-from raygraph.store.schema import is_time
 
 
 def last_training_time(
@@ -43,7 +43,11 @@ def _ends_of(
             levels = named_levels(column.categories.whole(), column.attribute.name)
             np.maximum.at(given, pair_of, levels[column.values(count)])
             has_column = True
-    own = [[column.values(count)] for column in columns if is_time(column.attribute)]
+    possible = possible_times(
+        [column.attribute for column in columns], edges.table.get("times", {})
+    )
+    own = [[column.values(count)] for column in columns if column.attribute.name in possible]
+    own = [each for each in own if not np.isnan(each[0]).any()]
     for times in filter(None, [each + of_ends for each in own or [[]]]):
         first = first_times(pair_of, reduce(np.maximum, times), len(pairs))
         for start in link_starts(first, given, *link_shares(given, shares, has_column=has_column)):

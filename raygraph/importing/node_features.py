@@ -44,22 +44,31 @@ def choose_features(
     *,
     never: Collection[str | None],
     taken: Collection[str],
-    target: Column | None,
+    later: Collection[str],
     is_early: IsEarly | None,
 ) -> Chosen:
-    """`named` are those of --features. `taken` are features only on request, and `never` not so."""
+    """`named` are those of --features. `taken` are features only on request, and `never` not so.
+
+    `later` hold times after that of a prediction, and are left out.
+    """
     kinds = {table.require(c, "--encode"): kind for c, kind in (options.kinds or {}).items()}
     if refused := [c for c, kind in kinds.items() if c in never and kind != "skip"]:
         raise InputError(f'"{refused[0]}" is the id, the label or the split, so it is no feature.')
     free = [c for c in table.columns if not (c in never or c in taken or is_bookkeeping(c))]
     columns = free if options.features is None else named
+    if late := [column for column in columns if column in later]:
+        progress.say(
+            f"Left out, later than a prediction that would see it: {listed(late)}. If it is known "
+            f'beforehand, as a due date is, name it with --encode "{late[0]}=KIND".'
+        )
+    columns = [column for column in columns if column not in late]
     if options.kinds is None:
-        return Chosen(table, [c for c in columns if c in named or is_numeric(table, c)])
+        return Chosen(table, [c for c in columns if c in named or is_numeric(table, c)], None, late)
     columns = [c for c in dict.fromkeys([*columns, *kinds]) if kinds.get(c) != "skip"]
-    encoders = fit_encoders(table, columns, kinds, options, target, is_early)
+    encoders = fit_encoders(table, columns, kinds, options, is_early)
     is_plain = all(each.kind == "plain" for each in encoders)
     used = [each.column for each in encoders]
-    return Chosen(table, used, None if is_plain else to_bytes(encoders), columns)
+    return Chosen(table, used, None if is_plain else to_bytes(encoders), [*columns, *late])
 
 
 def feature_columns(

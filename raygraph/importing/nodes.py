@@ -1,7 +1,7 @@
 """A node table: which column is what."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,21 @@ from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.arrays import NumpyRows
 from raygraph.importing.attributes import read_attribute
+from raygraph.importing.given import Given, report_unused
 from raygraph.importing.ids import Ids, numbered_ids, read_node_ids, rows_of, unknown
-from raygraph.importing.labels import read_target
+from raygraph.importing.later_cells import Period, later_cells
+from raygraph.importing.leaks import Labels, check_columns
+from raygraph.importing.meaning.labels import read_target
+from raygraph.importing.meaning.times import Units
 from raygraph.importing.node_features import Chosen, choose_features, feature_columns
-from raygraph.importing.options import TableOptions
+from raygraph.importing.options import NONE, TableOptions
 from raygraph.importing.precision import with_precision
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.names import spellings
+from raygraph.importing.readers.names import is_called
 from raygraph.importing.readers.table import Table
-from raygraph.importing.row_times import latest_time, up_to
-from raygraph.importing.splits import Splits, in_memory, mask_columns, read_masks, read_splits
-from raygraph.progress import listed
+from raygraph.importing.row_times import span_of, up_to
+from raygraph.importing.splits import given_splits, in_memory, mask_columns
+from raygraph.progress import counted, listed
 from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.location import Location
@@ -36,37 +40,20 @@ class Context:
     """What the rest of a schema means for a node table."""
 
     time: Column | None = None
+    units: Units = field(default_factory=dict)  # of the columns that hold times
     has_targets: bool = False  # so it has no labels of its own, and no time among its features
-    end: float | None = None  # of the training period
+    period: Period | None = None  # if predictions are made in time
     foreign_keys: Collection[str] = ()
     keys: Collection[str] = ()  # names of edges' ends, which are features only on request
+    of_targets: Collection[str | None] = ()  # the columns that make its rows targets
 
 
-def open_table(
-    workspace: Workspace, source: Any, noun: str, options: TableOptions, *roles: str
-) -> Table:
-    expected = [name for role in roles for name in options.names(role)]
-    table = Table.open(workspace, source, noun, expected, options)
-    if table.notes:
-        progress.say(f"Reading {table.name}: {', '.join(table.notes)}.")
-    return table
-
-
-def role_of(table: Table, options: TableOptions, role: str, place: int) -> str:
-    """Without a header, a column that is not named goes by its `place`."""
-    if not table.has_header and getattr(options, role) == role:
-        return table.require(str(place + 1), f"--{role}")
-    return table.require(options.names(role), f"--{role}")
-
-
-def read_id_column(
-    table: Table, options: TableOptions, *, is_needed: bool
-) -> tuple[str | None, Ids]:
+def read_id_column(table: Table, given: Given, *, is_needed: bool) -> tuple[str | None, Ids]:
     """Where it is neither needed nor there, rows go by their numbers."""
     if not table.columns or not table.num_rows:
         raise InputError(f"{table.name} has no rows, and each type of node needs at least one.")
-    if is_needed or options.id != "id" or table.find(options.names("id"), "--id"):
-        id = role_of(table, options, "id", 0)
+    if is_needed or given.options.id != "id" or table.find(given.options.names("id"), "--id"):
+        id = given.required(table, "id", 0)
         return id, read_node_ids(table, id)
     return None, numbered_ids(table.num_rows)
 
@@ -76,12 +63,12 @@ def read_nodes(
     table: Table,
     id: str | None,
     ids: Ids,
-    options: TableOptions,
+    given: Given,
     like: Recipe | None,
     context: Context,
-) -> Nodes:
-    earlier = like.nodes[kind] if like else {}
-    label, split = (optional_role(table, options, role, earlier) for role in ("label", "split"))
+) -> tuple[Nodes, Chosen]:
+    options, earlier = given.options, given.earlier
+    label, split = (given.optional(table, role) for role in ("label", "split"))
     named = list(dict.fromkeys(n for n in options.features or () if not n.endswith(".npy")))
     features = [_feature(table, name, like) for name in named]
     if label in features:
@@ -96,12 +83,9 @@ def read_nodes(
     if context.time is not None and TIME in kept:
         raise InputError(f'An attribute cannot be called "{TIME}", as the table\'s time is.')
     if options.attributes is None and context.time is None and not context.has_targets:
-        times = {spelling for name in options.names("time") for spelling in spellings(name)}
-        kept = [
-            c for c in table.columns if spellings(c) & times and c not in (id, label, *features)
-        ]
+        free = (c for c in table.columns if c not in (id, label, *features))
+        kept = [column for column in free if is_called(column, options.names("time"))]
         taken += kept if options.kinds is None else []
-    masks = {s: c for s, c in mask_columns(table).items() if c not in (label, *features, *kept)}
 
     attributes = [
         found for name in kept if (found := read_attribute(table, name, options.date_format))
@@ -109,24 +93,60 @@ def read_nodes(
     if FEATURES in kept:
         raise InputError(f'An attribute cannot be called "{FEATURES}", as the features are.')
     attributes += [context.time] if context.time else []
-    splits, split_columns = (None, []) if context.has_targets else _splits(table, split, masks)
+    splits, split_columns = (
+        (None, [])
+        if context.has_targets
+        else given_splits(table, split, options, [label, *features, *kept])
+    )
     is_predicted = options.task != LINK and not context.has_targets
-    target = read_target(table, label, options.task) if label and is_predicted else None
+    target = read_target(table, label, options, splits) if label and is_predicted else None
+    known = earlier.get("known", context.units) if like else options.kinds or ()
+    units = {
+        c: unit
+        for c, unit in context.units.items()
+        if c not in known and (c in features or c not in taken)
+    }
+    later, end = {}, context.period.end if context.period else None
+    if context.period is not None:
+        later = later_cells(table, units, context.time, context.period, options.date_format)
     if like is None:
-        never = id, label, split, *masks.values()
-        is_early = None
-        if context.time is not None and context.end is not None:
-            is_early = up_to(context.end, context.time)
+        masks = [c for c in mask_columns(table).values() if c not in (*features, *kept)]
         chosen = choose_features(
-            table, options, features, never=never, taken=taken, target=target, is_early=is_early
+            table,
+            options,
+            features,
+            never=(id, label, split, *masks),
+            taken=taken,
+            later=[column for column, hits in later.items() if hits["early"].rows],
+            is_early=None if context.time is None or end is None else up_to(end, context.time),
         )
     else:
         chosen = Chosen(table, features, like.encoders.get(kind))
-    latest = earlier.get("encoded_through")
+    for column in chosen.columns:
+        if column in later and (hits := later[column]["all"]).rows:
+            raise InputError(
+                f'{table.at(hits.first)}: "{column}" is later than a prediction that would see it '
+                f"({counted(hits.rows, 'such row')}). Mend it, or import without --like and with "
+                f'--encode "{column}=skip". If it is known beforehand, give its kind instead of skip.'
+            )
+    if like is None and target is not None:
+        _check_for_leaks(chosen, named_columns(table, options), target)
+    roles = {
+        "id": id or "id",
+        "split": split,
+        "fill_missing": None if options.fill_missing is None else float(options.fill_missing),
+        "times": {c: unit for c, unit in context.units.items() if c in kept or c not in taken},
+        "refers": bool(context.foreign_keys),
+        "known": [column for column in known if column in context.units],
+        "drawn": earlier.get("drawn") if target and splits is None else None,
+        "encoded_through": earlier.get("encoded_through"),
+    }
     if like is None and chosen.encoders and context.time is not None:
-        latest = latest_time(context.time, ids.count, context.end)
+        roles["encoded_through"] = max(span_of(context.time, ids.count, end), default=None)
+    if dated := [column for column in chosen.columns if column in units]:
+        roles["dated"] = {"columns": dated, "through": None if end is None else float(end)}
+    roles |= {"time": NONE} if given.time == NONE else {}
     stored_as = named if like else None
-    fill = None if options.fill_missing is None else float(options.fill_missing)
     nodes = Nodes(
         name=kind,
         ids=ids,
@@ -135,20 +155,29 @@ def read_nodes(
         target=target,
         splits=splits,
         encoders=chosen.encoders,
-        table={
-            "id": id or "id",
-            "split": split,
-            "fill_missing": fill,
-            "date_format": options.date_format,
-        }
-        | ({} if latest is None else {"encoded_through": latest}),
+        table=roles | given.reading(table),
     )
     if names := [column.attribute.name for column in attributes if column is not context.time]:
         progress.say(f"Node attributes: {listed(names)}.")
     used = [id, label if target else None, *split_columns, *chosen.columns, *chosen.considered]
     used += context.time.attribute.columns if context.time else []
-    report_unused(table, [*used, *names, *context.foreign_keys])
-    return with_precision(nodes, earlier.get("dtype"))
+    report_unused(table, [*used, *names, *context.foreign_keys, *context.of_targets])
+    return with_precision(nodes, earlier.get("dtype")), chosen
+
+
+def named_columns(table: Table, options: TableOptions) -> list[str | None]:
+    """Those that the user has asked for as features."""
+    names = [*(options.features or ()), *(options.kinds or ())]
+    return [table.find([name], "its exact name") for name in names]
+
+
+def _check_for_leaks(chosen: Chosen, named: Collection[str | None], target: Column) -> None:
+    def check() -> None:
+        labels = Labels.sample(target, chosen.table.num_rows)
+        check_columns(chosen, named, labels, labels.rows)
+
+    if set(chosen.columns) - set(named):
+        chosen.table.workspace.run("Looking for the label among the features", check)
 
 
 def bare_ids(ids: Ids, options: TableOptions) -> Ids:
@@ -179,38 +208,23 @@ def bare_nodes(workspace: Workspace, kind: str, ids: Ids, options: TableOptions)
 
 def with_labels(workspace: Workspace, nodes: Nodes, source: Any, options: TableOptions) -> Nodes:
     """Adds labels and splits from a table of some of the numbered nodes, in any order."""
-    table = open_table(workspace, source, "the node table", options, "id", "label", "split")
+    asked = Given(source, options)
+    table = asked.open(workspace, "the node table", "id", "label", "split")
     label = table.require(options.names("label"), "--label")
-    ids = read_node_ids(table, id := role_of(table, options, "id", 0))
+    ids = read_node_ids(table, id := asked.required(table, "id", 0))
     if (found := rows_of(ids.whole(), nodes.ids.whole())).null_count:
         known = replace(numbered_ids(nodes.ids.count), where="the partitions")
         row = cells.first_true(found.is_null()) or 0
         raise InputError(unknown(table, id, row, found.null_count, known))
-    target, rows = read_target(table, label, options.task), found.to_numpy()
+    splits, _ = given_splits(table, asked.optional(table, "split"), options)
+    target, rows = read_target(table, label, options, splits), found.to_numpy()
     given, absent = target.values(ids.count), UNLABELLED if target.attribute.categorical else np.nan
     values = np.full((nodes.ids.count, *given.shape[1:]), absent, target.attribute.storage)
     values[rows] = given
-    splits, _ = _splits(table, optional_role(table, options, "split"), mask_columns(table))
     if splits is not None:
         splits = in_memory({name: rows[np.concatenate([*read()])] for name, read in splits.items()})
     target = replace(target, read=Column.whole("", values, "").read)
     return replace(nodes, target=target, splits=splits)
-
-
-def report_unused(table: Table, used: Sequence[str | None]) -> None:
-    taken = set(used)
-    if unused := [column for column in table.columns if column not in taken]:
-        progress.say(f"Not used from {table.name}: {listed(unused)}.")
-
-
-def optional_role(
-    table: Table, options: TableOptions, role: str, earlier: Mapping[str, Any] | None = None
-) -> str | None:
-    """A newer table may lack the column that had the role in the `earlier` one."""
-    if (given := getattr(options, role)) is not None:
-        return table.require(given, f"--{role}")
-    name = (earlier or {}).get(role)
-    return table.find([name] if name else options.names(role), f"--{role}")
 
 
 def _feature(table: Table, name: str, like: Recipe | None) -> str:
@@ -220,15 +234,3 @@ def _feature(table: Table, name: str, like: Recipe | None) -> str:
             "it, with empty cells if it is not known."
         )
     return table.require(name, "--features")
-
-
-def _splits(
-    table: Table, column: str | None, masks: dict[str, str]
-) -> tuple[Splits | None, list[str]]:
-    """With the columns that they come from."""
-    if column is not None:
-        return read_splits(table, column), [column]
-    if not masks:
-        return None, []
-    progress.say(f"Splits: from {listed(list(masks.values()))}.")
-    return read_masks(table, masks), list(masks.values())

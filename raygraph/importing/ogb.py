@@ -10,12 +10,13 @@ import pyarrow as pa
 from raygraph import progress
 from raygraph.errors import InputError, require_choice
 from raygraph.importing.distinct import distinct, sources_of
+from raygraph.importing.edge_table import EdgeTable
 from raygraph.importing.features import Matrix
+from raygraph.importing.given import Given
 from raygraph.importing.ids import numbered_ids
-from raygraph.importing.labels import matrix_target, read_target
+from raygraph.importing.meaning.labels import matrix_target, read_target
 from raygraph.importing.options import TableOptions
 from raygraph.importing.readers.table import Table
-from raygraph.importing.tables import EdgeTable, Given
 from raygraph.importing.write import GraphInput
 from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Chunks, Nodes
@@ -68,7 +69,7 @@ def read_ogb(workspace: Workspace, root: Location, options: TableOptions) -> Gra
         if (extra := table(f"raw/{name}")) is not None and extra.num_rows == count:
             columns.append(Column.of(name, name, partial(_first_column, extra), np.int64))
     if len(labels.columns) == 1:
-        target = read_target(labels, "1", options.task)
+        target = read_target(labels, "1", options, None)
     else:
         target = matrix_target(labels, labels.columns, "node-label", options.task, _REMEDY)
 
@@ -91,6 +92,7 @@ def read_ogb(workspace: Workspace, root: Location, options: TableOptions) -> Gra
             if file is not None and file.num_rows
         }
     ids, edge_table, extras = numbered_ids(count), EdgeTable(workspace, Given(edges, plain)), []
+    edge_table.choose_columns(has_targets=False)
     if (rows := table("raw/edge-feat")) is not None:
         if rows.num_rows != (num_edges := edge_table.table.num_rows):
             raise InputError(f"{rows.name} has {rows.num_rows:,} rows for {num_edges:,} edges.")

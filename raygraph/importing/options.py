@@ -9,6 +9,8 @@ from typing import Any
 
 from raygraph.batching.settings import RUNTIMES, check_shares
 from raygraph.errors import InputError, require_choice, require_integer
+from raygraph.importing.readers.names import is_called
+from raygraph.store.location import Location
 from raygraph.store.schema import Attribute
 from raygraph.store.tasks import ENCODINGS, LINK, TASKS
 from raygraph.store.workspace import DEFAULT_MEMORY
@@ -45,18 +47,19 @@ USUAL_NAMES = {
     "time": ["time", "timestamp", "date"],
 }
 
-
-_ENDS_OF_LINKS = {
+ENDS_OF_LINKS = {
     "src": ["user", "user_id", "customer", "customer_id"],
     "dst": ["item", "item_id", "product", "product_id"],
 }
+
+NONE = "none"  # in place of a column: no column has that role
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
 _LEAST_MEMORY = 500 * 10**6
 
 
 def is_split(attribute: Attribute) -> bool:
-    return re.sub(r"\W", "", attribute.name).lower() in USUAL_NAMES["split"]
+    return is_called(attribute.name, USUAL_NAMES["split"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +106,7 @@ class TableOptions(TextOptions):
     drop_dangling: bool = False
     fill_missing: float | None = None
     date_format: str | None = None
+    null: Sequence[str] | None = None
     encode: str | Sequence[str] | Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
@@ -112,7 +116,7 @@ class TableOptions(TextOptions):
             require_choice(f'In --encode, the kind of "{column}"', named, ENCODINGS)
         if self.task is not None:
             require_choice("--task", self.task, [*TASKS, LINK])
-        for role in ("features", "attributes"):
+        for role in ("features", "attributes", "null"):
             given = getattr(self, role)
             if given is not None:
                 names = given if isinstance(given, list | tuple) else [given]
@@ -140,7 +144,7 @@ class TableOptions(TextOptions):
         given = getattr(self, role, None)
         if given not in (None, role):
             return [str(given)]
-        return USUAL_NAMES[role] + (_ENDS_OF_LINKS.get(role, []) if self.task == LINK else [])
+        return USUAL_NAMES[role] + (ENDS_OF_LINKS.get(role, []) if self.task == LINK else [])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,7 +169,7 @@ class WorkOptions:
     """How an import runs. None of it changes the store."""
 
     overwrite: bool = False
-    resume: bool = False
+    resume: bool | Location = False  # or the place of one more store that will do if it is equal
     runtime: Any = "auto"
     memory: int | str = DEFAULT_MEMORY
     spill: str | os.PathLike[str] | None = None

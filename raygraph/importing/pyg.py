@@ -19,7 +19,7 @@ from raygraph.errors import InputError
 from raygraph.importing.arrays import rows_per_piece
 from raygraph.importing.edges import EdgeInput, edges_as_given
 from raygraph.importing.ids import numbered_ids
-from raygraph.importing.labels import not_flags, with_task
+from raygraph.importing.meaning.labels import not_flags, with_task
 from raygraph.importing.precision import widened
 from raygraph.importing.readers import cells
 from raygraph.importing.splits import in_memory

@@ -1,19 +1,21 @@
 """The YAML file that names a heterogeneous graph's tables. See docs/import.md."""
 
 import re
-from collections.abc import Collection
+from collections import Counter
 from dataclasses import fields, replace
+from difflib import get_close_matches
 from typing import Any
 
 import yaml
 
 from raygraph.errors import InputError
-from raygraph.importing.database import Given
+from raygraph.importing.given import Given
 from raygraph.importing.options import TableOptions
 from raygraph.store.location import Location
-from raygraph.store.schema import TARGETS
+from raygraph.store.tasks import TARGETS
 
 _SECTIONS = ("nodes", "edges", "targets")
+_LISTS = ("features", "attributes", "null", "encode")
 _MOST_BYTES = 1 << 20
 _MOST_LEVELS = 20
 _MOST_VALUES = 1_000_000  # with each alias written out
@@ -33,9 +35,12 @@ def tables_in_schema(
 ) -> tuple[dict[str, Given], dict[tuple[str, str, str], Given], Given | None]:
     """The node tables and the edge tables by type, and the targets."""
     content = _load(file)
-    shaped = isinstance(content, dict) and content.keys() <= set(_SECTIONS)
+    if isinstance(content, dict) and (others := [key for key in content if key not in _SECTIONS]):
+        raise InputError(
+            f'{file.name} must have "nodes", "edges" or "targets" at the top, not "{others[0]}".'
+        )
     if not (
-        shaped
+        isinstance(content, dict)
         and isinstance(content.get("nodes", {}), dict)
         and isinstance(content.get("edges", []), list)
     ):
@@ -93,19 +98,51 @@ def _load(file: Location) -> Any:
             text = source.read(_MOST_BYTES + 1)
         if len(text) > _MOST_BYTES:
             raise InputError(f"{file.name} has more than 1 MiB, which is the most for a schema.")
-        anchors = _check_limits(text, file.name)
+        _check_limits(text, file.name)
+        templates = _check_keys(yaml.compose(text, _Loader), file.name)
         content = yaml.load(text, _Loader)
     except (OSError, yaml.YAMLError) as error:
         raise InputError(
             f"Cannot read {file.name} as YAML: {' '.join(str(error).split())}"
         ) from error
-    if isinstance(content, dict) and anchors:
-        return {key: value for key, value in content.items() if key in _SECTIONS}
-    return content
+    return {k: v for k, v in content.items() if k not in templates} if templates else content
 
 
-def _check_limits(text: bytes, name: str) -> Collection[str]:
-    """Returns the anchors. It builds nothing, so no nesting and no alias can make it slow."""
+def _check_keys(root: yaml.Node | None, name: str) -> list[str]:
+    """Refuses a repeated key. Returns the top-level keys that hold only what aliases refer to."""
+    uses: Counter[int] = Counter()
+    waiting = [root]
+    while waiting:
+        uses[id(node := waiting.pop())] += 1
+        waiting += _children(node) if uses[id(node)] == 1 else []
+        keys = [key.value for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
+        counts = Counter(key for key in keys if isinstance(key, str) and key != "<<")
+        if repeated := [key for key, count in counts.items() if count > 1]:
+            raise InputError(
+                f'{name} has the key "{repeated[0]}" twice in one place. Merge the two.'
+            )
+
+    def is_referred_to(node: yaml.Node) -> bool:
+        return (
+            uses[id(node)] > 1 or min((uses[id(each)] for each in _children(node)), default=0) > 1
+        )
+
+    return [
+        key.value
+        for key, value in (root.value if isinstance(root, yaml.MappingNode) else ())
+        if is_referred_to(value)
+        and not get_close_matches(str(key.value).lower(), _SECTIONS, 1, 0.8)
+    ]
+
+
+def _children(node: yaml.Node | None) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [value for _, value in node.value]
+    return node.value if isinstance(node, yaml.SequenceNode) else []
+
+
+def _check_limits(text: bytes, name: str) -> None:
+    """It builds nothing, so no nesting and no alias can make it slow."""
     total, sizes = 0, {}
     unclosed: list[tuple[str | None, int]] = []  # each one's anchor, and the total at its start
     for event in yaml.parse(text, _Loader):
@@ -123,7 +160,6 @@ def _check_limits(text: bytes, name: str) -> Collection[str]:
                 f"With its aliases written out, {name} has more than {_MOST_VALUES:,} values. "
                 "Use fewer aliases."
             )
-    return [anchor for anchor in sizes if anchor]
 
 
 def _given(schema: Location, entry: Any, defaults: TableOptions, *extras: str) -> Given:
@@ -145,7 +181,11 @@ def _given(schema: Location, entry: Any, defaults: TableOptions, *extras: str) -
             raise InputError(
                 f'{schema.name}: "{name}" is not among the options {[*known, *extras]}.'
             )
+        cells = value if isinstance(value, list) and name in _LISTS else [value]
+        cells = list(value.values()) if isinstance(value, dict) and name == "encode" else cells
         try:
+            if not all(isinstance(cell, str) for cell in cells):
+                raise TypeError(name)
             if name in ("directed", "drop_dangling", "header"):
                 options[name] = {"true": True, "yes": True, "false": False, "no": False}[
                     value.lower()
@@ -154,6 +194,10 @@ def _given(schema: Location, entry: Any, defaults: TableOptions, *extras: str) -
                 options[name] = float(value)
         except (KeyError, ValueError, TypeError, AttributeError) as error:
             raise InputError(f'{schema.name}: "{name}" cannot be {value!r}.') from error
+    if not isinstance(path, str | None):
+        raise InputError(
+            f'{schema.name}: "file" must be one path, folder or pattern, not {path!r}.'
+        )
     chosen = replace(defaults, **options)
     if chosen.features:
         features = [

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from raygraph.importing.database import Given
+from raygraph.importing.given import Given
 from raygraph.importing.readers.files import files_of
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
@@ -33,12 +33,20 @@ def files_under(folder: Location) -> list[Location]:
 
 
 def stamp_of(files: Files, options: Mapping[str, Any]) -> str | None:
-    """Changes with the options, and with any file's place, size or time of writing."""
+    """Changes with the options, and whenever a file may have."""
     if files is None:
         return None
-    infos = [(file.address, file.info()) for file in files]
-    states = [[address, info.size, info.mtime_ns] for address, info in infos]
-    return digest_of([states, json.dumps(options, sort_keys=True, default=str)])
+    return digest_of([[*map(_state_of, files)], json.dumps(options, sort_keys=True, default=str)])
+
+
+def _state_of(file: Location) -> list[Any]:
+    """Tools such as tar and `cp -p` set a local file's mtime, but none can set its ctime."""
+    info = file.info()
+    state = [file.address, info.size, info.mtime_ns]
+    if file.local is not None and info.is_file:
+        status = file.local.stat()
+        state += [status.st_ino, status.st_ctime_ns]
+    return state
 
 
 def has_stamp(store: GraphStore, stamp: str | None) -> bool:

@@ -1,22 +1,36 @@
-"""Which nodes are for training, validation and testing: by a column, by masks, or at random."""
+"""Which nodes are for training, validation and testing, as a table says."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.features import Matrix
+from raygraph.importing.options import NONE, TableOptions
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Questions, Table
-from raygraph.store.columns import Column, ranges
+from raygraph.progress import listed
 from raygraph.store.graph_writer import Chunks
-from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, is_labelled
-from raygraph.store.workspace import Workspace
+from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS
 
 Splits = dict[str, Chunks]  # only those that have members
+
+
+def given_splits(
+    nodes: Table, column: str | None, options: TableOptions, taken: Collection[str | None] = ()
+) -> tuple[Splits | None, list[str]]:
+    """From `column`, or else from masks that are not `taken`. With the columns that they come from."""
+    if column is not None:
+        return read_splits(nodes, column), [column]
+    masks = {split: c for split, c in mask_columns(nodes).items() if c not in taken}
+    if not masks or options.split == NONE:
+        return None, []
+    progress.say(f"Splits: from {listed(list(masks.values()))}.")
+    return read_masks(nodes, masks), list(masks.values())
 
 
 def read_splits(nodes: Table, column: str) -> Splits:
@@ -74,53 +88,6 @@ def read_masks(nodes: Table, columns: Mapping[str, str]) -> Splits:
 
 def in_memory(splits: Mapping[str, np.ndarray]) -> Splits:
     return {name: partial(list, [np.sort(members)]) for name, members in splits.items()}
-
-
-def random_splits(
-    workspace: Workspace, target: Column, count: int, shares: tuple[float, float], seed: int
-) -> Splits:
-    """Each labelled node draws a number. The lowest are for training, the highest for testing."""
-
-    def labelled() -> Iterator[np.ndarray]:
-        start = 0
-        for chunk in target.read(0, count):
-            yield start + np.flatnonzero(
-                is_labelled(chunk, categorical=target.attribute.categorical)
-            )
-            start += len(chunk)
-
-    def find_bounds() -> list[int]:
-        total = sum(map(len, labelled()))
-        val, test = (int(total * share) for share in shares)
-        return [
-            _drawn_at(rank, total, seed) for rank in (0, total - val - test, total - test, total)
-        ]
-
-    def members(low: int, high: int) -> Iterator[np.ndarray]:
-        draw = np.random.PCG64(seed).random_raw
-        for nodes in labelled():
-            drawn = draw(len(nodes))
-            yield nodes[(drawn >= low) & (drawn < high)]
-
-    bounds = workspace.run("Drawing a split", find_bounds)
-    spans = zip(SPLITS, bounds, bounds[1:], strict=False)
-    return {name: partial(members, low, high) for name, low, high in spans if low < high}
-
-
-def _drawn_at(rank: int, total: int, seed: int) -> int:
-    """The number at that place if all were sorted. Only those with its first 16 bits are held."""
-    if rank == total:
-        return 1 << 64
-
-    def drawn() -> Iterator[np.ndarray]:
-        draw: Callable[[int], np.ndarray] = np.random.PCG64(seed).random_raw
-        return (draw(stop - start) for start, stop in ranges(0, total))
-
-    sizes = sum(np.bincount((d >> 48).astype(np.intp), minlength=1 << 16) for d in drawn())
-    ends = np.cumsum(sizes)
-    prefix = int(ends.searchsorted(rank, "right"))
-    alike = np.sort(np.concatenate([d[d >> 48 == prefix] for d in drawn()]))
-    return int(alike[rank - ends[prefix]])
 
 
 def _splits(nodes: Table, columns: Sequence[str], questions: Questions) -> Splits:

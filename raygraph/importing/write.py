@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from raygraph import progress
+from raygraph.importing.drawn_splits import with_drawn_split
 from raygraph.importing.edges import EdgeInput
 from raygraph.importing.layout import Layout
 from raygraph.importing.options import StoreOptions
 from raygraph.importing.precision import with_precision
-from raygraph.importing.splits import random_splits
 from raygraph.importing.topology import symmetrized, united
 from raygraph.kernels.csr import index_dtype
 from raygraph.progress import counted
@@ -35,9 +35,7 @@ def prepared(workspace: Workspace, graph: GraphInput, options: StoreOptions) -> 
     all_nodes, seed = [], options.split_seed
     for nodes in graph.nodes:
         if nodes.target is not None and nodes.splits is None:
-            count, shares = nodes.ids.count, options.split_shares
-            splits = random_splits(workspace, nodes.target, count, shares, seed)
-            nodes = replace(nodes, splits=splits)
+            nodes = with_drawn_split(workspace, nodes, options.split_shares, seed)
             progress.say(f"The input has no split, so one was drawn with --split-seed {seed}.")
         all_nodes.append(with_precision(nodes, options.dtype))
     return replace(graph, nodes=all_nodes)

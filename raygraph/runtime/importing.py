@@ -35,25 +35,27 @@ class Input:
 
 
 class _UnchangedError(Exception):
-    """Leaves the block that would publish a store, since an equal one is there."""
+    """Leaves the block that would publish a store. Its argument is an equal one that exists."""
 
 
 def import_graph(
     given: Input, out: Location, options: StoreOptions, work: WorkOptions, stamp: str | None
 ) -> GraphStore:
-    """With `resume`, a store at `out` stays if it has that `stamp`, or if the import equals it."""
-    earlier = _store_at(out) if work.resume else None
-    if earlier is not None and has_stamp(earlier, stamp):
-        progress.say(f"The graph in {out} is imported already.")
-        return earlier
+    """With `resume`, an earlier store stays if it has that `stamp`, or if the import equals it."""
+    places = [out, work.resume] if isinstance(work.resume, Location) else [out] * bool(work.resume)
+    earlier = list(filter(None, map(_store_at, places)))
+    for store in earlier:
+        if has_stamp(store, stamp):
+            progress.say(f"The graph in {store.location} is imported already.")
+            return store
     try:
         with publish_folder(out, GRAPH_FORMAT, overwrite=work.overwrite or bool(earlier)) as staged:
             _write(given, staged, out, options, work)
-            if earlier is not None:
-                _compare(earlier, staged, overwrite=work.overwrite)
-    except _UnchangedError:
-        progress.say(f"The graph in {out} is what these tables give, so it stays.")
-        store = GraphStore(out)
+            for store in earlier:
+                _compare(store, staged, overwrite=work.overwrite)
+    except _UnchangedError as unchanged:
+        (store,) = unchanged.args
+        progress.say(f"The graph in {store.location} is what these tables give, so it stays.")
     except MemoryError as error:
         raise RaygraphError(
             f"The import ran out of memory with --memory {work.memory_bytes / 1e9:g}GB. Lower "
@@ -165,7 +167,7 @@ def _task(work: Callable[[Any], Any], failed: Location, task: Any) -> tuple[Any,
 def _compare(earlier: GraphStore, staged: Path, *, overwrite: bool) -> None:
     manifest = GRAPH_FORMAT.peek(Location.of(staged)) or {}
     if manifest["fingerprint"] == earlier.fingerprint:
-        raise _UnchangedError
+        raise _UnchangedError(earlier)
     if not overwrite:
         raise RaygraphError(
             f"{earlier.location} holds a graph from other tables or options. Choose another "

@@ -14,7 +14,6 @@ from raygraph.store.manifest import digest_of, root_of
 from raygraph.store.schema import (
     GRAPH_FORMAT,
     PLAIN_EDGES,
-    TARGETS,
     TIME,
     EdgeType,
     NodeType,
@@ -24,6 +23,7 @@ from raygraph.store.schema import (
     parse_node_type,
 )
 from raygraph.store.source import check_rows
+from raygraph.store.tasks import TARGETS
 
 _UNION = "union"
 
@@ -113,6 +113,11 @@ class GraphStore:
                 "directed": not (rows.key in reverses or self.origin(rows)[1].any())
             }
         return self._mapped[key]
+
+    def drawn_split(self, nodes: NodeType) -> dict[str, Any] | None:
+        """The seed and the shares by which the import drew the type's split, if it did."""
+        drawn = self.roles(nodes).get("drawn")
+        return drawn and {name: drawn[name] for name in ("seed", "shares")}
 
     def is_timed(self, rows: RowType) -> bool:
         return (time := rows.attribute(TIME)) is not None and time.task is not None

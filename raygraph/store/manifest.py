@@ -25,7 +25,7 @@ class Format:
     version: int  # the one that is written. Whoever reads the manifest migrates earlier ones.
     noun: str
     remedy: str  # what to do about a damaged one
-    derived: tuple[str, ...] = ()  # entries that are added later and can be computed again
+    derived: str = ""  # a pattern of the files that raygraph adds later, unlisted
     unfinished: str | None = None  # a subfolder that is there only until the folder is finished
     is_browsed: bool = False  # whether users open its files by their paths
 

@@ -20,6 +20,7 @@ from raygraph.store.publish import (
     SCRATCH_PREFIX,
     check_lasting,
     check_writable,
+    hidden_folder,
     publish_file,
     visible_entries,
 )
@@ -37,7 +38,7 @@ def check_replaceable(file: Location) -> None:
         raise RaygraphError(f"{file} is a folder. Name a file, such as predictions.parquet.")
     if not file.is_file() or file.info().size == 0:
         return
-    if _MARK not in _footer(file):
+    if not is_predictions(file):
         raise RaygraphError(
             f"{file} exists and holds something other than raygraph's predictions, which "
             "raygraph will not touch. Choose another file."
@@ -49,12 +50,16 @@ def check_parts_replaceable(folder: Location) -> None:
     if folder.is_file():
         raise RaygraphError(f"{folder} is a file. Choose a new or empty folder.")
     for name in visible_entries(folder):
-        is_part = _PART.fullmatch(name) and _MARK in _footer(folder / name)
+        is_part = _PART.fullmatch(name) and is_predictions(folder / name)
         if not is_part and name != _FINISHED:
             raise RaygraphError(
                 f"{folder} is a folder that holds something other than raygraph's predictions "
                 f"({name}), which raygraph will not touch. Name a file, or a new or empty folder."
             )
+
+
+def is_predictions(file: Location) -> bool:
+    return _MARK in _footer(file)
 
 
 def is_made_from(file: Location, source: str) -> bool:
@@ -84,9 +89,12 @@ def publish_predictions(file: Location, groups: Iterable[pa.RecordBatch], source
 def publish_parts(folder: Location) -> Iterator[Location]:
     """Yields a hidden folder for `write_part`. If the block succeeds, its parts are `folder`'s."""
     existed, outbox = folder.is_folder(), folder / f"{SCRATCH_PREFIX}{uuid.uuid4().hex}"
-    is_only_copy = False
+    scratch, is_only_copy = None, False
     try:
         check_writable(outbox)
+        if folder.local is not None:
+            scratch = hidden_folder(folder.local)
+            outbox = folder / scratch.path.name
         yield outbox
         check_parts_replaceable(folder)
         is_only_copy = True
@@ -99,9 +107,13 @@ def publish_parts(folder: Location) -> Iterator[Location]:
     finally:
         if is_only_copy:
             progress.warn(f"{folder} is not whole. All of the new predictions are in {outbox}.")
+            if scratch is not None:
+                scratch.keep()
         else:
             with suppress(OSError):
                 outbox.remove()
+                if scratch is not None:
+                    scratch.close()
                 if not existed and not folder.listing():
                     folder.remove()
 

@@ -2,9 +2,8 @@
 
 import errno
 import json
-import shutil
+import re
 import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from pyarrow import fs
 from raygraph.errors import RaygraphError
 from raygraph.store.location import Location
 from raygraph.store.manifest import MANIFEST, UPLOAD, Format
+from raygraph.store.scratch import ScratchFolder, remove_abandoned
 
 SCRATCH_PREFIX = ".raygraph-partial-"
 # Lists the files that an upload replaces, so that any which it leaves are known to be ours.
@@ -54,8 +54,8 @@ def check_destination(folder: Location, kind: Format, *, overwrite: bool) -> Non
         for name, info in folder.listing(recursive=True).items()
         if info.is_file
         and name not in own
-        and (top := name.partition("/")[0]) not in kind.derived
-        and not (_is_unfinished(top, kind) or SCRATCH_PREFIX in name)
+        and not re.fullmatch(kind.derived, name)
+        and not (_is_unfinished(name.partition("/")[0], kind) or SCRATCH_PREFIX in name)
     ]
     if foreign:
         raise RaygraphError(
@@ -146,6 +146,12 @@ def visible_entries(folder: Location) -> list[str]:
     return [name for name in folder.listing() if not name.startswith(SCRATCH_PREFIX)]
 
 
+def hidden_folder(parent: Path) -> ScratchFolder:
+    """For a write in progress. A killed write to `parent` may have left one beside it, too."""
+    remove_abandoned(parent.parent, SCRATCH_PREFIX)
+    return ScratchFolder(parent, SCRATCH_PREFIX, 0o777)
+
+
 @contextmanager
 def _scratch(destination: Location) -> Iterator[Path]:
     """A hidden folder on the destination's disk, so that publishing is a rename."""
@@ -154,13 +160,12 @@ def _scratch(destination: Location) -> Iterator[Path]:
         parent = Path(tempfile.gettempdir())
     else:
         parent = target if target.is_dir() else target.parent
-    scratch = parent / f"{SCRATCH_PREFIX}{uuid.uuid4().hex}"
     try:
-        scratch.mkdir(parents=True)
+        scratch = hidden_folder(parent)
     except OSError as error:
         raise NotWritableError(f"Cannot write to {destination}: {error.strerror}.") from error
     try:
-        yield scratch
+        yield scratch.path
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise RaygraphError(
@@ -169,7 +174,7 @@ def _scratch(destination: Location) -> Iterator[Path]:
             ) from error
         raise
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.close()
 
 
 def _is_unfinished(name: str, kind: Format) -> bool:

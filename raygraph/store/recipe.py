@@ -58,6 +58,13 @@ class Recipe:
         return is_bare and len(self.nodes) == 2 and len(self.edges) == 1
 
     @property
+    def drawing(self) -> dict[str, Any]:
+        """The options that draw the same split, if it was drawn."""
+        for drawn in filter(None, (roles.get("drawn") for roles in self.nodes.values())):
+            return {"split_seed": drawn["seed"], "split_shares": drawn["shares"]}
+        return {}
+
+    @property
     def fingerprint(self) -> str:
         return digest_of(self._stored())
 

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import shlex
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -13,22 +14,25 @@ from raygraph.store.location import Location
 from raygraph.store.manifest import Format, root_of
 from raygraph.store.publish import publish_folder
 from raygraph.store.recipe import Recipe
+from raygraph.store.schema import GRAPH_FORMAT
 
+_FOLDERS_UP_TO_A_GRAPH = 3  # as from search/trials/1
 _UNFINISHED = "checkpoint"
 RUN_FORMAT = Format(
     name="raygraph.run",
-    version=2,
+    version=3,
     noun="training run",
     remedy="train again",
     unfinished=_UNFINISHED,
     is_browsed=True,
 )
 CHECKPOINT_FORMAT = Format(
-    name="raygraph.checkpoint", version=2, noun="checkpoint", remedy="train with --overwrite"
+    name="raygraph.checkpoint", version=3, noun="checkpoint", remedy="train with --overwrite"
 )
 WEIGHTS = "best.pt"
 _METRICS = "metrics.json"
 CURVES = "curves.png"
+RUN_FILES = r"(manifest|metrics|tables)\.json|metrics\.csv|best\.pt|curves\.png|encoders-\d+\.arrow"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +48,7 @@ class RunRecord:
     fit: dict[str, Any]
     workers: int
     algorithm_version: int  # of the planner
+    drawn_split: dict[str, Any] | None  # how the import drew the split, if it did
 
 
 def write_run(
@@ -69,8 +74,9 @@ def write_run(
 def read_run(folder: Location) -> tuple[RunRecord, bytes]:
     """The manifest, and the best weights as a torch file."""
     checkpoint = Checkpoint(folder)
-    if RUN_FORMAT.peek(folder) is None and (begun := CHECKPOINT_FORMAT.peek(checkpoint.folder)):
-        command = ["raygraph", "train", str(begun.get("graph")), "--out", str(folder), "--resume"]
+    if RUN_FORMAT.peek(folder) is None and CHECKPOINT_FORMAT.peek(checkpoint.folder):
+        graph = graph_of(checkpoint.run(), folder)
+        command = ["raygraph", "train", str(graph), "--out", str(folder), "--resume"]
         raise RaygraphError(
             f"The run in {folder} is not finished. If it was interrupted, go on with: "
             f"{shlex.join(command)}"
@@ -81,6 +87,18 @@ def read_run(folder: Location) -> tuple[RunRecord, bytes]:
     if hashlib.sha256(weights).hexdigest() != manifest.get("weights_digest"):
         raise RUN_FORMAT.damaged(folder, f"{WEIGHTS} has been altered")
     return _run_of(RUN_FORMAT, folder, manifest), weights
+
+
+def graph_of(run: RunRecord, folder: Location) -> Location:
+    """Where the graph of the run in `folder` is. It may have been moved or copied with the run."""
+    recorded = Location.of(run.graph)
+    for _ in range(_FOLDERS_UP_TO_A_GRAPH):
+        folder = folder.parent
+        with suppress(OSError, RaygraphError):  # The user's rights, or the bucket, may end here.
+            manifest = GRAPH_FORMAT.peek(beside := folder / recorded.name) or {}
+            if manifest.get("fingerprint") == run.graph_fingerprint:
+                return beside
+    return recorded
 
 
 def read_metrics(folder: Location) -> dict[str, Any]:
@@ -116,6 +134,8 @@ def _run_of(kind: Format, folder: Location, manifest: dict[str, Any]) -> RunReco
         if manifest["version"] == 1:  # It had no early stopping, and one planner.
             manifest["fit"] = {**manifest["fit"], "patience": None}
             manifest["algorithm_version"] = 1
+        if manifest["version"] <= 2:
+            manifest["drawn_split"] = None
         return RunRecord(**{field.name: manifest[field.name] for field in fields(RunRecord)})
     except (KeyError, TypeError) as error:
         raise kind.damaged(folder, f"its manifest lacks {error}") from error

@@ -1,7 +1,6 @@
 """What a graph store's manifest says about its nodes and edges. See docs/formats.md."""
 
 import math
-import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,10 +12,10 @@ from raygraph.store.manifest import Format
 SOURCES = "sources.json"  # a stamp of the files that the store was imported from
 GRAPH_FORMAT = Format(
     name="raygraph.graph",
-    version=2,
+    version=3,
     noun="graph store",
     remedy="import the graph again",
-    derived=("plans", SOURCES),
+    derived=rf"{SOURCES}|plans/[0-9a-f]+/(manifest\.json|batches\.arrow)",
 )
 
 FEATURES = "x"
@@ -32,13 +31,9 @@ SPLIT_SPELLINGS = {name: name for name in SPLITS} | {
 UNLABELLED = -1
 # The attribute that says when a row appeared has this name, and one of these as its `task`.
 TIME, DATES, NUMBERS = "time", "dates", "numbers"
-# A graph's targets are nodes of this type, each with an edge from the node that it asks about.
-TARGETS, ASKED = "targets", "asked"
+ASKED = "asked"  # the edge to each target from the node that it asks about
 # The types of a homogeneous graph.
 PLAIN_NODES, PLAIN_EDGES = "node", ("node", "to", "node")
-
-# A store keeps a date as a number, so its name is all that tells it.
-_TIME = re.compile(r"(^|[\W_])(time|timestamp|date|datetime|year|ts)($|[\W_])|_at$", re.IGNORECASE)
 
 EdgeKey = tuple[str, str, str]
 # How PyG's stores name a type: None and (None, None) in a homogeneous graph.
@@ -169,14 +164,6 @@ def parse_edge_type(entry: dict[str, Any]) -> EdgeType:
 
 def _with_attributes(entry: dict[str, Any]) -> dict[str, Any]:
     return entry | {"attributes": [Attribute(**attribute) for attribute in entry["attributes"]]}
-
-
-def names_a_time(name: str) -> bool:
-    return _TIME.search(name) is not None
-
-
-def is_time(attribute: Attribute) -> bool:
-    return names_a_time(attribute.name) and not attribute.shape and not attribute.categorical
 
 
 def is_labelled(target: np.ndarray, *, categorical: bool) -> np.ndarray:

@@ -7,26 +7,35 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-_PREFIX = "raygraph-scratch-"
-
 
 class ScratchFolder:
-    """A new folder in `root`, until `close`. It first removes those of processes that died."""
+    """A new folder in `root`, until `close`. It first removes those of processes that died.
 
-    def __init__(self, root: Path) -> None:
+    Its process holds the lock on a file beside it, which the system frees when the process ends.
+    """
+
+    def __init__(self, root: Path, prefix: str = "raygraph-scratch-", mode: int = 0o700) -> None:
         root.mkdir(parents=True, exist_ok=True)
-        for folder in root.glob(f"{_PREFIX}*"):
-            if folder.is_dir():
-                with suppress(Timeout, OSError), FileLock(_lock_of(folder), blocking=False):
-                    _remove(folder)
-        self.path = root / f"{_PREFIX}{uuid.uuid4().hex}"
+        remove_abandoned(root, prefix)
+        self.path = root / f"{prefix}{uuid.uuid4().hex}"
         self._lock = FileLock(_lock_of(self.path), thread_local=False)
         self._lock.acquire()
-        self.path.mkdir(0o700)
+        self.path.mkdir(mode)
 
     def close(self) -> None:
         _remove(self.path)
         self._lock.release()
+
+    def keep(self) -> None:
+        """Instead of `close`: the folder stays, and no later process removes it."""
+        _lock_of(self.path).unlink()
+        self._lock.release()
+
+
+def remove_abandoned(root: Path, prefix: str) -> None:
+    for lock in root.glob(f"{prefix}*.lock"):
+        with suppress(Timeout, OSError), FileLock(lock, blocking=False):
+            _remove(lock.with_suffix(""))
 
 
 def _lock_of(folder: Path) -> Path:

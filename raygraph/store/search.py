@@ -3,16 +3,17 @@
 from typing import Any
 
 from raygraph.store.location import Location
-from raygraph.store.manifest import MANIFEST, Format
+from raygraph.store.manifest import MANIFEST, UPLOAD, Format
 from raygraph.store.publish import publish_file
+from raygraph.store.run import RUN_FILES
 
 BEST, TRIALS = "best", "trials"
 SEARCH_FORMAT = Format(
     name="raygraph.search",
-    version=1,
+    version=2,
     noun="search",
     remedy="search again with --overwrite",
-    derived=(BEST, TRIALS),
+    derived=rf"({BEST}|{TRIALS}/\d+)/({UPLOAD.pattern}/)?({RUN_FILES})",
 )
 
 

@@ -2,4 +2,5 @@
 
 TASKS = ("multiclass", "binary", "multilabel", "regression")
 LINK = "link"  # a task that needs no label
+TARGETS = "targets"  # the type of node that a graph's targets in time have
 ENCODINGS = ("number", "category", "tags", "text", "sentence", "date", "plain", "skip")

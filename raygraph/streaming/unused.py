@@ -1,14 +1,16 @@
-"""Saying what a graph has that training will not use."""
+"""What a graph has that training will not use."""
 
 from collections.abc import Collection
 
 from raygraph import progress
 from raygraph.batching.settings import Batching, Links
+from raygraph.errors import InputError
+from raygraph.importing.meaning.times import possible_times, stored_times
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import FEATURES, Attribute, EdgeType, NodeType, RowType, is_time
+from raygraph.store.schema import FEATURES, Attribute, EdgeType, NodeType, RowType
 
 
-def warn_of_unused_times(store: GraphStore, batching: Batching, asked_for: Collection[str]) -> None:
+def check_unused_times(store: GraphStore, batching: Batching, asked_for: Collection[str]) -> None:
     """Whoever names a time among a batch's attributes knows of it."""
     if store.has_targets or (isinstance(batching, Links) and batching.time_attr):
         return
@@ -16,10 +18,15 @@ def warn_of_unused_times(store: GraphStore, batching: Batching, asked_for: Colle
         (rows, attribute)
         for rows in store.row_types
         for attribute in rows.attributes
-        if is_time(attribute) and attribute.name not in asked_for
+        if attribute.name in _times(store, rows) and attribute.name not in asked_for
     ]
     if not times:
         return
+    if isinstance(batching, Links) and any(store.is_timed(rows) for rows, _ in times):
+        raise InputError(
+            "The schema has said when rows appeared, and these links would see later ones. Pass "
+            'Links(time_attr="time"), or name "time" among the attributes to see to that yourself.'
+        )
     of_edges = [attribute.name for rows, attribute in times if isinstance(rows, EdgeType)]
     if isinstance(batching, Links) and of_edges:
         way = f'pass Links(time_attr="{of_edges[0]}")'
@@ -35,13 +42,13 @@ def warn_of_unused_times(store: GraphStore, batching: Batching, asked_for: Colle
     )
 
 
-def warn_of_unused_attributes(store: GraphStore, edge_columns: Collection[str]) -> None:
+def say_unused_attributes(store: GraphStore, edge_columns: Collection[str]) -> None:
     """For the stock models, which read the nodes' features and those columns of the edges."""
     unused = [
         (rows, attribute)
         for rows in store.row_types
         for attribute in rows.attributes
-        if not is_time(attribute)
+        if attribute.name not in _times(store, rows)
         and attribute.name not in (edge_columns if isinstance(rows, EdgeType) else [FEATURES])
     ]
     if not unused:
@@ -50,7 +57,11 @@ def warn_of_unused_attributes(store: GraphStore, edge_columns: Collection[str]) 
     if any(isinstance(rows, EdgeType) and not each.shape for rows, each in unused):
         way = f"They take a column of the edges by --edge-weight or --edge-kind. {way}"
     named = ", ".join(dict.fromkeys(_named(*each) for each in unused))
-    progress.warn(f"The stock models do not use {named}. {way}")
+    progress.say(f"The stock models do not use {named}. {way}")
+
+
+def _times(store: GraphStore, rows: RowType) -> list[str]:
+    return possible_times(rows.attributes, stored_times(store, rows))
 
 
 def _named(rows: RowType, attribute: Attribute) -> str:

@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from raygraph.errors import InputError, RaygraphError
+from raygraph.training.model_source import source_digest
 
 _PYG = "torch_geometric.nn"
 _PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
@@ -90,6 +91,15 @@ class Factory:
             '--model must be "gcn", "sage", "gat", one of PyG\'s such as "GIN", or your own as '
             f"MODULE:NAME or FILE.py:NAME, not {name!r}."
         )
+
+    def digest(self) -> str | None:
+        """Of its code. None for PyG's own models, and where there is no source."""
+        module_name, _, name = self.name.rpartition(":")
+        if module_name.partition(".")[0] in ("", "torch", "torch_geometric"):
+            return None
+        self.load()
+        module = sys.modules.get(module_name) if self.source is None else self._module(module_name)
+        return None if module is None else source_digest(module, name.partition(".")[0])
 
     def _module(self, name: str) -> Any:
         if self.source is None:

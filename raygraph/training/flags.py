@@ -15,7 +15,7 @@ from raygraph.batching.settings import (
     batching_in_time,
 )
 from raygraph.errors import InputError, require_choice
-from raygraph.store.tasks import LINK
+from raygraph.store.tasks import LINK, TARGETS
 from raygraph.training.factory import Factory
 from raygraph.training.links.settings import (
     DEFAULT_LINK_MODEL,
@@ -87,8 +87,9 @@ def for_graph(store: "GraphStore", flags: Flags) -> Flags:
         return flags
     if is_for_links(flags):
         raise InputError(
-            "--task link does not go with a graph that has targets. Import it without."
+            "--task link does not go with a graph that has targets. Import it with --task link, and without any."
         )
+    require_choice("With targets, --node-type", flags.get("node_type", TARGETS), [TARGETS])
     if (kind := flags.get("batching", LATEST.kind)) != LATEST.kind:
         batching_in_time(BATCHINGS.get(kind, NodeWise)())
     return {"batching": LATEST.kind, **asdict(LATEST), **flags}
@@ -112,6 +113,11 @@ def check_task(flags: Flags) -> None:
     if foreign := list(among(flags, _NODE_FLAGS if is_link else LINK_FLAGS)):
         raise InputError(f"{as_flag(foreign[0])} is {'not ' if is_link else ''}for --task link.")
     LinkSettings(**among(flags, LINK_FLAGS))
+
+
+def check_plan_flags(flags: Flags, plans: object, row_cache_bytes: int = 0) -> None:
+    if is_for_links(flags) and (plans is not None or row_cache_bytes):
+        raise InputError(f"--{'plans' if plans else 'row-cache-bytes'} is not for --task link.")
 
 
 def is_for_links(flags: Flags) -> bool:

@@ -107,6 +107,6 @@ def input_layer(
     )
 
 
-def as_matrix(values: Tensor) -> Tensor:
-    """float32, with a row for each node."""
-    return (values.unsqueeze(1) if values.ndim == 1 else values).float()
+def as_matrix(values: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """With a row for each node."""
+    return (values.unsqueeze(1) if values.ndim == 1 else values).to(dtype)

@@ -24,7 +24,12 @@ class Loggers:
             from raygraph.training.lightning import pl
 
             place: dict[str, Any] = {"save_dir": os.fspath(tensorboard), "name": "", "version": ""}
-            loggers.append(pl.loggers.TensorBoardLogger(**place, default_hp_metric=False))
+            try:
+                loggers.append(pl.loggers.TensorBoardLogger(**place, default_hp_metric=False))
+            except ModuleNotFoundError as error:
+                raise InputError(
+                    "--tensorboard needs a package: pip install tensorboardX"
+                ) from error
         return cls(loggers)
 
     @contextmanager

@@ -59,12 +59,12 @@ def checked_layers(net: Any, width: int) -> list[Layer] | None:
 
 
 def small_graph(
-    widths: Mapping[str, int], edge_types: Sequence[tuple[str, str, str]]
+    widths: Mapping[str, int], edge_types: Sequence[tuple[str, str, str]], num_nodes: int = _NODES
 ) -> tuple[dict[str, Tensor], Any]:
     """Rows for each node type, and an `edge_index`, or one for each edge type if there are any."""
     generator = torch.Generator().manual_seed(0)
-    x = {name: torch.randn(_NODES, width, generator=generator) for name, width in widths.items()}
-    edges = torch.randint(_NODES, (2, _EDGES), generator=generator)
+    x = {name: torch.randn(num_nodes, width, generator=generator) for name, width in widths.items()}
+    edges = torch.randint(num_nodes, (2, _EDGES), generator=generator)
     edges = edges[:, edges[1].argsort(stable=True)]
     return x, {key: edges.clone() for key in edge_types} or edges
 

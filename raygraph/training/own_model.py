@@ -14,6 +14,8 @@ from raygraph.training.own_settings import OwnSettings
 from raygraph.training.problem import Problem
 from raygraph.training.settings import DEFAULT_MODEL, STOCK_MODELS
 
+_FEWER_NODES = 17
+
 
 class OwnModel(Model):
     """`net` is the user's module. It is tried on a small graph as it is built."""
@@ -27,11 +29,7 @@ class OwnModel(Model):
         }
         self._edge_types = [(src, name, dst) for src, name, dst in problem.edge_types or ()]
         self.net = self._built(settings)
-        x, edges = small_graph(self._widths, self._edge_types)
-        with torch.no_grad():  # This also gives lazy layers their sizes.
-            self.net.eval()
-            self._outputs(x, edges)
-            self.net.train()
+        self._try()
         if not any(weight.requires_grad for weight in self.net.parameters()):
             raise InputError(f"The model {self._name} has no weights to train.")
 
@@ -62,6 +60,23 @@ class OwnModel(Model):
     @property
     def _is_typed(self) -> bool:
         return self.problem.edge_types is not None
+
+    @torch.no_grad()
+    def _try(self) -> None:
+        """This also gives lazy layers their sizes."""
+        for layer in self.net.modules():
+            if getattr(layer, "cached", None) is True:  # PyG's would keep the first batch's edges.
+                layer.cached = False  # type: ignore[assignment]
+        self.net.eval()
+        self._outputs(*small_graph(self._widths, self._edge_types))
+        try:
+            self._outputs(*small_graph(self._widths, self._edge_types, num_nodes=_FEWER_NODES))
+        except InputError as error:
+            raise InputError(
+                "The model works on one graph and not on a second, as if it had cached something "
+                f"of the first. Each batch is another graph, so remove that cache. {error}"
+            ) from error
+        self.net.train()
 
     def _built(self, settings: OwnSettings) -> nn.Module:
         sizes = {

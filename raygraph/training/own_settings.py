@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from raygraph.errors import InputError
-from raygraph.training.factory import Factory
+from raygraph.training.factory import Factory, users_code
 from raygraph.training.settings import DEFAULT_MODEL, STOCK_MODELS
 
 # What PyG's models call the stock models' flags.
@@ -23,12 +23,15 @@ class OwnSettings:
 
     kind: str
     args: dict[str, Any]
+    source: str | None = None  # the digest of its code
     factory: Factory | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, factory: Factory, flags: Mapping[str, Any]) -> "OwnSettings":
         args = _DEFAULTS_BY_NAME.get(factory.name, {}) | as_arguments(flags.get("model_args", {}))
         takes = parameters_of(factory)
+        # PyG's MLP has None for its sizes, and needs them all the same.
+        no_default = [inspect.Parameter.empty, *([] if ":" in factory.name else [None])]
         for flag, name in ARGUMENT_FOR.items():
             if flag in flags and name in args:
                 raise InputError(f"Give either --{flag} or --model-arg {name}, not both.")
@@ -39,16 +42,22 @@ class OwnSettings:
                 )
             if flag in flags:
                 args[name] = flags[flag]
-            elif name in takes and takes[name].default is inspect.Parameter.empty:
+            elif name in takes and takes[name].default in no_default:
                 args.setdefault(name, getattr(STOCK_MODELS[DEFAULT_MODEL], flag))
         if "residual" in flags:
             raise InputError("--residual is for the stock models.")
-        return cls(kind=factory.name, args=args, factory=factory)
+        return cls(kind=factory.name, args=args, source=factory.digest(), factory=factory)
 
-    def named_again(self, model: object) -> "OwnSettings":
+    def named_again(self, model: object, *, may_differ: bool = False) -> "OwnSettings":
         factory = Factory.of(model)
         if not factory.is_named(self.kind):
             raise InputError(f"The run's model is {self.kind}, and not {factory.name}.")
+        if self.source and not may_differ and factory.digest() not in (None, self.source):
+            raise InputError(
+                f"The code of {factory.name} has changed since the run was trained. Restore it, or "
+                "train again with --overwrite. To predict with the new code on the old weights, "
+                "pass --changed-model to predict or recommend (changed_model=True to Run.open)."
+            )
         return replace(self, factory=factory)
 
     def require_factory(self) -> Factory:
@@ -60,7 +69,7 @@ class OwnSettings:
         return self.factory
 
     def entry(self) -> dict[str, Any]:
-        return {"kind": self.kind, "args": self.args}
+        return {"kind": self.kind, "args": self.args, "source": self.source}
 
     def flags(self) -> dict[str, Any]:
         given = {flag: self.args[name] for flag, name in ARGUMENT_FOR.items() if name in self.args}
@@ -68,7 +77,8 @@ class OwnSettings:
 
 
 def parameters_of(factory: Factory) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(factory.load()).parameters
+    with users_code(f"Cannot tell the arguments of the model {factory.name}"):
+        return inspect.signature(factory.load()).parameters
 
 
 def as_arguments(args: Any) -> dict[str, Any]:

@@ -1,14 +1,16 @@
 """Lightning's "-true" precisions for PyG's batches, which Lightning does not look into."""
 
+import re
 from typing import Any
 
 from torch import Tensor
 from torch_geometric.data.data import BaseData
 
-from raygraph.store.schema import names_a_time
 from raygraph.training.lightning import pl
 
 _LABELS = ("y", "edge_label")
+# A batch has only names. Taking another column for a time leaves it wide, which alters no value.
+_TIME = re.compile(r"(^|[\W_])(time|timestamp|date|datetime|year|ts)($|[\W_])|_at$", re.IGNORECASE)
 
 
 def in_precision_of(trainer: pl.Trainer | None, batch: Any) -> Any:
@@ -20,7 +22,7 @@ def in_precision_of(trainer: pl.Trainer | None, batch: Any) -> Any:
             for name, values in list(store.items()):
                 if isinstance(values, Tensor) and values.is_floating_point():
                     converted = trainer.precision_plugin.convert_input(values)
-                    is_exact = name in _LABELS or names_a_time(name)
+                    is_exact = name in _LABELS or _TIME.search(name)
                     if converted.itemsize >= values.itemsize or not is_exact:
                         store[name] = converted
     return batch

@@ -46,6 +46,7 @@ class Problem:
     task: str
     num_outputs: int
     classes: list[Any] | None
+    is_precise: bool = False  # whether the labels are quantities in float64
     rare_class: int = 1  # of two, the one that average precision and a chosen threshold are for
     threshold: float | None = None  # the least probability at which class 1 of two is predicted
     edge_weight: str | None = None
@@ -75,7 +76,8 @@ class Problem:
             )
         if target.categorical and len(classes or ()) < 2:
             raise InputError(
-                f"The labels of {store.location} are all one class, since -1 means no label."
+                f"The labels of {store.location} are all one class, so there is nothing to learn. "
+                "If -1 or another value is a class too, import with --null ''."
             )
         width = len(classes or ()) if target.categorical else target.width
         task = ("binary" if width == 2 else "multiclass") if target.categorical else target.task
@@ -93,6 +95,7 @@ class Problem:
             task=task or "regression",
             num_outputs=width,
             classes=classes,
+            is_precise=task == "regression" and target.dtype == "float64",
             time_scale=_time_scale(store) if store.has_targets else None,
             time_unit=store.time_unit if store.has_targets else None,
             rare_class=_rare_class(store) if task == "binary" else 1,

@@ -42,16 +42,27 @@ class Search:
         self._killed: list[dict[str, Any]] = []  # those that ran when the command was killed
         self._starts = self._number = 0
 
-    def open(self, store: GraphStore, flags: Flags, *, overwrite: bool) -> None:
+    def open(
+        self, store: GraphStore, flags: Flags, code: list[str | None], *, overwrite: bool
+    ) -> None:
+        """`code` has the digest of each of the user's models."""
         folder = self._folder
         given = {k: name_of(v).rpartition(":")[2] if k == "model" else v for k, v in flags.items()}
         space = {k: {"range": v} if isinstance(v, tuple) else v for k, v in self._space.items()}
-        inputs = {"graph": store.fingerprint, "flags": given, "space": space}
+        inputs = {"graph": store.fingerprint, "flags": given, "space": space, "code": code}
         self._inputs = json.loads(json.dumps(inputs))
         if overwrite or SEARCH_FORMAT.peek(folder) is None:
             check_destination(folder, SEARCH_FORMAT, overwrite=overwrite)
             return
         earlier = SEARCH_FORMAT.read(folder)
+        if (
+            earlier.setdefault("code", code) != code
+            and earlier.get("flags") == self._inputs["flags"]
+        ):
+            raise InputError(
+                f"The model's code has changed since the search in {folder} began. Restore it, or "
+                "pass --overwrite to start again."
+            )
         for name, value in self._inputs.items():
             if earlier.get(name) != value:
                 raise InputError(

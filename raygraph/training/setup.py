@@ -8,7 +8,8 @@ from raygraph import progress
 from raygraph.batching.planner import ALGORITHM_VERSION
 from raygraph.batching.plans import output_nodes
 from raygraph.batching.settings import BATCHINGS, LINK_BATCHINGS, Batching
-from raygraph.errors import InputError, RaygraphError, require_integer
+from raygraph.errors import InputError, RaygraphError
+from raygraph.importing.options import NONE
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.run import CHECKPOINT_FORMAT, RUN_FORMAT, Checkpoint, RunRecord, read_run
@@ -75,7 +76,11 @@ class Setup:
             batching = (BATCHINGS | LINK_BATCHINGS)[settings.pop("kind")](**settings)
             model: ModelSettings | OwnSettings
             if "args" in record.model:
-                model = OwnSettings(kind=str(record.model["kind"]), args=dict(record.model["args"]))
+                model = OwnSettings(
+                    kind=str(record.model["kind"]),
+                    args=dict(record.model["args"]),
+                    source=record.model.get("source"),
+                )
             else:
                 model = ModelSettings(**record.model)
             fit = FitSettings(**record.fit)
@@ -106,13 +111,18 @@ class Setup:
         for name, value in _as_stored(given).items():
             if name == "node_features" and (value == "auto" or name not in stored):
                 continue
-            if stored.get(name) != value:
+            is_absent = name in ("edge_split", "edge_time") and (stored.get(name), value) == (
+                None,
+                NONE,
+            )
+            if stored.get(name) != value and not is_absent:
                 raise InputError(
                     f"The run in {folder} has {name} {stored.get(name)} and not {value}. Leave "
                     "that flag out to keep the run, or pass --overwrite to start again."
                 )
         if setup.problem.links is not None:
-            kinds = among(stored, ("task", "edge_type", "edge_split", "edge_time"))
+            kinds = among(stored, ("task", "edge_type"))
+            kinds |= {name: stored[name] or NONE for name in ("edge_split", "edge_time")}
             defaults = cls.of(store, {**kinds, **flags}, record.workers).flags()
         else:
             kinds = among(stored, ("model", "batching", "node_type"))
@@ -136,18 +146,30 @@ class Setup:
         rows = sum(given.size for given in self.problem.inputs if given.kind == "embedding")
         return max(_STEPS_BETWEEN_CHECKPOINTS, rows // _EMBEDDINGS_SAVED_PER_STEP)
 
-    def with_model(self, model: object) -> "Setup":
+    def with_model(self, model: object, *, may_differ: bool = False) -> "Setup":
         """With the code of a user's model, if `model` names it again."""
         if model is None or (isinstance(self.model, ModelSettings) and model == self.model.kind):
             return self
         if isinstance(self.model, ModelSettings):
             raise InputError(f"The run's model is {self.model.kind}, and not {name_of(model)}.")
-        return replace(self, model=self.model.named_again(model))
+        return replace(self, model=self.model.named_again(model, may_differ=may_differ))
 
-    def check_plan_flags(self, plans: object, row_cache_bytes: int = 0) -> None:
-        require_integer("row_cache_bytes", row_cache_bytes, minimum=0)
-        if self.problem.links is not None and (plans is not None or row_cache_bytes):
-            raise InputError(f"--{'plans' if plans else 'row-cache-bytes'} is not for --task link.")
+    def check_columns(self, store: GraphStore, columns: Flags) -> None:
+        """Refuses the columns of predictions that this model will not be able to give."""
+        if columns.get("probabilities") and self.problem.task == "regression":
+            raise InputError("--probabilities needs classes, and this run predicts quantities.")
+        if columns.get("labels") and store.node_type(self.problem.node_type).target is None:
+            raise InputError(f"--with-labels needs labels, and {store.location} has none.")
+
+    def check_embeddings(self, store: GraphStore, inference: str) -> None:
+        if isinstance(self.model, OwnSettings):
+            from raygraph.training.building import untrained_model  # Loads PyG.
+
+            layers = untrained_model(self.model, self.problem).eval().offered_layers()
+            if inference != "exact" or store.has_targets or not layers:
+                raise InputError(
+                    "--embeddings of your own model need exact inference by its layers."
+                )
 
     def require_model(self) -> None:
         """Refuses a user's model that is not named, or that fails on a small graph."""
@@ -168,6 +190,7 @@ class Setup:
             fit=asdict(self.fit),
             workers=workers,
             algorithm_version=self.algorithm_version,
+            drawn_split=store.drawn_split(store.node_type(self.problem.node_type)),
         )
 
     def flags(self) -> dict[str, Any]:

@@ -40,8 +40,12 @@ def standardize(
             layer.standardize(*_moments(partial(_features_of, features, nodes), ids, given.size))
     if isinstance(model.task, Regression):
         target = np.asarray(store.target(store.nodes))
-        width = model.problem.num_outputs
-        model.task.standardize(*_moments(lambda ids: torch.tensor(target[ids]), training, width))
+        # About one of the labels, since the squares of large ones would swallow their spread.
+        origin = np.nan_to_num(target[training[0]]) * model.problem.is_precise
+        mean, std = _moments(
+            lambda ids: torch.tensor(target[ids] - origin), training, model.problem.num_outputs
+        )
+        model.task.standardize(mean + torch.tensor(origin), std)
 
 
 def _some_rows(store: GraphStore, nodes: NodeType, stage: Stage | None) -> np.ndarray:

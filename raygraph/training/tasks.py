@@ -177,9 +177,9 @@ class Multilabel(Task):
 class Regression(Task):
     """The model learns standardised targets. Metrics and predictions are in the input's units."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        self.mean = nn.Parameter(torch.zeros(width), requires_grad=False)
+        self.mean = nn.Parameter(torch.zeros(width, dtype=dtype), requires_grad=False)
         self.std = nn.Parameter(torch.ones(width), requires_grad=False)
 
     def standardize(self, mean: Tensor, std: Tensor) -> None:
@@ -200,13 +200,15 @@ class Regression(Task):
         return out * self.std + self.mean
 
     def _errors(self, out: Tensor, y: Tensor) -> Tensor:
-        wanted = (as_matrix(y) - self.mean) / self.std
+        wanted = (as_matrix(y, self.mean.dtype) - self.mean).float() / self.std
         return (out - wanted.nan_to_num()) * ~wanted.isnan()
 
 
 def task_for(problem: Problem) -> Task:
     if problem.task == "regression":
-        return Regression(problem.num_outputs)
+        return Regression(
+            problem.num_outputs, torch.float64 if problem.is_precise else torch.float32
+        )
     if problem.task == "binary":
         return Binary(problem.rare_class, problem.threshold)
     return {"multiclass": Multiclass, "multilabel": Multilabel}[problem.task]()

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raygraph.importing.encoders.bags import bags_of, tokens_in
-from raygraph.importing.encoders.rows import is_word
+from raygraph.importing.encoders.rows import is_word, notation_of, undecorated
 from raygraph.importing.features import holds_vectors, is_numeric
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.names import names_a_key
@@ -42,7 +42,7 @@ def kind_of(table: Table, column: str, sample: pa.Array, *, is_named: bool) -> s
     if holds_dates(sample):
         return "date"
     if is_numeric(table, column):
-        return _kind_of_numbers(sample, is_named) if cells.is_text(kind) else "number"
+        return _kind_of_numbers(table, sample, is_named) if cells.is_text(kind) else "number"
     if not cells.is_text(kind):
         return LeftOut("empty" if pa.types.is_null(kind) else f"of type {kind}")
     return _kind_of_text(cells.trimmed(sample).drop_null(), is_named)
@@ -54,11 +54,17 @@ def is_row_number(sample: np.ndarray, span: float, num_rows: int) -> bool:
     return is_dense and not (sample % 1).any() and len(np.unique(sample)) == len(sample)
 
 
-def _kind_of_numbers(sample: pa.Array, is_named: bool) -> str | LeftOut:
+def _kind_of_numbers(table: Table, sample: pa.Array, is_named: bool) -> str | LeftOut:
     """For text that looks like numbers. A stray word among them is left to be an error."""
-    filled = cells.present(sample).drop_null()
-    if cells.matches(filled, r"^0\d+$").any():  # codes such as "01067"
+    if cells.matches(sample, r"^\s*0\d+\s*$").any():  # codes such as "01067"
         return "category"
+    if cells.are_numbers(sample):
+        return "number"
+    filled = cells.present(sample).drop_null()
+    plain = table.numbers(undecorated(filled, notation_of(filled)))
+    is_number = cells.is_valid(cells.as_floats(plain)) | cells.matches(plain, cells.WITH_COMMAS)
+    if 2 * is_number.sum() < len(filled):  # such as telephone numbers
+        return _kind_of_text(filled, is_named)
     others = filled.filter(is_word(filled))
     if len(others) and len(pc.unique(filled)) <= min(len(filled) / 10, _MOST_CODES):
         return "category"  # such as places in a race, with "R" for none

@@ -14,9 +14,8 @@ from raygraph.errors import InputError
 from raygraph.importing.encoders.bags import fit_bag
 from raygraph.importing.encoders.choice import LeftOut, is_row_number, kind_of
 from raygraph.importing.encoders.fitted import Encoder
-from raygraph.importing.encoders.leaks import LeakCheck
 from raygraph.importing.encoders.quantities import Extent, fit_quantity
-from raygraph.importing.encoders.rows import QUANTITIES, Parse, encoding, parser
+from raygraph.importing.encoders.rows import QUANTITIES, Parse, notation_of, parser
 from raygraph.importing.encoders.sentences import DEFAULT_MODEL, fit_sentences
 from raygraph.importing.features import Matrix, holds_vectors
 from raygraph.importing.options import TableOptions
@@ -26,7 +25,7 @@ from raygraph.importing.readers.times import is_month_first
 from raygraph.importing.row_times import IsEarly
 from raygraph.kernels.csr import offsets_of
 from raygraph.progress import listed
-from raygraph.store.columns import Column, ranges
+from raygraph.store.columns import ranges
 
 _MOST_ROWS = 50_000
 _MOST_BYTES = 64 << 20
@@ -36,7 +35,6 @@ _MOST_BYTES = 64 << 20
 class _Found:
     encoders: list[Encoder] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # each column's reason
-    leaks: list[str] = field(default_factory=list)
 
 
 def fit_encoders(
@@ -44,14 +42,10 @@ def fit_encoders(
     columns: Sequence[str],
     kinds: Mapping[str, str],
     options: TableOptions,
-    target: Column | None,
     is_early: IsEarly | None,
 ) -> list[Encoder]:
-    """`kinds` has the user's choices. `target` is only compared with the results.
-
-    With `is_early`, no other row has any part in them.
-    """
-    work = partial(_fit, table, columns, kinds, options, target, is_early)
+    """`kinds` has the user's choices. With `is_early`, no other row has any part in them."""
+    work = partial(_fit, table, columns, kinds, options, is_early)
     found = table.workspace.run("Fitting encoders", work)
     by_kind, by_reason = defaultdict(list), defaultdict(list)
     for each in found.encoders:
@@ -62,11 +56,6 @@ def fit_encoders(
         progress.say(f"Encoded as {kind}: {listed(names)}.")
     for reason, names in by_reason.items():
         progress.say(f"Left out, {reason}: {listed(names)}.")
-    for column in found.leaks:
-        progress.warn(
-            f'{table.name}: "{column}" alone gives the label away. If it will not be known when '
-            f'you predict, leave it out with --encode "{column}=skip".'
-        )
     return found.encoders
 
 
@@ -75,21 +64,18 @@ def _fit(
     columns: Sequence[str],
     chosen: Mapping[str, str],
     options: TableOptions,
-    target: Column | None,
     is_early: IsEarly | None,
 ) -> _Found:
     found = _Found()
     # A vector can be most of a table, and has nothing to fit.
     vectors = [c for c in columns if c not in chosen and holds_vectors(table, c)]
-    rows, sample = _sample(table, [c for c in columns if c not in vectors], is_early)
+    sample = _sample(table, [c for c in columns if c not in vectors], is_early)
     sample |= {column: table.filled_sample(column) for column in vectors}
     named = {*chosen, *(columns if options.features else ())}
     kinds = {c: chosen.get(c) or kind_of(table, c, sample[c], is_named=c in named) for c in columns}
     if tags := [column for column in vectors if kinds[column] == "tags"]:
-        return _fit(
-            table, columns, {**chosen, **dict.fromkeys(tags, "tags")}, options, target, is_early
-        )
-    hows = {c: _how(table, c, kind, options) for c, kind in kinds.items()}
+        return _fit(table, columns, {**chosen, **dict.fromkeys(tags, "tags")}, options, is_early)
+    hows = {c: _how(table, c, kind, sample[c], options) for c, kind in kinds.items()}
     for column in columns if is_early else ():  # Later rows had no say in the kind.
         hows[column] |= {"words_are_gaps": True} if kinds[column] == "number" else {}
     with progress.redirected(lambda _: None, stages=False):  # Applying them will warn.
@@ -98,12 +84,15 @@ def _fit(
             for c, kind in kinds.items()
             if isinstance(kind, str)
         }
-    extents = _extents(table, {c: parsers[c] for c in parsers if kinds[c] in QUANTITIES}, is_early)
-    check = None
+    quantities = {c: parse for c, parse in parsers.items() if kinds[c] in QUANTITIES}
+    try:
+        sample |= {column: parse(sample[column], 0) for column, parse in quantities.items()}
+    except InputError:  # Only a pass over the table can name the cell's row.
+        _extents(table, quantities, dict.fromkeys(quantities, np.empty(0)), is_early)
+        raise
+    extents = _extents(table, quantities, sample, is_early)
     for column, kind in kinds.items():
         values = sample[column]
-        if column in extents:
-            values = parsers[column](values, 0)
         result = _fitted(table, column, kind, values, extents.get(column), hows[column], named)
         if isinstance(result, LeftOut):
             if column in named and result.reason.startswith("of type"):
@@ -111,10 +100,6 @@ def _fit(
             found.left_out[column] = result.reason
             continue
         found.encoders.append(result)
-        if target is not None and result.kind not in ("plain", "sentence"):
-            check = check or LeakCheck(target, table.num_rows, rows)
-            if check.is_given_away_by(encoding(result)(values.take(check.places))):
-                found.leaks.append(column)
     return found
 
 
@@ -149,25 +134,27 @@ def _fitted(
     if column not in named:
         if extent.low == extent.high and not extent.has_gaps:
             return LeftOut("the same in every row")
-        if not extent.has_gaps and is_row_number(sample, extent.high - extent.low, extent.num_rows):
+        if not extent.has_gaps and is_row_number(
+            sample[np.isfinite(sample)], extent.high - extent.low, extent.num_rows
+        ):
             return LeftOut("like a row number")
     return fit_quantity(column, kind, sample, extent, how)
 
 
-def _how(table: Table, column: str, kind: str | LeftOut, options: TableOptions) -> dict[str, Any]:
-    """A few newer rows may not show whether their dates have the day first."""
+def _how(
+    table: Table, column: str, kind: str | LeftOut, sample: pa.Array, options: TableOptions
+) -> dict[str, Any]:
+    """How the cells are written, which a few newer rows may not show."""
     if kind != "date":
-        return {}
+        return notation_of(sample) if kind == "number" else {}
     pattern = options.date_format
     return {"date_format": pattern, "month_first": is_month_first(table, column, pattern)}
 
 
-def _sample(
-    table: Table, columns: list[str], is_early: IsEarly | None
-) -> tuple[np.ndarray, dict[str, pa.Array]]:
-    """Rows in a random order, and their cells."""
+def _sample(table: Table, columns: list[str], is_early: IsEarly | None) -> dict[str, Any]:
+    """The cells of some rows, in a random order."""
     if not columns:
-        return np.empty(0, np.int64), {}
+        return {}
     spans = ranges(0, table.num_rows)
     sizes = [int(is_early(*span).sum()) for span in spans] if is_early else [table.num_rows]
     count = min(sum(sizes), _MOST_ROWS, _MOST_BYTES // table.row_bytes(columns) + 1)
@@ -177,30 +164,29 @@ def _sample(
         for span, low, high in zip(spans, starts, starts[1:], strict=False):
             is_own = (drawn >= low) & (drawn < high)
             rows[is_own] = span[0] + np.flatnonzero(is_early(*span))[drawn[is_own] - low]
-    wanted = np.sort(rows)
-    parts = [
-        chunk.take(wanted[(wanted >= first) & (wanted < first + len(chunk))] - first)
-        for chunk, first in table.numbered(columns)
-    ]
-    sample = pa.Table.from_batches(parts).take(wanted.searchsorted(rows))
-    return rows, {column: sample[column].combine_chunks() for column in columns}
+    return table.take(columns, rows)
 
 
 def _extents(
-    table: Table, parsers: Mapping[str, Parse], is_early: IsEarly | None
+    table: Table,
+    parsers: Mapping[str, Parse],
+    sample: Mapping[str, np.ndarray],
+    is_early: IsEarly | None,
 ) -> dict[str, Extent]:
     extents = dict.fromkeys(parsers, Extent(np.inf, -np.inf, False, 0))
+    known = {column: np.sort(sample[column][np.isfinite(sample[column])]) for column in parsers}
+    medians = {column: own[len(own) // 2] if len(own) else 0 for column, own in known.items()}
     for chunk, first in table.numbered(list(parsers)) if parsers else ():
         counted = is_early(first, first + len(chunk)) if is_early else slice(None)
         for column, parse in parsers.items():
-            values, (low, high, has_gaps, count) = (
-                parse(chunk[column], first)[counted],
-                extents[column],
-            )
+            values, before = parse(chunk[column], first)[counted], extents[column]
+            finite = values[np.isfinite(values)]
             extents[column] = Extent(
-                np.fmin.reduce(values, initial=low),
-                np.fmax.reduce(values, initial=high),
-                has_gaps or bool(np.isnan(values).any()),
-                count + len(values),
+                low=finite.min(initial=before.low),
+                high=finite.max(initial=before.high),
+                has_gaps=before.has_gaps or bool(np.isnan(values).any()),
+                num_rows=before.num_rows + len(values),
+                below=finite.max(initial=before.below, where=finite < medians[column]),
+                above=finite.min(initial=before.above, where=finite > medians[column]),
             )
     return extents

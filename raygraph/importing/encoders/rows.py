@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 
 from raygraph import progress
 from raygraph.errors import InputError
+from raygraph.importing.attributes import empty_cells
 from raygraph.importing.encoders.bags import bag_encoding
 from raygraph.importing.encoders.fitted import Encoder
 from raygraph.importing.encoders.quantities import encode_quantity
 from raygraph.importing.encoders.sentences import encode_sentences
-from raygraph.importing.features import NUMBER_OR_TRUTH, Matrix
+from raygraph.importing.features import NUMBER_OR_TRUTH, THOUSANDS, Matrix
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Table
 from raygraph.importing.readers.times import time_parser
@@ -23,6 +24,7 @@ from raygraph.progress import counted
 Parse = Callable[[pa.Array, int], Any]  # takes cells, and the number of their first row
 
 QUANTITIES = ("number", "date")
+_SURE_THOUSANDS = r"\d,\d{3}(\.\d|,\d{3})"
 _TEXT_BYTES_PER_CHUNK = 1 << 20  # Each distinct word in a chunk takes a row of features.
 
 
@@ -94,35 +96,69 @@ def parser(
     if kind in ("plain", "number"):
         is_plain = kind == "plain"
         fill = fill if is_plain or fill is not None else np.nan
-        matrix = Matrix(table, [column], remedy, fill=fill, dtype=None if is_plain else np.float64)
+        matrix = Matrix(
+            table,
+            [column],
+            remedy,
+            fill=fill,
+            dtype=None if is_plain else np.float64,
+            clips=not is_plain,
+        )
         if not is_plain and matrix.width > 1:
             raise InputError(f'{table.name}: column "{column}" holds lists. {remedy}')
 
-        skips_words = how.get("words_are_gaps") and _warned_of_words(table, column)
+        skips_words = how.get("words_are_gaps") and _has_words(table, column)
 
         def numbers(values: pa.Array, first_row: int) -> np.ndarray:
             values = pc.if_else(is_word(values), None, values) if skips_words else values
-            block, _ = matrix.of(pa.record_batch({"": values}), first_row)
+            block, _ = matrix.of(pa.record_batch({"": undecorated(values, how)}), first_row)
             return block if is_plain else block[:, 0]
 
         return numbers
+    is_floats = pa.types.is_floating(table.type(column))  # as pandas types a column of gaps
+    if is_floats and empty_cells(table, column).rows == table.num_rows:
+        return lambda values, _: (
+            np.full(len(values), np.nan) if kind == "date" else pa.nulls(len(values))
+        )
     if not _can_hold(table.type(column), kind):
         raise InputError(f'{table.name}: column "{column}" has type {table.type(column)}. {remedy}')
     if kind != "date":
-        return lambda values, _: values
+        return lambda values, _: (
+            pc.if_else(pc.is_nan(values), None, values) if is_floats else values
+        )
     times = time_parser(table, column, how["date_format"], month_first=how["month_first"])
     return lambda values, _: times(values).to_numpy(zero_copy_only=False).astype(np.float64)
 
 
-def _warned_of_words(table: Table, column: str) -> bool:
+def _has_words(table: Table, column: str) -> bool:
     if not cells.is_text(table.type(column)):
         return False
     if (words := table.survey([column], lambda chunk, _: {"": is_word(chunk[0])})[""]).rows:
-        progress.warn(
+        progress.say(
             f'{table.at(words.first)}: column "{column}" holds "{table.cell(column, words.first)}" '
             f"among numbers ({counted(words.rows, 'such row')}), which counts as a gap."
         )
     return words.rows > 0
+
+
+def notation_of(sample: pa.Array) -> dict[str, Any]:
+    """For numbers as text: the one sign such as % or $ that all have, and commas for thousands."""
+    if not cells.is_text(sample.type) or cells.are_numbers(sample):
+        return {}
+    filled = cells.present(sample).drop_null()
+    signs = [sign for sign in "%$€£" if pc.match_substring(filled, sign).false_count == 0]
+    notation: dict[str, Any] = {"sign": signs[0]} if len(signs) == 1 else {}
+    return notation | ({"thousands": True} if cells.matches(filled, _SURE_THOUSANDS).any() else {})
+
+
+def undecorated(values: pa.Array, notation: Mapping[str, Any]) -> pa.Array:
+    if cells.is_text(values.type) and "sign" in notation:
+        values = pc.replace_substring_regex(values, rf" ?[{notation['sign']}] ?", "")
+    if cells.is_text(values.type) and "thousands" in notation:
+        values = pc.if_else(
+            cells.matches(values, THOUSANDS), pc.replace_substring(values, ",", ""), values
+        )
+    return values
 
 
 def is_word(text: pa.Array) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What the cells of a column hold, for typed columns and for text alike."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
 
@@ -29,6 +30,39 @@ def with_decimal_points(text: pa.Array) -> pa.Array:
 
 def is_missing(text: pa.Array) -> np.ndarray:
     return matches(pc.utf8_trim_whitespace(text).fill_null(""), _NO_NUMBER)
+
+
+def is_among(values: pa.Array, spellings: Sequence[str]) -> np.ndarray:
+    """For each cell, whether it is written as one of them, or is the number that one stands for."""
+    words = pa.array(spellings, pa.string())
+    numbers = as_floats(words.filter(matches(words, NUMBER)))
+    if is_number(values.type):
+        return np.asarray(pc.is_in(values.cast(pa.float64(), safe=False), numbers))
+    if not is_text(values.type):
+        return np.zeros(len(values), bool)
+    found = np.asarray(pc.is_in(text := pc.utf8_trim_whitespace(values), words))
+    if len(numbers):
+        return found | (matches(text, NUMBER) & np.asarray(pc.is_in(as_floats(text), numbers)))
+    return found
+
+
+def as_floats(text: pa.Array) -> pa.Array:
+    """float64, with null for whatever is not a number."""
+    try:
+        return text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        text = pc.utf8_lower(pc.utf8_trim_whitespace(text))
+        text = pc.if_else(matches(text, "^t(rue)?$"), "1", text)  # Postgres writes t and f.
+        text = pc.if_else(matches(text, "^f(alse)?$"), "0", text)
+        return pc.if_else(matches(text, NUMBER), text, None).cast(pa.float64())
+
+
+def are_numbers(text: pa.Array) -> bool:
+    """Whether all cells are plain numbers or null, and not all null. It is quicker than a pattern."""
+    try:
+        return bool(pc.is_finite(text.cast(pa.float64())).true_count)
+    except pa.ArrowInvalid:
+        return False
 
 
 def is_text(kind: pa.DataType) -> bool:

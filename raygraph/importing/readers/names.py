@@ -1,6 +1,7 @@
 """What a column's name says, also in the headers of Neo4j and Neptune."""
 
 import re
+from collections.abc import Iterable
 
 _SAVED_INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 _TYPES = "bool(ean)?|byte|short|int|long|float|double|char|string|date|(local)?(date)?time|point"
@@ -19,6 +20,11 @@ def spellings(column: str) -> set[str]:
     if declared := _DECLARED.fullmatch(column):
         names += [declared["name"], _ROLES.get(declared["type"].lower(), "")]
     return {re.sub(r"[\s_\-.:]|^~", "", name).casefold() for name in names if name}
+
+
+def is_called(column: str, names: Iterable[str]) -> bool:
+    """Whether it has exactly one of the names, apart from case and punctuation."""
+    return any(spellings(column) & spellings(name) for name in names)
 
 
 def declared_type(column: str) -> str | None:

@@ -134,10 +134,21 @@ def _decoded(table: pa.Table) -> pa.Table:
     return table.cast(pa.schema(zip(table.schema.names, types, strict=True)))
 
 
+def _is_of_objects(cells: object) -> bool:
+    return isinstance(cells, list | tuple) or (
+        isinstance(cells, np.ndarray) and cells.dtype == object
+    )
+
+
 def _as_arrow(source: object, name: str) -> pa.Table:
     try:
         if hasattr(source, "iloc") and hasattr(source, "index"):
             return pa.Table.from_pandas(source, preserve_index=source.index.name is not None)
+        if isinstance(source, dict):  # NaN is a gap in any column, as it is in pandas.
+            source = {
+                name: pa.array(cells, from_pandas=True) if _is_of_objects(cells) else cells
+                for name, cells in source.items()
+            }
         return source if isinstance(source, pa.Table) else pa.table(source)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise InputError(

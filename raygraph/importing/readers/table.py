@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raygraph.errors import InputError
 from raygraph.importing.options import TextOptions
@@ -36,7 +37,11 @@ class Hits(NamedTuple):
 
 
 class Table:
-    """Columns go by their names without spaces around them. Rows count over all parts."""
+    """Columns go by their names without spaces around them. Rows count over all parts.
+
+    Attributes:
+        judged: What its values have shown about how to read them, which newer rows may not show.
+    """
 
     def __init__(self, workspace: Workspace, name: str, parts: Sequence[Part]) -> None:
         self.workspace, self.name = workspace, name
@@ -47,7 +52,9 @@ class Table:
         self.is_text, self.has_header = first.is_text, first.has_header
         self._starts = np.cumsum([0, *(part.num_rows for part in self._parts)])
         self.num_rows = int(self._starts[-1])
-        self.decimal_comma = {part.decimal for part in parts} - {None} == {"comma"}
+        marks = {part.decimal for part in parts} - {None}
+        self.judged: dict[str, Any] = {"decimal_comma": marks == {"comma"}} if marks else {}
+        self._nulls: dict[str, Sequence[str]] = {}
         self.schema = self._common_schema()
         self.columns: list[str] = self.schema.names
         self.notes = [counted(len(parts), "file")] if len(parts) > 1 else []
@@ -78,6 +85,19 @@ class Table:
             for part in parts:
                 part.keys = {k: value for k, value in keys.items() if k not in part.schema.names}
         return Table(workspace, name, [part for parts in opened for part in parts])
+
+    @property
+    def decimal_comma(self) -> bool:
+        return self.is_text and self.judged.get("decimal_comma", False)
+
+    def recall(self, judged: Mapping[str, Any]) -> None:
+        """Takes over an earlier table's judgements, where this one's values have not told."""
+        self.judged = {**judged, **self.judged}
+
+    def read_as_null(self, column: str, spellings: Sequence[str]) -> None:
+        if spellings:
+            self._nulls[column] = spellings
+            vars(self).pop("sample", None)
 
     def find(self, names: Sequence[str], flag: str) -> str | None:
         """The column of the first name, else the one that is spelled like any of them."""
@@ -116,7 +136,8 @@ class Table:
     def filled_sample(self, column: str) -> pa.Array:
         """The first rows, from which a column's kind is judged. Empty text is passed over."""
         sample = self.sample[column].combine_chunks()
-        is_empty = cells.is_text(sample.type) and cells.is_missing(sample).all()
+        is_words = cells.is_text(sample.type) and not cells.are_numbers(sample)
+        is_empty = is_words and cells.is_missing(sample).all()
         if not is_empty or len(sample) == self.num_rows:
             return sample
         row = self.survey([column], lambda chunk, _: {"": ~cells.is_missing(chunk[0])})[""].first
@@ -125,6 +146,16 @@ class Table:
     def read(self, column: str, start: int = 0, stop: int | None = None) -> pa.Array:
         chunks = [chunk[0] for chunk in self.chunks([column], start, stop, rows=ROWS_PER_CHUNK)]
         return pa.chunked_array(chunks, self.type(column)).combine_chunks()
+
+    def take(self, columns: Sequence[str], rows: np.ndarray) -> dict[str, pa.Array]:
+        """Some rows' cells in the given order, from one pass over the table."""
+        wanted = np.unique(rows)
+        parts = [
+            chunk.take(wanted[(wanted >= first) & (wanted < first + len(chunk))] - first)
+            for chunk, first in self.numbered(columns)
+        ]
+        taken = pa.Table.from_batches(parts).take(wanted.searchsorted(rows))
+        return {column: taken[column].combine_chunks() for column in columns}
 
     def cell(self, column: str, row: int) -> pa.Scalar:
         return next(self.chunks([column], row, row + 1))[0][0]
@@ -152,9 +183,8 @@ class Table:
                 end = min(first + len(arrays[0]), high)
                 for since, until in ranges(max(first, low), end, rows):
                     cut = (array[since - first : until - first] for array in arrays)
-                    yield _conformed(
-                        part, dict(zip(stored, cut, strict=False)), until - since, schema
-                    )
+                    by_name = dict(zip(stored, cut, strict=False))
+                    yield self._with_nulls(_conformed(part, by_name, until - since, schema))
                 if end == high:
                     break
 
@@ -202,6 +232,13 @@ class Table:
         part = self._parts[place]
         folders = "".join(f"{key}={value or ''}/" for key, value in part.keys.items())
         return f"{folders}{part.name}, row {row - self._starts[place] + 1}"
+
+    def _with_nulls(self, chunk: pa.RecordBatch) -> pa.RecordBatch:
+        for column in self._nulls.keys() & chunk.schema.names if self._nulls else ():
+            if (is_null := cells.is_among(chunk[column], self._nulls[column])).any():
+                place = chunk.schema.get_field_index(column)
+                chunk = chunk.set_column(place, column, pc.if_else(is_null, None, chunk[column]))
+        return chunk
 
     def _common_schema(self) -> pa.Schema:
         first, schemas = self._parts[0], []

@@ -112,7 +112,7 @@ class _Rows:
         self._comment_starts: set[str] = set()
         self._characters: set[str] = set()  # those of `copy` that the text has
         self._numbers: set[str] = set()  # the patterns that some cell has matched
-        self._ends_with_quote = self._warned = False
+        self._ends_with_quote = False
 
     def copy(self, blocks: Iterator[str], path: Path) -> None:
         layout = self._layout
@@ -214,16 +214,11 @@ class _Rows:
         long = long[(delimiters > 0) & (delimiters == breaks[long] * (len(columns) - 1))]
         if not len(long):
             return
-        doubt = (
+        raise InputError(
             f"{self._name}, row {first_row + long[0] % len(columns[0]) + 1}: a quoted cell spans "
             f"{breaks[long[0]] + 1:,} lines that look like rows. Pass --quote none if they are, "
             "or --quote double if not."
         )
-        if delimiter == "\t":
-            raise InputError(doubt)
-        if not self._warned:
-            self._warned = True
-            progress.warn(doubt)
 
     def _look_at_numbers(self, columns: list[pa.Array]) -> None:
         commas_in_cells = {",", '"'} if self._layout.delimiter == "," else {","}

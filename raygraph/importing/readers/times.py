@@ -23,6 +23,7 @@ _DAYS_LIKE = [
     rf"{_MONTH} \d\d?,? \d{{4}}",
 ]
 _DATE_LIKE = rf"(?i)^({'|'.join(_DAYS_LIKE)})([ T]\d.*)?$"
+_NO_DATE = r"^\s*0000-00-00([ T][0:.]+)?\s*$"  # as MySQL writes it
 _NAMED = ["%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y"]
 _CLOCKS = "", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"
 _SHORT_ISO = "%Y-%m-%d %H", "%Y-%m-%dT%H", "%Y-%m-%d %H:%M%z", "%Y-%m-%dT%H:%M%z"
@@ -42,8 +43,12 @@ _QUERY = """
 
 def holds_dates(values: pa.Array) -> bool:
     if cells.is_text(values.type):
-        return cells.mostly(values, _DATE_LIKE)
+        return not cells.are_numbers(values) and cells.mostly(values, _DATE_LIKE)
     return bool(pa.types.is_timestamp(values.type) or pa.types.is_date(values.type))
+
+
+def is_no_date(text: pa.Array) -> np.ndarray:
+    return cells.is_missing(text) | cells.matches(text, _NO_DATE)
 
 
 def time_parser(
@@ -65,15 +70,17 @@ def _judged(
         unit = pa.timestamp("us", getattr(kind, "tz", None))
         return lambda values: values.cast(unit, safe=False).cast(pa.int64()), None
     orders = [_DAY_FIRST, _MONTH_FIRST]
-    if month_first is not None:
+    shown = table.judged.setdefault("month_first", {})
+    if (month_first := shown.get(column) if month_first is None else month_first) is not None:
         orders = [orders[month_first]]
     if pattern:
         orders = [[reduce(lambda text, pair: text.replace(*pair), _SHORTHANDS.items(), pattern)]]
+        orders.append(list(_SHORT_ISO))  # The pattern may be for another column.
 
     def parse(text: pa.Array, patterns: list[str]) -> pa.Array:
         import duckdb
 
-        encoded = pc.dictionary_encode(cells.present(text))
+        encoded, takes_iso = pc.dictionary_encode(cells.present(text)), _SHORT_ISO[0] in patterns
         patterns = patterns + [each.replace("%b", "%B") for each in patterns if "%b" in each]
         # In a list, a pattern with a zone would let the 31st of April pass as the 1st of May.
         groups: list[object] = [each for each in patterns if "%z" in each.lower()]
@@ -82,14 +89,16 @@ def _judged(
         try:
             with engine(table.workspace, keeps_order=True) as database:
                 chunk = pa.table({"text": encoded.dictionary})
-                times = database.over(chunk, _QUERY.format(calls), not pattern, *groups)
+                times = database.over(chunk, _QUERY.format(calls), takes_iso, *groups)
         except duckdb.InvalidInputException as error:
             raise InputError(f'Cannot use --date-format "{pattern}": {error}') from error
         return times[0].combine_chunks().take(encoded.indices)
 
     def questions(chunk: pa.RecordBatch, _: int) -> dict[str, np.ndarray]:
-        filled, first = ~cells.is_missing(chunk[0]), parse(chunk[0], orders[0])
-        has_order = len(orders) > 1 and cells.matches(chunk[0], r"^\s*\d\d?[-/]\d").any()
+        filled, first = ~is_no_date(chunk[0]), parse(chunk[0], orders[0])
+        has_order = pattern or (
+            len(orders) > 1 and cells.matches(chunk[0], r"^\s*\d\d?[-/]\d").any()
+        )
         second = parse(chunk[0], orders[1]) if has_order else first
         return {
             "0": filled & ~cells.is_valid(first),
@@ -105,11 +114,14 @@ def _judged(
             f'"{table.cell(column, unread.first)}", which is not a date like the others. Mend it, '
             "or give the pattern with --date-format."
         )
+    if pattern:
+        return lambda text: parse(text, orders[best]), None
     if (differs := answers["differs"]).rows and not answers[str(1 - best)].rows:
         raise InputError(
             f'{table.at(differs.first)}: in column "{column}", '
             f'"{table.cell(column, differs.first)}" could have the day or the month first. Say '
             "which with --date-format, such as %d/%m/%Y."
         )
-    is_shown = answers[str(1 - best)].rows > 0
-    return lambda text: parse(text, orders[best]), bool(best) if is_shown else None
+    if answers[str(1 - best)].rows:
+        shown[column] = bool(best)
+    return lambda text: parse(text, orders[best]), shown.get(column)

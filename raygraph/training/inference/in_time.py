@@ -12,13 +12,15 @@ from raygraph.batching.in_time import Timeline
 from raygraph.batching.settings import batching_in_time
 from raygraph.errors import InputError
 from raygraph.importing.additions import Additions, StoredTables
+from raygraph.importing.meaning.times import check_one_clock
 from raygraph.importing.readers.table import Table
 from raygraph.importing.row_times import own_time
 from raygraph.runtime.choice import choose_runtime
 from raygraph.store.columns import ranges
 from raygraph.store.graph import GraphStore
 from raygraph.store.predictions import time_column
-from raygraph.store.schema import TARGETS, TIME
+from raygraph.store.schema import TIME
+from raygraph.store.tasks import TARGETS
 from raygraph.store.workspace import temporary_workspace
 from raygraph.streaming.contents import Contents
 from raygraph.streaming.joining import with_rows
@@ -31,15 +33,22 @@ class InTime:
 
     store: GraphStore
 
-    def rows(self, predictor: Predictor, ids: pa.Array, time: Any) -> pa.RecordBatch:
+    @property
+    def has_own_times(self) -> bool:
+        """Whether the targets are a node table's rows, one for one."""
+        return self.store.has_targets and "of_rows" in self.store.roles(self.store.nodes)
+
+    def rows(self, predictor: Predictor, source: Any, time: Any) -> pa.RecordBatch:
+        """For the ids in a table. With `time` None, each is asked about at its own."""
         import torch
 
         from raygraph.streaming.batch import to_batch
         from raygraph.training.inference.answers import answers_of
 
         store, setup = self.store, predictor.setup
-        nodes, ids = self._tables.asked_for({"id": ids}, Additions())
-        times, batching = self._times(time, len(nodes)), batching_in_time(setup.batching)
+        nodes, ids = self._tables.asked_for(source, Additions())
+        times = store.times(store.nodes)[nodes] if time is None else self._times(time, len(nodes))
+        batching = batching_in_time(setup.batching)
         contents = Contents.select(store, setup.problem.attributes, gcn_norm=False)
         features, pieces = choose_runtime("local").serve_features(store), []
         # With nothing asked, one node gives the columns their shapes.
@@ -53,6 +62,7 @@ class InTime:
             named: dict[str, Any] = {"with_metrics": False, "ids_of": lambda rows: ids[rows[0]]}
             pieces.append(answers_of(predictor, np.arange(low, high), out, hidden, **named))
         found = {name: rows[: len(nodes)] for name, rows in Answers.joined(pieces).found.items()}
+        found["node"] = nodes  # Those of a table's own rows are their targets', which have labels.
         return predictor.rows(found, ids, time_column(store, times))
 
     @cached_property
@@ -81,6 +91,9 @@ class InTime:
             raise InputError(
                 f"The graph's times are {unit}, and these are {column.attribute.task}."
             )
+        own = self.store.times(self.store.nodes)
+        spans = {"the targets": own, "the question": values}
+        check_one_clock({name: (str(unit), each.min(), each.max()) for name, each in spans.items()})
         if self._timeline.dtype is np.int64 and values.dtype.kind == "f":
             values = np.floor(values).astype(np.int64)
         return values.repeat(count) if is_one else values

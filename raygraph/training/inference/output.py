@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from raygraph import progress
-from raygraph.errors import InputError
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.plan import Arrays
@@ -51,6 +50,7 @@ class Predictor:
     Attributes:
         store: Focused on the predicted type.
         classes: The run's, in the input's type.
+        has_metrics: False where the graph's held-out nodes may be ones that the run trained on.
         keeps_rows: False if only the metrics are wanted.
         parts: Where workers write their rows, if they do not return them.
     """
@@ -63,6 +63,7 @@ class Predictor:
     probabilities: bool = False
     embeddings: bool = False
     labels: bool = False
+    has_metrics: bool = True
     keeps_rows: bool = True
     parts: Location | None = None
 
@@ -90,8 +91,13 @@ class Predictor:
         if target is None or target.categorical != (problem.task in ("binary", "multiclass")):
             return None
         if target.categorical:
-            numbers = {name: number for number, name in enumerate(theirs or ())}
-            return np.array([numbers.get(name, UNLABELLED) for name in own or ()], np.int64)
+            numbers = {
+                key: n for n, name in enumerate(theirs or ()) for key in (_as_text(name), name)
+            }
+            found = (
+                numbers.get(name, numbers.get(_as_text(name), UNLABELLED)) for name in own or ()
+            )
+            return np.fromiter(found, np.int64)
         is_alike = (target.task or "regression", target.width) == (
             problem.task,
             problem.num_outputs,
@@ -100,7 +106,12 @@ class Predictor:
 
     def warn_of_other_labels(self) -> None:
         numbers = self.as_the_runs_class
-        if numbers is None and self.store.nodes.target is not None:
+        if not self.has_metrics:
+            progress.warn(
+                "The graph's split was drawn otherwise than the run's, so its test nodes may have "
+                "been trained on, and there are no metrics. A split column gives some."
+            )
+        elif numbers is None and self.store.nodes.target is not None:
             progress.warn(
                 "The graph's labels are of another kind than the run's, so there are no metrics."
             )
@@ -113,7 +124,7 @@ class Predictor:
     def truth(self, nodes: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """For each split: which of the nodes are labelled members, and their labels."""
         kind, numbers = self.store.nodes, self.as_the_runs_class
-        if numbers is None or kind.target is None:
+        if numbers is None or kind.target is None or not self.has_metrics:
             return
         y = np.asarray(self.store.target(kind))[nodes]
         if kind.target.categorical:
@@ -156,12 +167,14 @@ class Predictor:
         return metrics
 
 
+def _as_text(label: Any) -> tuple[str]:
+    """Equal for a class that one table has as text, and another as a number or a boolean."""
+    return (str(label).lower() if str(label).lower() in ("true", "false") else str(label),)
+
+
 def with_columns(predictor: Predictor, **columns: bool) -> Predictor:
     """With those of `probabilities`, `embeddings` and `labels`. It shares a loaded model."""
-    if columns.get("probabilities") and predictor.setup.problem.task == "regression":
-        raise InputError("--probabilities needs classes, and this run predicts quantities.")
-    if columns.get("labels") and predictor.store.nodes.target is None:
-        raise InputError(f"--with-labels needs labels, and {predictor.store.location} has none.")
+    predictor.setup.check_columns(predictor.store, columns)
     chosen = object.__new__(Predictor)
     vars(chosen).update(vars(predictor), **columns)
     return chosen

@@ -29,22 +29,25 @@ class Scorer:
             raise InputError(f"Cannot use the ids: {error}. Give integers, or strings.") from error
         self._predictor.model  # noqa: B018 - Loaded once, here, for all choices of columns.
         predictor = with_columns(self._predictor, **columns)
-        if predictor.store.has_targets != (time is not None):
+        if predictor.store.has_targets != (time is not None) and not self._in_time.has_own_times:
             needs = "needs a time" if time is None else "takes no time, as its graph has no targets"
             raise InputError(f"With this run, score {needs}.")
-        if time is not None:
+        if predictor.store.has_targets:
             if nodes is not None or edges is not None:
                 raise InputError("With a time, score takes no new rows. Import them with --like.")
-            return pa.table(self._in_time.rows(predictor, ids, time))
+            return pa.table(self._in_time.rows(predictor, {"id": ids}, time))
         additions = self._tables.additions(nodes, edges)
         rows, _ = self._scored(predictor, {"id": ids}, additions, with_metrics=False)
         return pa.table(rows)
 
     def write(self, source: Any, place: Location, *, in_parts: bool) -> dict[str, float]:
         """For the ids in a table. Returns their number, and the metrics among them."""
-        if self._predictor.store.has_targets:
+        if self._in_time.has_own_times:
+            rows, sums = self._in_time.rows(self._predictor, source, None), Sums()
+        elif self._predictor.store.has_targets:
             raise InputError("This run predicts targets, not --nodes. Import others with --like.")
-        rows, sums = self._scored(self._predictor, source, Additions(), with_metrics=True)
+        else:
+            rows, sums = self._scored(self._predictor, source, Additions(), with_metrics=True)
         if in_parts:
             with publish_parts(place) as parts:
                 write_part(parts, 0, rows)

@@ -1,13 +1,13 @@
 """What the link task chooses from the graph: the edges, their split, and how to propagate."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from raygraph.batching.settings import Batching
 from raygraph.errors import InputError
-from raygraph.importing.options import is_split
+from raygraph.importing.meaning.times import link_time, stored_times
+from raygraph.importing.options import NONE, is_split
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import FEATURES, TIME, Attribute, EdgeType, is_time
+from raygraph.store.schema import FEATURES, TIME, EdgeType
 from raygraph.store.tasks import LINK
 from raygraph.training.flags import Flags, among, batching_of, fit_of
 from raygraph.training.links.settings import LINK_FLAGS, WIDTH_OF_OWN_MODELS, LinkSettings
@@ -29,14 +29,11 @@ def link_parts(
     store: GraphStore, flags: Flags, model: ModelSettings | OwnSettings, workers: int
 ) -> tuple[Problem, Batching, FitSettings]:
     edges = _predicted(store, flags.get("edge_type"))
-    has_timed_ends = any(store.is_timed(store.node_type(end)) for end in edges.key[::2])
-    time = None if has_timed_ends and flags.get("edge_time") == TIME else flags.get("edge_time")
     links = replace(
         LinkSettings(**among(flags, LINK_FLAGS)),
         key=edges.key,
-        edge_split=_column(edges, flags.get("edge_split"), "--edge-split", is_split),
-        edge_time=_column(edges, time, "--edge-time", is_time)
-        or (TIME if has_timed_ends else None),
+        edge_split=_split_column(edges, flags.get("edge_split")),
+        edge_time=_time_column(store, edges, flags.get("edge_time")),
     )
     is_stock = isinstance(model, ModelSettings)
     width = model.hidden if isinstance(model, ModelSettings) else WIDTH_OF_OWN_MODELS
@@ -76,16 +73,29 @@ def _predicted(store: GraphStore, name: str | None) -> EdgeType:
     return chosen[0]
 
 
-def _column(
-    edges: EdgeType, given: str | None, flag: str, suits: Callable[[Attribute], bool]
-) -> str | None:
+def _split_column(edges: EdgeType, given: str | None) -> str | None:
+    if given is not None:
+        return _named(edges, given, "--edge-split")
+    if len(found := [each.name for each in edges.attributes if is_split(each)]) > 1:
+        raise InputError(f"The edges have the columns {found}. Choose one with --edge-split.")
+    return found[0] if found else None
+
+
+def _time_column(store: GraphStore, edges: EdgeType, given: str | None) -> str | None:
+    """`TIME` also stands for the times of the two ends."""
+    has_timed_ends = any(store.is_timed(store.node_type(end)) for end in edges.key[::2])
+    if given is not None and not (given == TIME and has_timed_ends):
+        return _named(edges, given, "--edge-time")
+    is_untimed = store.roles(edges).get("time") == NONE
+    own = None if is_untimed else link_time(edges.attributes, stored_times(store, edges))
+    return own or (TIME if has_timed_ends else None)
+
+
+def _named(edges: EdgeType, given: str, flag: str) -> str | None:
     names = [each.name for each in edges.attributes]
-    if given is not None and str(given) not in names:
+    if str(given) not in (*names, NONE):
         raise InputError(f'The edges have no column "{given}" for {flag}. They have {names}.')
-    found = [each.name for each in edges.attributes if suits(each)] if given is None else [given]
-    if len(found) > 1:
-        raise InputError(f"The edges have the columns {found}. Choose one with {flag}.")
-    return str(found[0]) if found else None
+    return str(given) if str(given) in names else None
 
 
 def _inputs(store: GraphStore, node_features: str) -> list[NodeInput]:

@@ -19,7 +19,7 @@ from raygraph.store.plan import Arrays
 from raygraph.store.schema import EdgeType
 from raygraph.streaming.link_supplier import LinkSupplier
 from raygraph.streaming.splits import Split, Splits
-from raygraph.training.links.doubts import warn_of_the_future, warn_of_the_graph
+from raygraph.training.links.checks import check_links, check_the_future
 from raygraph.training.links.settings import LinkSettings
 
 if TYPE_CHECKING:
@@ -40,10 +40,12 @@ class LinkPipeline(Splits):
         self.stages: dict[str, Shared[Stage]] = {}
         self.counts: dict[str, int] = {}  # of each split's links
 
-    def prepare(self, runtime: Runtime) -> Self:
+    def prepare(self, runtime: Runtime, *, is_resumed: bool = False) -> Self:
+        """A run that is resumed was accepted when it began."""
         store, links = self._store, self._setup.problem.link_settings
         edges = predicted(store, links)
-        warn_of_the_graph(store, edges, links)
+        if not is_resumed:
+            check_links(store, edges, links)
         split = link_split(store, links)
         stages = {name: split.stage(name) for name in ("val", "test")}
         self.counts = {"train": len(stages["val"].known.indices)}
@@ -55,7 +57,8 @@ class LinkPipeline(Splits):
         if not self.counts["train"]:
             raise InputError(f"The split {how} leaves no link to train on. See --holdout.")
         num_held_out = sum(self.counts[name] > 0 for name in stages)
-        warn_of_the_future(store, edges, links, split, num_held_out)
+        if not is_resumed:
+            check_the_future(store, edges, links, split, num_held_out)
         self._start(runtime, None)
         runtime.require_shared(store.location, "the graph")
         self.stages = {name: runtime.share(stage) for name, stage in stages.items()}
