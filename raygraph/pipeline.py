@@ -139,6 +139,8 @@ class Pipeline(Splits):
         requests = self._requests(splits)
         runtime = self._choose(runtime, num_actors)
         try:
+            if "train" in (splits or ["train"]) and "train" not in self._splits:
+                check_unused_times(self._store, self._batching, self._asked_for)
             self._start(runtime, scaling_config)
             self._require_shared(runtime, plans=bool(requests))
             self._features = self._features or runtime.serve_features(self._store)
@@ -147,8 +149,6 @@ class Pipeline(Splits):
             )
             subgraphs = self._sampled(splits, runtime)
             subgraphs |= {s: StoredSubgraphs(self._store, plan) for s, plan in self._plans.items()}
-            if "train" in subgraphs and "train" not in self._splits:
-                check_unused_times(self._store, self._batching, self._asked_for)
             self._features.await_ready()
             self._add(subgraphs, self._features)
         except BaseException:

@@ -13,7 +13,8 @@ from raygraph.pipeline import Pipeline
 from raygraph.runtime.interface import Runtime
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
-from raygraph.streaming.unused import say_unused_attributes
+from raygraph.store.schema import TIME
+from raygraph.streaming.unused import warn_of_unused_attributes
 from raygraph.training.inference.job import Inference
 from raygraph.training.inference.output import Predictor
 from raygraph.training.job import Job
@@ -62,13 +63,14 @@ def prepared(
         return
     if not is_resumed:
         check_labels(store.focused(setup.problem.node_type), setup.problem)
-    say_unused_attributes(store, setup.problem.edge_columns)
+    warn_of_unused_attributes(store, setup.problem.edge_columns)
     options = {"plans": placement.plans, "row_cache_bytes": placement.row_cache_bytes}
     pipelines: dict[Batching, Pipeline] = {}
     with ExitStack() as stack:
         for batching in dict.fromkeys([setup.batching, *other_batchings]):
             pipeline = _pipeline(store, replace(setup, batching=batching), **options)
             pipeline._contents = replace(pipeline._contents, widens=not placement.gpu)
+            pipeline._asked_for += [TIME] * is_resumed  # It was accepted when it began.
             if first := pipelines.get(setup.batching):
                 pipeline._features, pipeline._cache = first._features, first._cache
             focused = pipeline._store

@@ -72,7 +72,7 @@ def empty_cells(table: Table, column: str) -> Hits:
 
 def _numbers(table: Table, column: str, parse: Parse, kind: pa.DataType) -> Column:
     if (missing := empty_cells(table, column)).rows:
-        progress.say(
+        progress.warn(
             f'{table.name}: "{column}" lacks {counted(missing.rows, "value")}, kept as NaN.'
         )
     widens = pa.types.is_decimal(kind) or (missing.rows and not pa.types.is_floating(kind))

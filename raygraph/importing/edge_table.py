@@ -13,7 +13,7 @@ from raygraph.importing.given import Given, report_unused
 from raygraph.importing.ids import Ids, unknown
 from raygraph.importing.matching import combined, matching_tasks
 from raygraph.importing.meaning.times import Units, row_time, times_in
-from raygraph.importing.options import NONE, USUAL_NAMES
+from raygraph.importing.options import USUAL_NAMES
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.names import is_called
 from raygraph.importing.readers.table import Hits
@@ -92,9 +92,9 @@ class EdgeTable:
                 column: unit for column, unit in self.units.items() if column in self._others
             },
             "encode": options.kinds or None,
+            "time": self.given.time,
             "one_type": self.is_one_type,
         }
-        roles |= {"time": NONE} if self.given.time == NONE else {}
         forward = EdgeInput(
             key=key,
             edges=edges,

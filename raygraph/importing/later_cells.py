@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raygraph.errors import InputError
 from raygraph.importing.meaning.times import Clock, Units, as_numbers, clock_of
 from raygraph.importing.readers.table import Hits, Table
 from raygraph.importing.readers.times import time_parser
+from raygraph.progress import counted
 from raygraph.store.columns import Column
 from raygraph.store.schema import DATES
 
@@ -53,6 +55,17 @@ def later_cells(
         return table.survey([column], questions)
 
     return {column: survey(column) for column in units}
+
+
+def refuse_later_cells(table: Table, later: Mapping[str, Hits]) -> None:
+    """For features in which only rows that no encoder was fitted on have such cells."""
+    for column, hits in later.items():
+        if hits.rows:
+            raise InputError(
+                f'{table.at(hits.first)}: "{column}" is later than a prediction that would see it '
+                f"({counted(hits.rows, 'such row')}). Mend it, or import without --like and with "
+                f'--encode "{column}=skip". If it is known beforehand, give its kind for "skip".'
+            )
 
 
 _same: Clock = np.asarray

@@ -5,7 +5,6 @@ other half, both ways round. The check changes no encoder and no feature.
 """
 
 import warnings
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,7 +14,7 @@ import pyarrow as pa
 from raygraph import progress
 from raygraph.batching.schedule import mixed
 from raygraph.errors import InputError
-from raygraph.importing.encoders.fitted import from_bytes
+from raygraph.importing.encoders.fitted import Encoder, from_bytes
 from raygraph.importing.encoders.rows import QUANTITIES, encoding, parser
 from raygraph.importing.features import holds_vectors
 from raygraph.importing.meaning.times import as_numbers
@@ -31,7 +30,7 @@ _GAP, _NO_ROW = 1e6, 2e6  # beyond any normal score
 
 @dataclass(frozen=True)
 class Labels:
-    """A sample of the labelled rows. Each stands for `weights` rows, which is fewer if it is rare."""
+    """A sample of the labelled rows. Each stands for `weights` rows, fewer if it is rare."""
 
     rows: np.ndarray
     y: np.ndarray
@@ -124,27 +123,23 @@ class Labels:
         return answers[((values[1:] + values[:-1]) / 2).searchsorted(x[~seen])]
 
 
-def check_columns(
-    chosen: Chosen, named: Collection[str | None], labels: Labels, rows: np.ndarray, when: str = ""
-) -> None:
-    """`rows` has the table's row for each of the labels, or -1. The user has `named` some columns.
+def check_table(chosen: Chosen, target: Column) -> None:
+    """For features and labels of the same rows."""
+
+    def check() -> None:
+        labels = Labels.sample(target, chosen.table.num_rows)
+        check_columns(chosen, labels, labels.rows)
+
+    if _suspects(chosen):
+        chosen.table.workspace.run("Looking for the label among the features", check)
+
+
+def check_columns(chosen: Chosen, labels: Labels, rows: np.ndarray, when: str = "") -> None:
+    """`rows` has the table's row for each of the labels, or -1.
 
     Of numbers that are not encoded, only a copy of the label is refused.
     """
-    table = chosen.table
-    encoders = (
-        {each.column: each for each in from_bytes(chosen.encoders)} if chosen.encoders else {}
-    )
-    columns = [
-        column
-        for column in chosen.columns
-        if column not in named
-        and not (
-            encoders[column].kind in ("plain", "sentence")
-            if encoders
-            else holds_vectors(table, column)
-        )
-    ]
+    table, encoders, columns = chosen.table, _encoders(chosen), _suspects(chosen)
     if not columns or (rows < 0).all():
         return
     sample, is_there = table.take(columns, rows.clip(rows[rows >= 0].min())), rows >= 0
@@ -171,3 +166,15 @@ def check_columns(
                 f'{table.name}: "{column}" alone gives the label away{when}. If it will not be '
                 f"known when you predict, leave it out {skip}. If it will, name it with {keep}."
             )
+
+
+def _suspects(chosen: Chosen) -> list[str]:
+    """The columns that the user has not asked for, apart from vectors."""
+    encoders, unnamed = _encoders(chosen), [c for c in chosen.columns if c not in chosen.named]
+    if encoders:
+        return [column for column in unnamed if encoders[column].kind != "plain"]
+    return [column for column in unnamed if not holds_vectors(chosen.table, column)]
+
+
+def _encoders(chosen: Chosen) -> dict[str, Encoder]:
+    return {each.column: each for each in from_bytes(chosen.encoders)} if chosen.encoders else {}

@@ -30,6 +30,7 @@ class Chosen(NamedTuple):
     columns: list[str]
     encoders: bytes | None = None
     considered: Sequence[str] = ()  # those that were reported as used or as left out
+    named: Collection[str] = ()  # those that the user has asked for
 
     def rows(self, fill: float | None, remedy: str) -> Matrix | EncodedRows:
         if self.encoders is None:
@@ -59,16 +60,20 @@ def choose_features(
     if late := [column for column in columns if column in later]:
         progress.say(
             f"Left out, later than a prediction that would see it: {listed(late)}. If it is known "
-            f'beforehand, as a due date is, name it with --encode "{late[0]}=KIND".'
+            f'beforehand, as a due date is, say so with --encode "{late[0]}=KIND".'
         )
     columns = [column for column in columns if column not in late]
     if options.kinds is None:
-        return Chosen(table, [c for c in columns if c in named or is_numeric(table, c)], None, late)
+        return Chosen(
+            table, [c for c in columns if c in named or is_numeric(table, c)], None, late, named
+        )
     columns = [c for c in dict.fromkeys([*columns, *kinds]) if kinds.get(c) != "skip"]
     encoders = fit_encoders(table, columns, kinds, options, is_early)
     is_plain = all(each.kind == "plain" for each in encoders)
     used = [each.column for each in encoders]
-    return Chosen(table, used, None if is_plain else to_bytes(encoders), [*columns, *late])
+    return Chosen(
+        table, used, None if is_plain else to_bytes(encoders), [*columns, *late], [*named, *kinds]
+    )
 
 
 def feature_columns(

@@ -13,19 +13,19 @@ from raygraph.importing.arrays import NumpyRows
 from raygraph.importing.attributes import read_attribute
 from raygraph.importing.given import Given, report_unused
 from raygraph.importing.ids import Ids, numbered_ids, read_node_ids, rows_of, unknown
-from raygraph.importing.later_cells import Period, later_cells
-from raygraph.importing.leaks import Labels, check_columns
+from raygraph.importing.later_cells import Period, later_cells, refuse_later_cells
+from raygraph.importing.leaks import check_table
 from raygraph.importing.meaning.labels import read_target
 from raygraph.importing.meaning.times import Units
 from raygraph.importing.node_features import Chosen, choose_features, feature_columns
-from raygraph.importing.options import NONE, TableOptions
+from raygraph.importing.options import TableOptions
 from raygraph.importing.precision import with_precision
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.names import is_called
 from raygraph.importing.readers.table import Table
 from raygraph.importing.row_times import span_of, up_to
 from raygraph.importing.splits import given_splits, in_memory, mask_columns
-from raygraph.progress import counted, listed
+from raygraph.progress import listed
 from raygraph.store.columns import Column
 from raygraph.store.graph_writer import Nodes
 from raygraph.store.location import Location
@@ -100,14 +100,12 @@ def read_nodes(
     )
     is_predicted = options.task != LINK and not context.has_targets
     target = read_target(table, label, options, splits) if label and is_predicted else None
+    # The times that could be features, unless the user has said that they are known beforehand.
     known = earlier.get("known", context.units) if like else options.kinds or ()
-    units = {
-        c: unit
-        for c, unit in context.units.items()
-        if c not in known and (c in features or c not in taken)
-    }
+    dated = [c for c in context.units if c not in known and (c in features or c not in taken)]
     later, end = {}, context.period.end if context.period else None
     if context.period is not None:
+        units = {column: context.units[column] for column in dated}
         later = later_cells(table, units, context.time, context.period, options.date_format)
     if like is None:
         masks = [c for c in mask_columns(table).values() if c not in (*features, *kept)]
@@ -122,18 +120,13 @@ def read_nodes(
         )
     else:
         chosen = Chosen(table, features, like.encoders.get(kind))
-    for column in chosen.columns:
-        if column in later and (hits := later[column]["all"]).rows:
-            raise InputError(
-                f'{table.at(hits.first)}: "{column}" is later than a prediction that would see it '
-                f"({counted(hits.rows, 'such row')}). Mend it, or import without --like and with "
-                f'--encode "{column}=skip". If it is known beforehand, give its kind instead of skip.'
-            )
+    refuse_later_cells(table, {c: later[c]["all"] for c in chosen.columns if c in later})
     if like is None and target is not None:
-        _check_for_leaks(chosen, named_columns(table, options), target)
+        check_table(chosen, target)
     roles = {
         "id": id or "id",
         "split": split,
+        "time": given.time,
         "fill_missing": None if options.fill_missing is None else float(options.fill_missing),
         "times": {c: unit for c, unit in context.units.items() if c in kept or c not in taken},
         "refers": bool(context.foreign_keys),
@@ -143,9 +136,8 @@ def read_nodes(
     }
     if like is None and chosen.encoders and context.time is not None:
         roles["encoded_through"] = max(span_of(context.time, ids.count, end), default=None)
-    if dated := [column for column in chosen.columns if column in units]:
-        roles["dated"] = {"columns": dated, "through": None if end is None else float(end)}
-    roles |= {"time": NONE} if given.time == NONE else {}
+    if kept_dates := [column for column in chosen.columns if column in dated]:
+        roles["dated"] = {"columns": kept_dates, "through": None if end is None else float(end)}
     stored_as = named if like else None
     nodes = Nodes(
         name=kind,
@@ -163,21 +155,6 @@ def read_nodes(
     used += context.time.attribute.columns if context.time else []
     report_unused(table, [*used, *names, *context.foreign_keys, *context.of_targets])
     return with_precision(nodes, earlier.get("dtype")), chosen
-
-
-def named_columns(table: Table, options: TableOptions) -> list[str | None]:
-    """Those that the user has asked for as features."""
-    names = [*(options.features or ()), *(options.kinds or ())]
-    return [table.find([name], "its exact name") for name in names]
-
-
-def _check_for_leaks(chosen: Chosen, named: Collection[str | None], target: Column) -> None:
-    def check() -> None:
-        labels = Labels.sample(target, chosen.table.num_rows)
-        check_columns(chosen, named, labels, labels.rows)
-
-    if set(chosen.columns) - set(named):
-        chosen.table.workspace.run("Looking for the label among the features", check)
 
 
 def bare_ids(ids: Ids, options: TableOptions) -> Ids:

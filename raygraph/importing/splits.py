@@ -23,7 +23,7 @@ Splits = dict[str, Chunks]  # only those that have members
 def given_splits(
     nodes: Table, column: str | None, options: TableOptions, taken: Collection[str | None] = ()
 ) -> tuple[Splits | None, list[str]]:
-    """From `column`, or else from masks that are not `taken`. With the columns that they come from."""
+    """From `column`, or else from masks that are not `taken`. It also returns those columns."""
     if column is not None:
         return read_splits(nodes, column), [column]
     masks = {split: c for split, c in mask_columns(nodes).items() if c not in taken}

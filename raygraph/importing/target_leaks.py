@@ -1,6 +1,6 @@
 """Refusing the rows that give a target's label away: its node's, and those of its very time."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,9 +32,7 @@ class TargetLeaks:
     targets: Targets
     ids: Mapping[str, Ids]
     keys: Sequence[Key]
-    features: Mapping[
-        str, tuple[Chosen, Collection[str | None]]
-    ]  # with the columns that the user named
+    features: Mapping[str, Chosen]
 
     def check(self) -> None:
         targets = self.targets
@@ -42,7 +40,7 @@ class TargetLeaks:
         labels = Labels.sample(targets.label, len(targets.asked))
         asked, times = targets.asked[labels.rows], targets.times[labels.rows]
         if targets.kind in self.features:
-            check_columns(*self.features[targets.kind], labels, asked)
+            check_columns(self.features[targets.kind], labels, asked)
         for key, rows in self._at_their_times([targets.kind], asked, times):
             if labels.are_given_away_by((rows >= 0).astype(np.float64), labels.rows):
                 raise InputError(
@@ -51,7 +49,7 @@ class TargetLeaks:
                     "times earlier, or give those rows the time at which they became known."
                 )
             if key.kind is not None:
-                check_columns(*self.features[key.kind], labels, rows, " at a target's very time")
+                check_columns(self.features[key.kind], labels, rows, " at a target's very time")
 
     def _at_their_times(
         self, path: list[str], parents: np.ndarray, times: np.ndarray

@@ -119,13 +119,13 @@ class Targets:
         return {name: rows[level == n] for n, name in enumerate(SPLITS) if (level == n).any()}
 
     def _check_order(self, earlier: np.ndarray, training: np.ndarray, named: str | None) -> None:
-        """A split that the user has `named` may hold out whole nodes instead of the latest times."""
+        """A split that the user has `named` may hold out whole nodes and not the latest times."""
         if len(earlier) and (
             named is None or np.isin(self.asked[earlier], self.asked[training]).any()
         ):
             raise InputError(
-                f"{self._table.at(earlier[0])}: this held-out target is earlier than training ones, "
-                'so the model would learn from its future. Give that table "split: none" in the '
-                "schema to split by time. If the column holds out whole nodes on purpose, name it "
-                'as the table\'s "split".'
+                f"{self._table.at(earlier[0])}: this held-out target is earlier than training "
+                "ones, so the model would learn from its future. To split by time, give that table "
+                '"split: none" in the schema. If the column holds out whole nodes on purpose, name '
+                'it as the table\'s "split".'
             )

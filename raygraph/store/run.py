@@ -93,8 +93,10 @@ def graph_of(run: RunRecord, folder: Location) -> Location:
     """Where the graph of the run in `folder` is. It may have been moved or copied with the run."""
     recorded = Location.of(run.graph)
     for _ in range(_FOLDERS_UP_TO_A_GRAPH):
+        if not folder.local and "/" not in folder.path.strip("/"):  # It is a whole bucket.
+            break
         folder = folder.parent
-        with suppress(OSError, RaygraphError):  # The user's rights, or the bucket, may end here.
+        with suppress(OSError):  # The user's rights may end here.
             manifest = GRAPH_FORMAT.peek(beside := folder / recorded.name) or {}
             if manifest.get("fingerprint") == run.graph_fingerprint:
                 return beside

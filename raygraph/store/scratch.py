@@ -7,6 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+_PREFIX = "raygraph-scratch-"
+
 
 class ScratchFolder:
     """A new folder in `root`, until `close`. It first removes those of processes that died.
@@ -14,7 +16,7 @@ class ScratchFolder:
     Its process holds the lock on a file beside it, which the system frees when the process ends.
     """
 
-    def __init__(self, root: Path, prefix: str = "raygraph-scratch-", mode: int = 0o700) -> None:
+    def __init__(self, root: Path, prefix: str = _PREFIX, mode: int = 0o700) -> None:
         root.mkdir(parents=True, exist_ok=True)
         remove_abandoned(root, prefix)
         self.path = root / f"{prefix}{uuid.uuid4().hex}"
@@ -33,9 +35,11 @@ class ScratchFolder:
 
 
 def remove_abandoned(root: Path, prefix: str) -> None:
-    for lock in root.glob(f"{prefix}*.lock"):
-        with suppress(Timeout, OSError), FileLock(lock, blocking=False):
-            _remove(lock.with_suffix(""))
+    """A folder without a lock file has been kept on purpose, unless it was only for scratch."""
+    for folder in {path.with_suffix("") for path in root.glob(f"{prefix}*")}:
+        if prefix == _PREFIX or _lock_of(folder).exists():
+            with suppress(Timeout, OSError), FileLock(_lock_of(folder), blocking=False):
+                _remove(folder)
 
 
 def _lock_of(folder: Path) -> Path:

@@ -6,6 +6,7 @@ from raygraph import progress
 from raygraph.batching.settings import Batching, Links
 from raygraph.errors import InputError
 from raygraph.importing.meaning.times import possible_times, stored_times
+from raygraph.importing.options import NONE
 from raygraph.store.graph import GraphStore
 from raygraph.store.schema import FEATURES, Attribute, EdgeType, NodeType, RowType
 
@@ -22,10 +23,19 @@ def check_unused_times(store: GraphStore, batching: Batching, asked_for: Collect
     ]
     if not times:
         return
-    if isinstance(batching, Links) and any(store.is_timed(rows) for rows, _ in times):
+    is_named = any(store.is_timed(rows) for rows, _ in times)
+    if is_named and isinstance(batching, Links):
         raise InputError(
-            "The schema has said when rows appeared, and these links would see later ones. Pass "
+            "The schema says when rows appeared, and these links would see later ones. Pass "
             'Links(time_attr="time"), or name "time" among the attributes to see to that yourself.'
+        )
+    if not isinstance(batching, Links) and store.roles(store.nodes).get("time") == NONE:
+        return
+    if is_named:
+        raise InputError(
+            f"The schema says when rows appeared, but not when {store.nodes.name} are predicted, "
+            'so they would see later rows. Import again with "targets" or with a "time" for that '
+            'table, or with "time: none" there if its labels hold for all time.'
         )
     of_edges = [attribute.name for rows, attribute in times if isinstance(rows, EdgeType)]
     if isinstance(batching, Links) and of_edges:
@@ -42,7 +52,7 @@ def check_unused_times(store: GraphStore, batching: Batching, asked_for: Collect
     )
 
 
-def say_unused_attributes(store: GraphStore, edge_columns: Collection[str]) -> None:
+def warn_of_unused_attributes(store: GraphStore, edge_columns: Collection[str]) -> None:
     """For the stock models, which read the nodes' features and those columns of the edges."""
     unused = [
         (rows, attribute)
@@ -57,7 +67,7 @@ def say_unused_attributes(store: GraphStore, edge_columns: Collection[str]) -> N
     if any(isinstance(rows, EdgeType) and not each.shape for rows, each in unused):
         way = f"They take a column of the edges by --edge-weight or --edge-kind. {way}"
     named = ", ".join(dict.fromkeys(_named(*each) for each in unused))
-    progress.say(f"The stock models do not use {named}. {way}")
+    progress.warn(f"The stock models do not use {named}. {way}")
 
 
 def _times(store: GraphStore, rows: RowType) -> list[str]:

@@ -87,7 +87,8 @@ def for_graph(store: "GraphStore", flags: Flags) -> Flags:
         return flags
     if is_for_links(flags):
         raise InputError(
-            "--task link does not go with a graph that has targets. Import it with --task link, and without any."
+            "--task link does not go with a graph that has targets. Import it with --task link, "
+            "and without any."
         )
     require_choice("With targets, --node-type", flags.get("node_type", TARGETS), [TARGETS])
     if (kind := flags.get("batching", LATEST.kind)) != LATEST.kind:

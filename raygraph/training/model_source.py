@@ -1,12 +1,11 @@
 """A digest of a user's model's code, by which a run knows the code that made its weights."""
 
 import ast
+import hashlib
 import inspect
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-
-from raygraph.store.manifest import digest_of
 
 _DEFINITIONS = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -18,7 +17,9 @@ def source_digest(module: ModuleType, name: str) -> str | None:
     no source, as in a notebook.
     """
     statements = set(_reached(module, name, set()))
-    return digest_of(sorted(statements)) if statements else None
+    return (
+        hashlib.sha256("\n".join(sorted(statements)).encode()).hexdigest() if statements else None
+    )
 
 
 def _reached(module: ModuleType, start: str | None, seen: set[tuple[str, str]]) -> Iterator[str]:

@@ -19,12 +19,6 @@ def check_for_rare_classes(store: GraphStore, problem: Problem, fit: FitSettings
 
 def check_labels(store: GraphStore, problem: Problem) -> None:
     """Refuses labels from which a new run would learn or choose the wrong model."""
-    if store.is_timed(store.nodes) and not store.has_targets:
-        raise InputError(
-            f"The rows of {store.nodes.name} have a time, but {store.location} would show each of "
-            'them later rows. Import it again without --like and with "label: none" on other '
-            'tables, or give that table "time: none".'
-        )
     for split in ("train", "val") if problem.task != "regression" else ():
         y = labels_in(store, split)
         if problem.task == "multilabel":
@@ -34,13 +28,14 @@ def check_labels(store: GraphStore, problem: Problem) -> None:
             lacks = f'no class but "{names[0]}"' if len(names) == 1 else None
         if lacks and split == "train":
             raise InputError(
-                f"The training nodes have {lacks}, so there is nothing to learn. Put others among them."
+                f"The training nodes have {lacks}, so there is nothing to learn. Put others "
+                "among them."
             )
         if lacks:
             raise InputError(
-                f"The validation nodes have {lacks}, so a model that always answers that would seem "
-                "the best. Put others among them, or train without validation: leave their split "
-                "empty, or import with --split-shares 0 0.2."
+                f"The validation nodes have {lacks}, so a model that always gives that answer "
+                "would seem the best. Put others among them, or train without validation: leave "
+                "their split empty, or import with --split-shares 0 0.2."
             )
 
 

@@ -61,11 +61,11 @@ def test_a_mirror_is_known_by_its_edges(tmp_path, capsys, key, pairs):
 
 
 @pytest.mark.parametrize("covers", [False, True])
-def test_another_relation_stays_whole(tmp_path, capsys, covers):
+def test_another_relation_stays_whole_unless_it_has_most_links(tmp_path, capsys, covers):
     key = ("item", "viewed_by", "user")
     graph = shop(tmp_path, key, torch.cat([PAIRS if covers else PAIRS[:, ::3], OTHERS], 1))
-    assert any(links & messages for _, links, messages in links_and_messages(graph, key))
-    assert (f"Warning: {key} joins the two nodes of 100%" in capsys.readouterr().err) == covers
+    assert any(links & messages for _, links, messages in links_and_messages(graph, key)) != covers
+    assert (f"{key} mirrors {BOUGHT}" in capsys.readouterr().err) == covers
 
 
 def test_a_mirror_of_timed_links_needs_their_time(tmp_path):

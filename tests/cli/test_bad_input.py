@@ -99,7 +99,7 @@ def test_a_bad_table(folder, command, harmless_refusal, nodes, edges, flags, exp
             'no labelled training node: no node has the split "train"',
         ),
         (NODES.replace("label", "kind"), "no labelled training node: it has no labels"),
-        ("id,label,split\nu,,train\nv,-1,train\nw,1,val\n", 'none of the 2 nodes in "train" has'),
+        ("id,label,split\nu,,train\nv,NaN,train\nw,1,val\n", 'none of the 2 nodes in "train" has'),
         (NODES.replace(",y,", ",x,"), "are all one class"),
     ],
 )

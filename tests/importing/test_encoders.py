@@ -5,6 +5,7 @@ import sys
 from contextlib import nullcontext
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -233,7 +234,7 @@ def test_each_of_many_categories_can_be_told_from_the_others(tmp_path, spelling)
 
 
 @pytest.mark.parametrize("task", ["classes", "rare", "quantity"])
-def test_a_column_that_gives_the_label_away_gets_a_warning(tmp_path, capsys, task):
+def test_a_column_that_gives_the_label_away_stops_the_import(tmp_path, task):
     rng = np.random.default_rng(0)
     label = {"classes": rng.integers(3, size=2000), "rare": rng.random(2000) < 0.03}.get(task)
     if task == "classes":
@@ -244,9 +245,11 @@ def test_a_column_that_gives_the_label_away_gets_a_warning(tmp_path, capsys, tas
         leak = np.exp(label := rng.normal(size=2000))
     hint = label + rng.normal(size=2000)
     nodes = {"id": range(2000), "leak": leak, "hint": hint, "label": label}
-    Graph.from_tables(nodes, NO_EDGES, tmp_path, encode="auto")
-    warnings = [line for line in capsys.readouterr().err.splitlines() if "label away" in line]
-    assert ['"leak" alone' in line for line in warnings] == [True]
+    with pytest.raises(RaygraphError, match='"leak" alone gives the label away'):
+        Graph.from_tables(nodes, NO_EDGES, tmp_path, encode="auto")
+    skipped = Graph.from_tables(nodes, NO_EDGES, tmp_path / "skipped", encode="leak=skip")
+    named = Graph.from_tables(nodes, NO_EDGES, tmp_path / "named", encode="auto", features=["leak"])
+    assert (list(kinds(skipped)), list(kinds(named))) == (["hint"], ["leak"])
 
 
 def predictions(run, folder, **options):
@@ -389,3 +392,61 @@ def test_debian_from_its_raw_tables(real_data, tmp_path, command):
     for found in (predictions(run, tmp_path, graph=newer), scored):
         assert_same(found.cast(expected.schema), expected)  # The table had large strings.
         assert found["prediction"].to_pylist() == expected["prediction"].to_pylist()
+
+
+def from_text(out, cells, **options):
+    lines = [f'{row},"{cell}"' for row, cell in enumerate(cells)]
+    file = write_table(out.with_suffix(".csv"), "\n".join(["id,v", *lines]))
+    return Graph.from_tables(file, NO_EDGES, out, encode="auto", **options)
+
+
+@pytest.mark.parametrize(
+    ("cells", "plain"),
+    [
+        (["12%", "7.5 %", "NA"], ["12", "7.5", ""]),
+        (["$1,200.50", "$3", "-$2.25"], ["1200.5", "3", "-2.25"]),
+        (["2020-01-05", "0000-00-00", "2021-03-01"], ["2020-01-05", "", "2021-03-01"]),
+        (["1.5", "inf", "-inf", "9"], ["1.5", "9", "1.5", "9"]),
+    ],
+)
+def test_ordinary_ways_to_write_a_number_or_a_date(tmp_path, cells, plain):
+    x, y = (
+        features(from_text(tmp_path / name, each)) for name, each in (("a", cells), ("b", plain))
+    )
+    assert [np.unique(each, axis=0, return_inverse=True)[1].tolist() for each in (x, y)] == [
+        np.unique(y, axis=0, return_inverse=True)[1].tolist()
+    ] * 2
+
+
+@pytest.mark.parametrize("spelling", ["10.0.{}.1", "1.{}.0", "555 01{} 22"])
+def test_codes_of_digits_are_no_numbers(tmp_path, spelling):
+    cells = [spelling.format(n % 5) for n in range(40)]
+    assert kinds(from_text(tmp_path / "graph", cells)) == {"v": "category"}
+
+
+def test_a_date_format_is_for_the_columns_that_need_it(tmp_path):
+    iso, other = ["2024-04-03", "2024-01-02"], ["03/04/2024", "02/01/2024"]
+    found = [
+        features(from_text(tmp_path / c[0][:2], c, date_format="%d/%m/%Y")) for c in (iso, other)
+    ]
+    np.testing.assert_array_equal(*found)
+
+
+@pytest.mark.parametrize("most_rows", [50_000, 100])
+def test_a_few_amounts_among_zeros_stand_out(tmp_path, monkeypatch, most_rows):
+    monkeypatch.setattr(fitting, "_MOST_ROWS", most_rows)
+    x = encoded(tmp_path, [0] * 6000 + [*range(20, 200, 9), 250_000])[:, 0]
+    assert x[6000:].min() - x[0] > 2
+
+
+def test_nan_is_a_gap_and_infinity_the_nearest_number_in_a_new_row(run):
+    row = raw_nodes().drop(["label"]).slice(0, 1).to_pydict()
+
+    def scored(as_table, **cells):
+        table = as_table(row | {name: [cell] for name, cell in cells.items()})
+        return run.score(row["id"], nodes=table, embeddings=True)
+
+    gaps = "note", "joined", "plan", "tags"
+    expected = scored(dict, **dict.fromkeys(gaps), amount=1e30)
+    for as_table in (dict, pd.DataFrame):
+        assert scored(as_table, **dict.fromkeys(gaps, np.nan), amount=np.inf).equals(expected)

@@ -49,15 +49,13 @@ def test_lone_quotes_in_a_tsv(imported, second):
     )
 
 
-def test_lone_quotes_far_down_are_named(imported, capsys):
+def test_lone_quotes_far_down_are_named(imported):
     rows = "".join(f"{n},{n + 1},plain\n" for n in range(300))
     table = f'src,dst,note\n{rows}400,401,"Blue\n401,402,x\n402,403,7"\n'
-    with pytest.raises(RaygraphError, match=r"row 301: a quoted cell spans 3 lines.*--quote none"):
-        imported(None, table.replace(",", "\t"))
-    assert imported(None, table, directed=True).num_edges == 301
-    assert "Warning: edges, row 301: a quoted cell spans 3 lines" in capsys.readouterr().err
     for delimiter in ",\t":
         given = table.replace(",", delimiter)
+        with pytest.raises(RaygraphError, match=r"row 301: a quoted cell spans 3 lines.*--quote"):
+            imported(None, given)
         assert imported(None, given, directed=True, quote="none").num_edges == 303
         assert imported(None, given, directed=True, quote="double").num_edges == 301
 

@@ -123,10 +123,3 @@ def test_a_later_word_among_numbers_is_a_gap_with_a_warning(tmp_path, capsys):
     store = imported(tmp_path, tables)._store
     assert store.whole(store.node_type("orders"), "x")[-2:, 0].round().tolist() == [3, 0]
     assert capsys.readouterr().err.count('row 500: column "paid" holds "void"') == 1
-
-
-def test_a_split_that_is_not_by_time_gets_a_warning(tmp_path, capsys):
-    tables = shop_tables()
-    tables["targets"]["split"] = ["train", "val"] * 100
-    imported(tmp_path, tables)
-    assert "earlier than training ones" in capsys.readouterr().err

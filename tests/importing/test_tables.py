@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from raygraph import Graph
+from raygraph import Graph, RaygraphError
 from raygraph.importing.readers import table as tables
 from raygraph.store import workspace
 from tests.graphs import edge_lists, stored_edges, whole, write_table
@@ -58,13 +58,13 @@ def test_import_says_what_it_did(imported, capsys):
     ]
 
 
-def test_likely_slips_get_a_warning(imported, capsys):
-    imported("id,label\n1,red\n2,Red \nTotal,\n", "src,dst,w\n1,2,\n2,2,0.5\n")
-    assert [line for line in capsys.readouterr().err.splitlines() if "Warning" in line] == [
-        'Warning: nodes, row 3: "Total" is taken as a node.',
-        "Warning: nodes: the labels 'Red ' and 'red' are two classes.",
-        'Warning: edges: "w" lacks 1 value, kept as NaN.',
-    ]
+def test_likely_slips_stop_and_have_a_way_on(imported):
+    with pytest.raises(RaygraphError, match=r'row 3: "Total" looks like the sum .* move it up'):
+        imported("id\n1\n2\nTotal\n")
+    assert imported("id\nTotal\n1\n2\n").num_nodes == 3
+    with pytest.raises(RaygraphError, match=r"'Red ' and 'red'.* --task multiclass"):
+        imported("id,label\n1,red\n2,Red \n")
+    assert imported("id,label\n1,red\n2,Red \n", task="multiclass").num_classes == 2
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_ids_join_across_types(imported, node_type, edge_type):
         ("10\n-1\n\n3", [10, None, None, 3]),
         ("1.0\nNaN\n-1.0\n0.0", [1.0, None, None, 0.0]),
         ("1\nNA\n2\n2", [1, None, 2, 2]),
-        ("EU\nNA\n\nEU", ["EU", "NA", None, "EU"]),
+        ("EU\nNa\n\nNone", ["EU", "Na", None, "None"]),
         ("01\n1\n1\n1", ["01", "1", "1", "1"]),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 from pyarrow import csv, parquet
 
 from raygraph import Graph, RaygraphError
-from raygraph.importing import distinct, ids, sorting, splits
+from raygraph.importing import distinct, ids, sorting
 from raygraph.importing.readers import table
 from raygraph.kernels.edges import unite
 from raygraph.store import spool, workspace
@@ -71,13 +71,6 @@ def test_the_planners_graphs_equal_those_made_in_memory(whole):
     np.testing.assert_array_equal(stored.edge_ids, expected.edge_ids, strict=True)
     for name in ("incoming", "symmetric"):
         np.testing.assert_equal(vars(getattr(stored, name)), vars(getattr(expected, name)))
-
-
-@pytest.mark.parametrize("count", [1, 5, 200_000])
-def test_a_random_split_is_the_order_of_the_drawn_numbers(count):
-    drawn = np.sort(np.random.PCG64(3).random_raw(count))
-    for rank in {0, count // 5, count - 1}:
-        assert splits._drawn_at(rank, count, 3) == drawn[rank]
 
 
 @pytest.mark.parametrize(

@@ -69,10 +69,9 @@ def test_plan_version_1_is_found_and_is_what_the_planner_still_makes(sample):
 def test_run_version_1_predicts_what_it_did(sample, command, refusal):
     out = sample / "predictions.parquet"
     expected = parquet.read_table(out).to_pydict()
-    assert "Say where it is with --graph" in refusal("predict", sample / "run", "--out", out)
-    command(
-        "predict", sample / "run", "--out", out, "--graph", sample / "graph", "--inference=batches"
-    )
+    alone = shutil.copytree(sample / "run", sample.parent / "alone")
+    assert "Say where it is with --graph" in refusal("predict", alone, "--out", out)
+    command("predict", sample / "run", "--out", out, "--inference=batches")
     found = parquet.read_table(out).drop(["probability"]).to_pydict()
     assert found == expected | {"score": pytest.approx(expected["score"], rel=1e-4)}
     assert json.loads((sample / "run/metrics.json").read_text())["val_nodes"] == 2
@@ -274,8 +273,9 @@ def test_like_takes_the_roles_of_a_released_graph(sample):
         nodes, {"src": ["a"], "dst": ["b"]}, sample / "new", like=store.location.address
     )
     assert (newer.num_features, newer.num_edges) == (2, 1)
+    alone = shutil.copytree(sample / "run", sample.parent / "alone")
     with pytest.raises(RaygraphError, match="Give that graph to --like"):
-        Graph.from_tables(nodes, {"src": ["a"], "dst": ["b"]}, sample / "no", like=sample / "run")
+        Graph.from_tables(nodes, {"src": ["a"], "dst": ["b"]}, sample / "no", like=alone)
 
 
 def test_a_link_run_of_version_2_recommends_what_it_did(second):

@@ -174,3 +174,19 @@ def test_two_jobs_that_build_the_same_plan_both_get_it(s3, numbered, tmp_path, r
         )
     assert {plan.digest for plan in plans} == {find_plan(root, request.inputs(gpu=False)).digest}
     assert len(root.listing()) == 1
+
+
+@pytest.mark.slow
+def test_a_job_is_replaced_only_by_a_whole_one(s3, tmp_path, command, refusal):
+    def words(count):
+        nodes, edges = generated_tables(tmp_path, count)
+        return "run", "--nodes", nodes, "--edges", edges, "--out", f"{HOME}/job", "--epochs=1"
+
+    command(*words(200))
+    before = keys(s3, "job")
+    assert 'no column "w"' in refusal(*words(300), "--overwrite", "--edge-weight=w")
+    assert keys(s3, "job") == before
+    command(*words(300), "--overwrite")
+    assert len(keys(s3, "job")) == len(before)
+    assert Run.open(f"{HOME}/job/run").predict(tmp_path / "out")["nodes"] == 300
+    assert "300 nodes already" in command(*words(300))

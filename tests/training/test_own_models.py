@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 from pyarrow import parquet
-from torch_geometric.nn import GIN
+from torch_geometric.nn import GCN, GIN
 
 import raygraph
 from raygraph import Graph, RaygraphError, Run
 from raygraph.cli import main
+from raygraph.training.factory import Factory
 from raygraph.training.inference import convs
 from tests.clusters import ended_at_exit, wait_until
 from tests.graphs import generated_tables, numbered_data, typed_data
@@ -66,6 +67,11 @@ class Mislayered(Layered):
 class Narrow(Net):
     def forward(self, x, edge_index):
         return super().forward(x, edge_index)[:, :2]
+
+
+class Remembering(Net):
+    def forward(self, x, edge_index):
+        return super().forward(x, self.__dict__.setdefault("edges", edge_index))
 
 
 class Faulty(Net):
@@ -170,8 +176,9 @@ def test_a_heterogeneous_model_gets_the_metadata():
         ("--model GIN --hidden 8 --model-arg hidden_channels=4", "not both"),
         ("--model gcn --model-arg heads=2", "not for gcn"),
         ("--model models.py:Narrow", "shape [24, 3], and gave shape [24, 2]"),
+        ("--model models.py:Remembering", "as if it had cached something of the first"),
         ("--model models.py:nothing", "gave a NoneType"),
-        ("--model models.py:Faulty", 'models.py", line 52, in forward\n    return x @ x'),
+        ("--model models.py:Faulty", 'models.py", line 57, in forward\n    return x @ x'),
         ("--metric rmse", 'For a multiclass task, --metric must be "accuracy"'),
     ],
 )
@@ -244,3 +251,29 @@ def test_a_module_that_a_worker_lacks_is_named_with_the_way_to_send_it(
     del sys.modules["only_here"]
     with pytest.raises(RaygraphError, match=r"No module named 'only_here'.*--working-dir"):
         raygraph.train(graph, "run", "only_here:Net", runtime="ray", epochs=1)
+
+
+def test_a_cached_layer_reads_each_batchs_own_edges(graph):
+    def gcn(in_channels, out_channels, cached):
+        return GCN(in_channels, 8, 2, out_channels, cached=cached)
+
+    runs = (
+        raygraph.train(graph, f"run-{n}", gcn, model_args={"cached": n == 0}, epochs=2)
+        for n in (0, 1)
+    )
+    torch.testing.assert_close(*(run.model().state_dict() for run in runs), rtol=0, atol=0)
+
+
+def test_pygs_mlp_needs_no_sizes(graph):
+    assert raygraph.train(graph, "run", "MLP", epochs=1).model().net.num_layers == 3
+
+
+def test_a_models_code_includes_what_it_imports_from_beside_it(monkeypatch):
+    Path("whole.py").write_text("from part import WIDTH\n\n\ndef net():\n    return WIDTH\n")
+    digests = []
+    for part in ("WIDTH = 1", "WIDTH = 1\nUNUSED = 2", "WIDTH = 200"):
+        Path("part.py").write_text(part)
+        for name in ("whole", "part"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        digests.append(Factory.of("whole:net").digest())
+    assert digests[0] == digests[1] != digests[2]

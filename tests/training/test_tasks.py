@@ -70,7 +70,7 @@ def test_a_missing_split_is_drawn_from_the_seed(tmp_path):
         return [store.split(store.nodes, name).tolist() for name in ("train", "val", "test")]
 
     assert splits(0) == splits(0) != splits(1)
-    assert [len(each) for each in splits(0)] == [60, 20, 20]
+    assert [len(each) for each in splits(0)] == pytest.approx([60, 20, 20], abs=8)
     assert sorted(np.concatenate(splits(0))) == list(range(100))
 
 

@@ -134,7 +134,7 @@ def _has_words(table: Table, column: str) -> bool:
     if not cells.is_text(table.type(column)):
         return False
     if (words := table.survey([column], lambda chunk, _: {"": is_word(chunk[0])})[""]).rows:
-        progress.say(
+        progress.warn(
             f'{table.at(words.first)}: column "{column}" holds "{table.cell(column, words.first)}" '
             f"among numbers ({counted(words.rows, 'such row')}), which counts as a gap."
         )

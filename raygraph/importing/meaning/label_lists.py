@@ -1,4 +1,4 @@
-"""Several labels for each node: lists of names, as a typed table has them or as text spells them."""
+"""Several labels for each node: lists of names, in a typed table or spelled out in text."""
 
 import ast
 import json

@@ -128,7 +128,7 @@ def _checked_text(nodes: Table, column: str) -> TextNumbers:
 
 
 def _narrowed(nodes: Table, target: Column) -> Column:
-    """As float32, unless that would blur the differences between the labels, as among epoch times."""
+    """As float32, unless that would blur the labels' differences, as among epoch times."""
 
     def is_narrow_enough() -> bool:
         low, high, start = np.inf, -np.inf, 0
@@ -137,8 +137,8 @@ def _narrowed(nodes: Table, target: Column) -> Column:
             if (row := cells.first_true((np.abs(y) > np.finfo(np.float32).max).any(1))) is not None:
                 raise InputError(
                     f'{nodes.at(start + row)}: column "{target.attribute.columns[0]}" holds '
-                    f"{np.nanmax(np.abs(y[row])):g}, which is too large for a label. Mend it, or if "
-                    "it stands for no label, name it with --null."
+                    f"{np.nanmax(np.abs(y[row])):g}, which is too large for a label. Mend it, or "
+                    "if it stands for no label, name it with --null."
                 )
             low, high = np.fmin(low, np.fmin.reduce(y)), np.fmax(high, np.fmax.reduce(y))
             start += len(y)
@@ -207,8 +207,8 @@ def _check_names(nodes: Table, column: str, target: Column) -> None:
         key = unicodedata.normalize("NFKC", name).casefold().strip(" \t.\0")
         if (other := first_like.setdefault(key, name)) != name:
             raise InputError(
-                f'{nodes.name}: column "{column}" holds {other!a} and {name!a}. Write them alike if '
-                "they are one class, or pass --task multiclass if they are two."
+                f'{nodes.name}: column "{column}" holds {other!a} and {name!a}. Write them alike '
+                "if they are one class, or pass --task multiclass if they are two."
             )
     if (joined := joined_name(names)) is not None:
         raise InputError(

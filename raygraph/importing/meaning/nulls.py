@@ -39,7 +39,7 @@ def settle_label_nulls(
 def settle_key_nulls(
     table: Table, column: str, given: Sequence[str] | None, known: Ids | None = None
 ) -> bool:
-    """Returns whether there are any. `known` are the ids that the key refers to, if a table has them."""
+    """Returns whether there are any. `known` are the ids of the table that the key refers to."""
 
     def is_null(mark: str) -> bool | None:
         if known is None or not cells.is_text(known.type):
@@ -80,15 +80,16 @@ def _settle(
     is_null: Callable[[str], bool | None],
 ) -> bool:
     """`is_null` is asked about each mark among words, and gives None if it cannot tell."""
-    marks, has_words = _marks_in(table, column) if table.is_text else ({}, True)
+    marks = _marks_in(table, column) if table.is_text else {}
+    has_words, has_numbers = (marks.pop(kind, None) for kind in ("word", "number"))
     judged = table.judged.setdefault("null", {}).setdefault(column, {})
     nulls = list(given or ())
     for mark, hits in marks.items():
-        if not has_words:
+        if has_numbers and not has_words:
             judged[mark] = True
         elif given is not None:
             judged[mark] = mark in given
-        elif (answer := judged.get(mark, is_null(mark))) is not None:
+        elif (answer := judged.get(mark, is_null(mark) if has_words else True)) is not None:
             judged[mark] = answer
         else:
             raise InputError(
@@ -101,18 +102,18 @@ def _settle(
     return bool(nulls)
 
 
-def _marks_in(table: Table, column: str) -> tuple[dict[str, Hits], bool]:
-    """The marks that the column has, and whether it has other words too."""
+def _marks_in(table: Table, column: str) -> dict[str, Hits]:
+    """The rows with each mark, with any other "word", and with a "number", a truth or a list."""
 
     def questions(chunk: pa.RecordBatch, _: int) -> dict[str, np.ndarray]:
         encoded = pc.dictionary_encode(cells.trimmed(chunk[0]))
         values, places = encoded.dictionary, encoded.indices.fill_null(-1).to_numpy()
         masks = {mark: _is(mark)(values) for mark in _MARKS}
-        masks["word"] = ~np.any([cells.matches(values, _NO_WORD), *masks.values()], axis=0)
+        masks["number"] = cells.matches(values, _NO_WORD)
+        masks["word"] = ~np.any([*masks.values()], axis=0)
         return {name: np.append(mask, False)[places] for name, mask in masks.items() if mask.any()}
 
-    answers = dict(table.survey([column], questions))
-    return answers, answers.pop("word", None) is not None
+    return dict(table.survey([column], questions))
 
 
 def _is(mark: str) -> Marked:

@@ -53,7 +53,7 @@ def stored_times(store: GraphStore, rows: RowType) -> Units:
 
 
 def row_time(table: Table, given: str | None, units: Units, *, has_targets: bool) -> str | None:
-    """The column that says when a row appeared. `given` is the schema's, and `units` the table's."""
+    """The column that says when a row appeared. `given` is what the schema says."""
     if given is not None:
         return None if given == NONE else table.require(given, '"time"')
     if not has_targets:
@@ -62,8 +62,8 @@ def row_time(table: Table, given: str | None, units: Units, *, has_targets: bool
         return usual
     raise InputError(
         f"{table.name} has times in {listed(list(units))}, and the schema does not say when its "
-        f'rows appeared, so targets could see later ones. Give that table "time: {next(iter(units))}", '
-        'or "time: none" if its rows were always there.'
+        f"rows appeared, so targets could see later ones. Give that table "
+        f'"time: {next(iter(units))}", or "time: none" if its rows were always there.'
     )
 
 

@@ -58,7 +58,7 @@ def as_floats(text: pa.Array) -> pa.Array:
 
 
 def are_numbers(text: pa.Array) -> bool:
-    """Whether all cells are plain numbers or null, and not all null. It is quicker than a pattern."""
+    """Whether all cells are plain numbers or null, and not all null. A pattern takes longer."""
     try:
         return bool(pc.is_finite(text.cast(pa.float64())).true_count)
     except pa.ArrowInvalid:

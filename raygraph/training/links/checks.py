@@ -9,7 +9,7 @@ from raygraph.importing.options import NONE, USUAL_NAMES
 from raygraph.importing.readers.names import is_called
 from raygraph.progress import listed
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import EdgeType, NodeType, RowType
+from raygraph.store.schema import DATES, EdgeType, NodeType, RowType
 from raygraph.training.links.settings import LinkSettings
 
 
@@ -19,8 +19,8 @@ def check_links(store: GraphStore, edges: EdgeType, links: LinkSettings) -> None
     is_unjudged = is_bare and "src" in table and not table.get("one_type")
     if is_unjudged and not names_one_kind(table["src"], table["dst"]):
         raise InputError(
-            f'"{table["src"]}" and "{table["dst"]}" were imported as one type of node, so equal ids '
-            "are one node. Import with --task link, which judges whether they are two, such as "
+            f'"{table["src"]}" and "{table["dst"]}" were imported as one type of node, so equal '
+            "ids are one node. Import with --task link, which judges whether they are two, such as "
             "users and items, or say which in a --schema."
         )
     unused = [a for a in edges.attributes if a.name not in (links.edge_split, links.edge_time)]
@@ -32,7 +32,10 @@ def check_links(store: GraphStore, edges: EdgeType, links: LinkSettings) -> None
                 f'that are no links, or if all are, import with --encode "{name}=skip".'
             )
     if unused:
-        progress.say(f"Each link counts once, whatever its {listed([a.name for a in unused])}.")
+        way = "" if links.edge_time else " If one is a time, split by it with --edge-time."
+        progress.warn(
+            f"Each link counts once, whatever its {listed([a.name for a in unused])}.{way}"
+        )
 
 
 def check_the_future(
@@ -43,12 +46,12 @@ def check_the_future(
         return
     if len(split.starts) < num_held_out:
         raise InputError(
-            f'"{links.edge_split}" holds out links that are earlier than training ones, so the model '
-            "would learn from their future. Pass --edge-split none to split by time, or "
+            f'"{links.edge_split}" holds out links that are earlier than training ones, so the '
+            "model would learn from their future. Pass --edge-split none to split by time, or "
             "--edge-time none if that is meant."
         )
     for rows in store.row_types:
-        if rows != edges and (times := _uncut_times(store, rows, links.edge_time)):
+        if rows != edges and (times := _uncut_times(store, rows, edges, links.edge_time)):
             raise InputError(
                 f'The links are split by time, but nothing says that "{times[0]}" is when the rows '
                 f'of {rows.name} appeared. Give that table "time: {times[0]}" in the schema, or '
@@ -70,7 +73,7 @@ def check_the_future(
             )
 
 
-def _uncut_times(store: GraphStore, rows: RowType, link_time: str) -> list[str]:
+def _uncut_times(store: GraphStore, rows: RowType, edges: EdgeType, link_time: str) -> list[str]:
     """Of rows that tell of events: edges, and nodes that refer to others."""
     if store.is_timed(rows) or store.roles(rows).get("time") == NONE:
         return []
@@ -79,4 +82,9 @@ def _uncut_times(store: GraphStore, rows: RowType, link_time: str) -> list[str]:
     assert isinstance(rows, EdgeType)
     if rows.reverse_of or rows.attribute(link_time):
         return []
-    return possible_times(rows.attributes, stored_times(store, rows))
+    times = possible_times(rows.attributes, stored_times(store, rows))
+    if times or store.time_unit == DATES or stored_times(store, edges).get(link_time) == DATES:
+        return times
+    # Where times are plain numbers, any number could be one.
+    numbers = [each.name for each in rows.attributes if not (each.shape or each.categorical)]
+    return numbers if "src" in store.roles(rows) else []

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from raygraph import Graph, Links, Pipeline, train
+from raygraph import Graph, Links, Pipeline, RaygraphError, train
 from raygraph.training.links.pipeline import link_split
 from tests.graphs import write_table
 from tests.training.in_time import imported
@@ -127,7 +127,7 @@ def test_a_pipelines_links_and_negatives_see_no_later_row(tmp_path):
     assert len(batch["products"].n_id[negatives].unique()) > 20
 
 
-def test_each_way_in_for_the_future_is_named(tmp_path, capsys):
+def test_each_way_in_for_the_future_is_refused(tmp_path):
     tables = shop()
     tables["buys"]["split"] = np.roll(tables["buys"]["split"], 1)
     for name, own, schema, options, message in (
@@ -138,9 +138,14 @@ def test_each_way_in_for_the_future_is_named(tmp_path, capsys):
             shop() | {"views": {"src": [0], "dst": [0], "seen_at": [99]}},
             SCHEMA.replace(", time: when", ""),
             {"task": "link"},
-            'ignores the "seen_at" of views',
+            'nothing says that "seen_at" is when the rows of views',
         ),
     ):
         graph = imported(tmp_path / name, own, schema, **options)
-        train(graph, tmp_path / name / "run", **SMALL)
-        assert message in capsys.readouterr().err
+        with pytest.raises(RaygraphError, match=message):
+            train(graph, tmp_path / name / "run", **SMALL)
+    for flag, column in (("edge_split", "date"), ("edge_time", "split")):
+        run = train(tmp_path / "b/graph", tmp_path / flag, **SMALL, **{flag: "none"})
+        again = train(tmp_path / "b/graph", tmp_path / flag, resume=True, **{flag: "none"})
+        links = again._setup.problem.links
+        assert (run.metrics, {links.edge_split, links.edge_time}) == (again.metrics, {column, None})

@@ -238,13 +238,11 @@ def test_an_edge_table_has_one_type_of_node_or_two(tmp_path, edges, types):
     assert again._store.fingerprint == graph._store.fingerprint
 
 
-def test_users_and_items_that_were_imported_as_one_type_get_a_warning(tmp_path, capsys):
+def test_users_and_items_that_were_imported_as_one_type_are_refused(tmp_path):
     edges = {"user": [1, 2], "item": [2, 3], "stars": [4, 5]}
     graph = Graph.from_tables(None, edges, tmp_path / "graph", src="user", dst="item")
-    train(graph, tmp_path / "run", task="link", epochs=1, holdout=(0, 0))
-    said = capsys.readouterr().err
-    assert "import with --task link" in said
-    assert 'Each link counts once, whatever its "stars"' in said
+    with pytest.raises(RaygraphError, match="Import with --task link"):
+        train(graph, tmp_path / "run", task="link", epochs=1, holdout=(0, 0))
 
 
 @pytest.mark.parametrize(
