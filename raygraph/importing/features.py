@@ -32,8 +32,9 @@ def is_numeric(table: Table, column: str) -> bool:
         return False
     if not table.is_text:
         return cells.is_number(table.type(column)) or holds_vectors(table, column)
-    if cells.are_numbers(sample := table.filled_sample(column)):
+    if table.starts_with_numbers(column):
         return True
+    sample = table.filled_sample(column)
     if cells.mostly(sample, _DOTTED) and not cells.mostly(sample, r"^\d{1,3}(\.\d{3})+$"):
         return False
     if set(pc.unique(sample).drop_null().to_pylist()) == {"t", "f"} and not sample.null_count:
@@ -47,8 +48,10 @@ def holds_vectors(table: Table, column: str, *, bare: bool = True) -> bool:
     """In text, "[1, 2]" is one. So are "{1,2}" and the `bare` "1;2", if they have one length."""
     if not cells.is_text(kind := table.type(column)):
         return cells.is_vector(kind)
+    if table.starts_with_numbers(column):
+        return False
     sample = table.filled_sample(column)
-    if cells.are_numbers(sample) or not cells.matches(sample, r"[\[{;,]").any():
+    if not cells.matches(sample, r"[\[{;,]").any():
         return False
     if cells.mostly(sample, r"(?s)^\[\s*[-+.\d].*\]$"):
         return True

@@ -14,7 +14,6 @@ import pyarrow as pa
 from raygraph import progress
 from raygraph.batching.schedule import mixed
 from raygraph.errors import InputError
-from raygraph.importing.encoders.fitted import Encoder, from_bytes
 from raygraph.importing.encoders.rows import QUANTITIES, encoding, parser
 from raygraph.importing.features import holds_vectors
 from raygraph.importing.meaning.times import as_numbers
@@ -139,7 +138,7 @@ def check_columns(chosen: Chosen, labels: Labels, rows: np.ndarray, when: str = 
 
     Of numbers that are not encoded, only a copy of the label is refused.
     """
-    table, encoders, columns = chosen.table, _encoders(chosen), _suspects(chosen)
+    table, encoders, columns = chosen.table, chosen.fitted, _suspects(chosen)
     if not columns or (rows < 0).all():
         return
     sample, is_there = table.take(columns, rows.clip(rows[rows >= 0].min())), rows >= 0
@@ -170,11 +169,7 @@ def check_columns(chosen: Chosen, labels: Labels, rows: np.ndarray, when: str = 
 
 def _suspects(chosen: Chosen) -> list[str]:
     """The columns that the user has not asked for, apart from vectors."""
-    encoders, unnamed = _encoders(chosen), [c for c in chosen.columns if c not in chosen.named]
+    encoders, unnamed = chosen.fitted, [c for c in chosen.columns if c not in chosen.named]
     if encoders:
         return [column for column in unnamed if encoders[column].kind != "plain"]
     return [column for column in unnamed if not holds_vectors(chosen.table, column)]
-
-
-def _encoders(chosen: Chosen) -> dict[str, Encoder]:
-    return {each.column: each for each in from_bytes(chosen.encoders)} if chosen.encoders else {}

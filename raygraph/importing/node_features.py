@@ -1,14 +1,15 @@
 """A node type's features: which columns and files they come from, and how those are read."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.arrays import NumpyRows, narrowed, side_by_side
-from raygraph.importing.encoders.fitted import from_bytes, to_bytes
+from raygraph.importing.encoders.fitted import Encoder, from_bytes, to_bytes
 from raygraph.importing.encoders.fitting import fit_encoders
 from raygraph.importing.encoders.rows import EncodedRows
 from raygraph.importing.features import Matrix, is_numeric
@@ -23,7 +24,8 @@ from raygraph.store.schema import FEATURES, PLAIN_NODES, Attribute
 from raygraph.store.workspace import Workspace
 
 
-class Chosen(NamedTuple):
+@dataclass(frozen=True)
+class Chosen:
     """Some of a table's columns, and their stored encoders unless all are plain numbers."""
 
     table: Table
@@ -32,10 +34,15 @@ class Chosen(NamedTuple):
     considered: Sequence[str] = ()  # those that were reported as used or as left out
     named: Collection[str] = ()  # those that the user has asked for
 
+    @cached_property
+    def fitted(self) -> dict[str, Encoder]:
+        encoders = from_bytes(self.encoders) if self.encoders else []
+        return {each.column: each for each in encoders}
+
     def rows(self, fill: float | None, remedy: str) -> Matrix | EncodedRows:
         if self.encoders is None:
             return Matrix(self.table, self.columns, remedy, fill=fill)
-        return EncodedRows(self.table, from_bytes(self.encoders), self.columns, fill)
+        return EncodedRows(self.table, list(self.fitted.values()), self.columns, fill)
 
 
 def choose_features(

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from raygraph.importing.given import Given
 from raygraph.importing.readers.files import files_of
@@ -32,36 +32,48 @@ def files_under(folder: Location) -> list[Location]:
     return [folder / name for name, info in folder.listing(recursive=True).items() if info.is_file]
 
 
-def stamp_of(files: Files, options: Mapping[str, Any]) -> str | None:
-    """Changes with the options, and whenever a file may have."""
+class Stamp(NamedTuple):
+    """Changes with the options, and whenever a file may have.
+
+    Tools such as tar and `cp -p` set a local file's mtime, but none can set its inode or its ctime.
+    """
+
+    stamp: str  # of the options, and of each file's place, size and mtime
+    inodes: str
+    latest_ctime_ns: int
+
+
+def stamp_of(files: Files, options: Mapping[str, Any]) -> Stamp | None:
     if files is None:
         return None
-    return digest_of([[*map(_state_of, files)], json.dumps(options, sort_keys=True, default=str)])
+    infos = [(file, file.info()) for file in files]
+    states = [[file.address, info.size, info.mtime_ns] for file, info in infos]
+    local = [file.local.stat() for file, info in infos if file.local and info.is_file]
+    return Stamp(
+        digest_of([states, json.dumps(options, sort_keys=True, default=str)]),
+        digest_of([[status.st_ino, status.st_ctime_ns] for status in local]),
+        max((status.st_ctime_ns for status in local), default=0),
+    )
 
 
-def _state_of(file: Location) -> list[Any]:
-    """Tools such as tar and `cp -p` set a local file's mtime, but none can set its ctime."""
-    info = file.info()
-    state = [file.address, info.size, info.mtime_ns]
-    if file.local is not None and info.is_file:
-        status = file.local.stat()
-        state += [status.st_ino, status.st_ctime_ns]
-    return state
-
-
-def has_stamp(store: GraphStore, stamp: str | None) -> bool:
+def has_stamp(store: GraphStore, stamp: Stamp | None, *, of_any_version: bool) -> bool:
+    """A store of version 2 has no inodes, so there no file may be newer than the stamp."""
     try:
-        with (store.location / SOURCES).open() as file:
-            return stamp is not None and json.loads(file.read()) == _record(store, stamp)
-    except (OSError, ValueError):
+        with (sources := store.location / SOURCES).open() as file:
+            stored = dict(json.loads(file.read()))
+        if stamp and of_any_version and stamp.latest_ctime_ns < sources.info().mtime_ns:
+            stored.setdefault("inodes", stamp.inodes)
+    except (OSError, TypeError, ValueError):
         return False
+    return stamp is not None and stored == _record(store, stamp)
 
 
-def write_stamp(store: GraphStore, stamp: str | None) -> None:
+def write_stamp(store: GraphStore, stamp: Stamp | None) -> None:
     """A store that cannot be written to is only compared again the next time."""
     with suppress(NotWritableError), publish_file(store.location / SOURCES) as path:
         path.write_text(json.dumps(_record(store, stamp)) + "\n")
 
 
-def _record(store: GraphStore, stamp: str | None) -> dict[str, str | None]:
-    return {"fingerprint": store.fingerprint, "stamp": stamp}
+def _record(store: GraphStore, stamp: Stamp | None) -> dict[str, str | None]:
+    digests = {"stamp": stamp.stamp, "inodes": stamp.inodes} if stamp else {"stamp": None}
+    return {"fingerprint": store.fingerprint, **digests}

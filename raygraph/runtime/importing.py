@@ -13,7 +13,7 @@ from raygraph import progress
 from raygraph.errors import RaygraphError
 from raygraph.importing.layout import Layout
 from raygraph.importing.options import StoreOptions, WorkOptions
-from raygraph.importing.sources import Files, has_stamp, write_stamp
+from raygraph.importing.sources import Files, Stamp, has_stamp, write_stamp
 from raygraph.importing.write import GraphInput, prepared, report, write_graph
 from raygraph.runtime.choice import choose_runtime, executor_for
 from raygraph.runtime.interface import Runtime
@@ -39,13 +39,13 @@ class _UnchangedError(Exception):
 
 
 def import_graph(
-    given: Input, out: Location, options: StoreOptions, work: WorkOptions, stamp: str | None
+    given: Input, out: Location, options: StoreOptions, work: WorkOptions, stamp: Stamp | None
 ) -> GraphStore:
     """With `resume`, an earlier store stays if it has that `stamp`, or if the import equals it."""
     places = [out, work.resume] if isinstance(work.resume, Location) else [out] * bool(work.resume)
     earlier = list(filter(None, map(_store_at, places)))
     for store in earlier:
-        if has_stamp(store, stamp):
+        if has_stamp(store, stamp, of_any_version=not work.overwrite):
             progress.say(f"The graph in {store.location} is imported already.")
             return store
     try:

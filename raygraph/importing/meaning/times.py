@@ -126,10 +126,10 @@ def clock_of(values: np.ndarray) -> Clock | None:
             < _LATEST_SECOND
         ):
             return _scaled(1e6 / per_second)
-    year, month, day = values // 10_000, values // 100 % 100, values % 100
-    is_day = (
-        (year >= 1990) & (year < 2040) & np.isin(month, range(1, 13)) & np.isin(day, range(1, 32))
-    )
+    if not 1990_01_01 <= values.min() <= values.max() < 2040_01_01:
+        return None
+    month, day = values // 100 % 100, values % 100
+    is_day = np.isin(month, range(1, 13)) & np.isin(day, range(1, 32))
     return _from_digits if is_day.all() else None
 
 

@@ -54,6 +54,7 @@ class Table:
         self.num_rows = int(self._starts[-1])
         marks = {part.decimal for part in parts} - {None}
         self.judged: dict[str, Any] = {"decimal_comma": marks == {"comma"}} if marks else {}
+        self._are_numbers: dict[str, bool] = {}
         self._nulls: dict[str, Sequence[str]] = {}
         self.schema = self._common_schema()
         self.columns: list[str] = self.schema.names
@@ -98,6 +99,7 @@ class Table:
         if spellings:
             self._nulls[column] = spellings
             vars(self).pop("sample", None)
+            self._are_numbers.pop(column, None)
 
     def find(self, names: Sequence[str], flag: str) -> str | None:
         """The column of the first name, else the one that is spelled like any of them."""
@@ -136,12 +138,17 @@ class Table:
     def filled_sample(self, column: str) -> pa.Array:
         """The first rows, from which a column's kind is judged. Empty text is passed over."""
         sample = self.sample[column].combine_chunks()
-        is_words = cells.is_text(sample.type) and not cells.are_numbers(sample)
-        is_empty = is_words and cells.is_missing(sample).all()
-        if not is_empty or len(sample) == self.num_rows:
+        is_words = cells.is_text(sample.type) and not self.starts_with_numbers(column)
+        if not (is_words and cells.is_missing(sample).all()) or len(sample) == self.num_rows:
             return sample
         row = self.survey([column], lambda chunk, _: {"": ~cells.is_missing(chunk[0])})[""].first
         return self.read(column, row, row + _SAMPLE_ROWS)
+
+    def starts_with_numbers(self, column: str) -> bool:
+        """For text. A table with thousands of such columns is spared all other questions."""
+        if column not in self._are_numbers:
+            self._are_numbers[column] = cells.are_numbers(self.sample[column].combine_chunks())
+        return self._are_numbers[column]
 
     def read(self, column: str, start: int = 0, stop: int | None = None) -> pa.Array:
         chunks = [chunk[0] for chunk in self.chunks([column], start, stop, rows=ROWS_PER_CHUNK)]
