@@ -95,10 +95,10 @@ def train(
                 runtime.start()
             gpu = require_workers(runtime, workers, device, "training worker")
             runtime.require_shared(folder, "the run")
-            if earlier is None:
-                checkpoint.start(record)
             where = Placement(device=device, gpu=gpu, plans=plans, row_cache_bytes=row_cache_bytes)
             with prepared(store, setup, runtime, where, is_resumed=earlier is not None) as workload:
+                if earlier is None:
+                    checkpoint.start(record)
                 steps = checkpoint_steps or setup.checkpoint_steps
                 job = workload.job(setup, checkpoint.file, steps)
                 with job.naming_lost_input():

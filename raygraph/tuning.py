@@ -17,9 +17,10 @@ from raygraph.runtime.interface import Runtime, Standing, Trial, require_workers
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
 from raygraph.store.lock import one_writer
-from raygraph.store.publish import publish_folder
+from raygraph.store.publish import check_destination, publish_folder
 from raygraph.store.run import RUN_FORMAT, read_metrics, read_run, write_run
-from raygraph.store.search import BEST, trial_folder
+from raygraph.store.search import BEST, SEARCH_FORMAT, trial_folder
+from raygraph.store.successor import Successor
 from raygraph.training.factory import Factory
 from raygraph.training.flags import (
     Flags,
@@ -115,14 +116,17 @@ def tune(
             with prepared(store, setups[0], runtime, placement, batchings) as workload:
                 if not workload.job(setups[0]).splits._has_validation:
                     raise InputError("A search needs validation links. See --holdout.")
-                work = replace(work, gpu=gpu, workload=workload)
+                work = replace(work, folder=search.folder, gpu=gpu, workload=workload)
                 with search.running():
                     runtime.search(search, work, count, workers=workers, gpu=gpu)
         best = search.best()
-        record, weights = read_run(source := trial_folder(folder, best["number"]))
+        record, weights = read_run(source := trial_folder(search.folder, best["number"]))
         table = [{k: v for k, v in each.items() if "score" not in k} for each in search.trials]
         metrics = read_metrics(source) | {"trial": best["number"], "trials": table}
-        _publish(folder / BEST, store, record, weights, metrics, overwrite=True)
+        _publish(search.folder / BEST, store, record, weights, metrics, overwrite=True)
+        if search.folder != folder:
+            check_destination(folder, SEARCH_FORMAT, overwrite=True)
+            Successor(folder).take_over([])
     return Run(folder / BEST, best["settings"].get("model", model))
 
 

@@ -162,7 +162,8 @@ def _own_times(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
     times = store.whole(edges, name)
     if np.isnan(times).any():
         raise InputError(
-            f'{np.isnan(times).sum():,} edges lack their "{name}". Fill it in, or use no time.'
+            f'{np.isnan(times).sum():,} edges lack their "{name}". Fill it in, or pass '
+            "--edge-time none (in a pipeline, no time_attr)."
         )
     return times
 

@@ -18,6 +18,7 @@ from raygraph.store.job import PREDICTIONS, RECOMMENDATIONS, JobFolder
 from raygraph.store.location import Location
 from raygraph.store.lock import one_writer
 from raygraph.store.predictions import check_replaceable
+from raygraph.store.successor import Successor
 from raygraph.store.tasks import LINK
 from raygraph.training.flags import (
     SETTINGS,
@@ -45,7 +46,7 @@ def run(flags: Flags) -> None:
     resume, task = flags.pop("resume", not overwrite), flags.pop("task", None)
     output = RECOMMENDATIONS if task == LINK else PREDICTIONS
     with one_writer(job.folder), _runtime(flags) as runtime, ExitStack() as stack:
-        job.finish_adopting()
+        Successor(job.folder).finish()
         where = _take(flags, _WHERE) | {"runtime": runtime}
         training = _take(flags, _TRAINING) | ({"task": LINK} if task == LINK else {})
         columns = _take(flags, _COLUMNS)

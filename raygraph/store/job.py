@@ -5,19 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from pyarrow import fs
-
 from raygraph.store.location import Location
 from raygraph.store.manifest import MANIFEST
 from raygraph.store.predictions import check_replaceable, is_predictions
 from raygraph.store.publish import check_destination, publish_file
 from raygraph.store.run import RUN_FORMAT, Checkpoint
 from raygraph.store.schema import GRAPH_FORMAT
+from raygraph.store.successor import Successor
 
 PREDICTIONS, RECOMMENDATIONS = "predictions.parquet", "recommendations.parquet"
-_PARTS = ("graph", "run", PREDICTIONS, RECOMMENDATIONS)
-_SUCCESSOR = ".raygraph-next"
-_WHOLE = "whole.json"  # In a successor, it lists the parts. From then on the successor is the job.
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class JobFolder:
 
     @property
     def successor(self) -> "JobFolder":
-        return JobFolder(self.folder / _SUCCESSOR)
+        return JobFolder(Successor(self.folder).folder)
 
     @property
     def has_checkpoint(self) -> bool:
@@ -62,7 +58,7 @@ class JobFolder:
             yield successor
         finally:
             with suppress(OSError):
-                if not (successor.has_training or (successor.folder / _WHOLE).is_file()):
+                if not (successor.has_training or Successor(self.folder).is_whole):
                     successor.folder.remove()
 
     def adopt_successor(self, output: str) -> None:
@@ -70,48 +66,7 @@ class JobFolder:
         successor = self.successor
         self.check_replaceable(output)
         manifest = RUN_FORMAT.read(successor.run) | {"graph": self.graph.address}
-        parts = [name for name in successor.folder.listing() if name in _PARTS]
-        for file, content in {
-            successor.run / MANIFEST: manifest,
-            successor.folder / _WHOLE: parts,
-        }.items():
-            with publish_file(file) as path:
-                path.write_text(json.dumps(content, indent=1) + "\n")
-        self.finish_adopting()
-
-    def finish_adopting(self) -> None:
-        """Moves a whole successor's parts into place. After a kill, the next call goes on."""
-        successor = self.successor.folder
-        if not (successor / _WHOLE).is_file():
-            return
-        with (successor / _WHOLE).open() as file:
-            parts = json.loads(file.read())
-        for name in _PARTS:
-            if name in parts:
-                _move(successor / name, self.folder / name)
-            elif is_predictions(self.folder / name):  # They are of the run that has gone.
-                (self.folder / name).remove()
-        (successor / _WHOLE).remove()
-        successor.remove()
-
-
-def _move(source: Location, target: Location) -> None:
-    if source.local is not None and target.local is not None:
-        if source.local.exists():
-            if target.local.is_dir():
-                target.local.rename(source.local.with_name(f"earlier-{source.name}"))
-            source.local.replace(target.local)
-    elif source.is_file():
-        _copy(source, target)
-    else:  # Object storage has no rename.
-        names = [name for name, info in source.listing(recursive=True).items() if info.is_file]
-        for name in sorted(names, key=MANIFEST.__eq__):
-            _copy(source / name, target / name)
-        for name in target.listing().keys() - source.listing().keys():
-            (target / name).remove()
-
-
-def _copy(source: Location, target: Location) -> None:
-    target.make_parent()
-    systems = {"source_filesystem": source.filesystem, "destination_filesystem": target.filesystem}
-    fs.copy_files(source.path, target.path, **systems)
+        with publish_file(successor.run / MANIFEST) as path:
+            path.write_text(json.dumps(manifest, indent=1) + "\n")
+        others = [name for name in (PREDICTIONS, RECOMMENDATIONS) if name != output]
+        Successor(self.folder).take_over([n for n in others if is_predictions(self.folder / n)])

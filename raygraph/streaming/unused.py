@@ -20,6 +20,7 @@ def check_unused_times(store: GraphStore, batching: Batching, asked_for: Collect
         for rows in store.row_types
         for attribute in rows.attributes
         if attribute.name in _times(store, rows) and attribute.name not in asked_for
+        if attribute.name not in getattr(rows.attribute(FEATURES), "columns", ()) or attribute.task
     ]
     if not times:
         return

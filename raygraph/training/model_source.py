@@ -3,7 +3,9 @@
 import ast
 import hashlib
 import inspect
+import sys
 from collections.abc import Iterator
+from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 
@@ -31,20 +33,32 @@ def _reached(module: ModuleType, start: str | None, seen: set[tuple[str, str]]) 
             continue
         seen.add((module.__name__, name))
         for node in bindings.get(name, ()):
-            if isinstance(node, ast.alias):
-                yield from _imported(module, node, seen)
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                yield from _imported(module, node, name, seen)
             else:
                 yield ast.unparse(node)
                 waiting += [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
 
 
-def _imported(module: ModuleType, alias: ast.alias, seen: set[tuple[str, str]]) -> Iterator[str]:
-    value = getattr(module, alias.asname or alias.name.partition(".")[0], None)
-    owner = inspect.getmodule(value)
-    if owner is not None and _is_beside(owner, module):
-        yield from _reached(owner, None if value is owner else alias.name, seen)
+def _imported(
+    module: ModuleType,
+    statement: ast.Import | ast.ImportFrom,
+    name: str,
+    seen: set[tuple[str, str]],
+) -> Iterator[str]:
+    alias = next(each for each in statement.names if _bound_by(each) == name)
+    owner, start = getattr(module, name, None), None
+    if isinstance(statement, ast.ImportFrom) and not isinstance(owner, ModuleType):
+        path = "." * statement.level + (statement.module or "")
+        owner, start = sys.modules.get(resolve_name(path, module.__package__)), alias.name
+    if isinstance(owner, ModuleType) and _is_beside(owner, module):
+        yield from _reached(owner, start, seen)
     elif alias.asname:
         yield f"{alias.asname} = {alias.name}"
+
+
+def _bound_by(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
 
 
 def _is_beside(other: ModuleType, module: ModuleType) -> bool:
@@ -62,7 +76,7 @@ def _bindings(module: ModuleType) -> dict[str, list[ast.AST]]:
     for statement in statements:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             for alias in statement.names:
-                bindings.setdefault(alias.asname or alias.name.partition(".")[0], []).append(alias)
+                bindings.setdefault(_bound_by(alias), []).append(statement)
         elif isinstance(statement, _DEFINITIONS):
             bindings.setdefault(statement.name, []).append(statement)
         elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):

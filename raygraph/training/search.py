@@ -13,6 +13,7 @@ from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.publish import check_destination
 from raygraph.store.search import SEARCH_FORMAT, TRIALS, write_search
+from raygraph.store.successor import Successor
 from raygraph.training.flags import Flags, name_of
 from raygraph.training.settings import FitSettings, as_figure
 from raygraph.training.space import Space, as_drawn, combinations, drawn, size_of
@@ -34,7 +35,7 @@ class Search:
     ) -> None:
         self.first_rung = max(round(fit.epochs * _SHARE_OF_EPOCHS_BEFORE_ENDING), 2)
         self.trials: list[dict[str, Any]] = []
-        self._folder, self._space, self._seed = folder, space, fit.seed
+        self.folder, self._space, self._seed = folder, space, fit.seed
         self._from_defaults = self._wants_defaults = from_defaults
         self._queue: list[dict[str, Any]] = []
         self._inputs: dict[str, Any] = {}
@@ -45,15 +46,24 @@ class Search:
     def open(
         self, store: GraphStore, flags: Flags, code: list[str | None], *, overwrite: bool
     ) -> None:
-        """`code` has the digest of each of the user's models."""
-        folder = self._folder
+        """`code` has the digest of each of the user's models.
+
+        A search that is to replace another goes on in that one's successor, which `folder` is then.
+        """
+        folder = self.folder
         given = {k: name_of(v).rpartition(":")[2] if k == "model" else v for k, v in flags.items()}
         space = {k: {"range": v} if isinstance(v, tuple) else v for k, v in self._space.items()}
         inputs = {"graph": store.fingerprint, "flags": given, "space": space, "code": code}
         self._inputs = json.loads(json.dumps(inputs))
+        (successor := Successor(folder)).finish()
         if overwrite or SEARCH_FORMAT.peek(folder) is None:
             check_destination(folder, SEARCH_FORMAT, overwrite=overwrite)
+            if SEARCH_FORMAT.peek(folder) is not None:
+                successor.folder.remove()
+                self.folder = successor.folder
             return
+        if self._inputs.items() <= (SEARCH_FORMAT.peek(successor.folder) or {}).items():
+            folder = self.folder = successor.folder
         earlier = SEARCH_FORMAT.read(folder)
         if (
             earlier.setdefault("code", code) != code
@@ -94,8 +104,8 @@ class Search:
     def running(self) -> Iterator[None]:
         self._starts += 1  # So other settings are drawn than before a kill.
         self._write()
-        if not self.trials and (self._folder / TRIALS).is_folder():
-            (self._folder / TRIALS).remove()
+        if not self.trials and (self.folder / TRIALS).is_folder():
+            (self.folder / TRIALS).remove()
         try:
             yield
         finally:
@@ -152,7 +162,7 @@ class Search:
     def _write(self) -> None:
         unended = [*self._killed, *self._running.values()]
         state = {"starts": self._starts, "trials": self.trials, "unended": unended}
-        write_search(self._folder, self._inputs | state)
+        write_search(self.folder, self._inputs | state)
 
 
 def described_settings(settings: Mapping[str, Any]) -> str:

@@ -9,7 +9,7 @@ import pytest
 from pyarrow import parquet
 
 import raygraph
-from raygraph.store import job as job_folder
+from raygraph.store import successor
 from raygraph.store.publish import hidden_folder
 from raygraph.training import checkpoints
 from tests.graphs import snapshot, write_table
@@ -98,7 +98,7 @@ def test_an_interrupted_overwrite_goes_on_beside_the_whole_job(
 def test_a_kill_while_the_jobs_change_places_is_made_good(folder, command, monkeypatch, moves):
     command(*RUN)
     write_tables(folder, 40)
-    move, done = job_folder._move, []
+    move, done = successor._move, []
 
     def move_or_stop(*places):
         if len(done) == moves:
@@ -106,7 +106,7 @@ def test_a_kill_while_the_jobs_change_places_is_made_good(folder, command, monke
         done.append(move(*places))
 
     with monkeypatch.context() as patch:
-        patch.setattr(job_folder, "_move", move_or_stop)
+        patch.setattr(successor, "_move", move_or_stop)
         assert raygraph.cli.main([*RUN, "--overwrite"]) == 130
     assert "finished already" in command(*RUN)
     assert_whole(folder / "job", 40)
@@ -146,14 +146,25 @@ def test_a_run_and_a_search_know_their_models_code(folder, command, refusal):
     assert not parquet.read_table("again").equals(parquet.read_table("job/predictions.parquet"))
 
 
-def test_a_search_is_not_replaced_with_a_users_file_in_it(folder, command, refusal):
+def test_a_search_is_replaced_only_by_a_whole_one_and_without_a_users_file(
+    folder, command, refusal
+):
     command("import", *RUN[1:3], "--out=graph")
     words = ["tune", "graph", "--out=search", "--trials=1", "--epochs=1"]
     command(*words)
     notes = write_table(folder / "search/trials/1/analysis.ipynb", "A day's work.")
     assert "analysis.ipynb" in refusal(*words, "--overwrite")
     notes.unlink()
-    command(*words, "--overwrite")
+    before = snapshot(folder / "search")
+    assert raygraph.cli.main([*words, "--overwrite", "--lr=1e30", "--epochs=9"]) == 1
+    assert before.items() <= snapshot(folder / "search").items()
+    command(*words, "--overwrite", "--hidden=4")
+    assert sorted(path.name for path in (folder / "search").iterdir()) == [
+        "best",
+        "manifest.json",
+        "trials",
+    ]
+    assert "Kept trial" in command(*words, "--hidden=4", "--trials=2")
 
 
 def test_what_a_killed_write_has_left_goes_with_the_next(folder, command):

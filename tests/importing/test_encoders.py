@@ -418,6 +418,17 @@ def test_ordinary_ways_to_write_a_number_or_a_date(tmp_path, cells, plain):
     ] * 2
 
 
+def test_a_comma_is_for_thousands_where_the_decimal_mark_is_a_point(tmp_path):
+    cells = ["1,200", "900", "5"]
+    with pytest.raises(RaygraphError, match="--decimal"):
+        from_text(tmp_path / "a", cells)
+    for mark, order in (("point", [2, 1, 0]), ("comma", [0, 2, 1])):
+        assert (
+            features(from_text(tmp_path / mark, cells, decimal=mark))[:, 0].argsort().tolist()
+            == order
+        )
+
+
 @pytest.mark.parametrize("spelling", ["10.0.{}.1", "1.{}.0", "555 01{} 22"])
 def test_codes_of_digits_are_no_numbers(tmp_path, spelling):
     cells = [spelling.format(n % 5) for n in range(40)]

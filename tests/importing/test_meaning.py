@@ -193,13 +193,18 @@ def test_links_are_split_by_real_dates_or_by_what_is_named(imported, columns, ex
     assert (time(edge_time="none"), time(edge_time=first)) == (None, first)
 
 
-@pytest.mark.parametrize("label", [[0, 1] * 10, ["yes", "no"] * 10])
-def test_links_with_a_label_are_refused_until_it_is_skipped(imported, tmp_path, label):
-    edges = {"user": range(20), "item": range(20), "label": label}
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [("label", [*"abcd"] * 5), ("clicked", [0, 1] * 10), ("y", ["True", "False"] * 10)],
+)
+def test_links_with_a_label_are_refused_until_it_is_skipped(imported, tmp_path, name, label):
+    edges = {"user": range(20), "item": range(20), name: label}
     flags = {"task": "link", "epochs": 1, "holdout": (0, 0)}
-    with pytest.raises(RaygraphError, match=r'every row would count as a link.*"label=skip"'):
+    with pytest.raises(RaygraphError, match=rf'every row would count as a link.*"{name}=skip"'):
         train(imported(None, edges, task="link"), tmp_path / "run", **flags)
-    run = train(imported(None, edges, task="link", encode="label=skip"), tmp_path / "run", **flags)
+    run = train(
+        imported(None, edges, task="link", encode=f"{name}=skip"), tmp_path / "run", **flags
+    )
     assert run.metrics["epochs"][0]["train_links"] == 20
 
 

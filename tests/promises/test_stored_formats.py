@@ -2,9 +2,11 @@
 
 import copy
 import json
+import os
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from pyarrow import parquet
@@ -27,6 +29,7 @@ from raygraph import (
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
 from raygraph.importing.precision import widened
+from raygraph.importing.sources import has_stamp, stamp_of
 from raygraph.store.location import Location
 from raygraph.store.plan import find_plan
 from raygraph.training.settings import STOCK_MODELS
@@ -304,3 +307,48 @@ def test_targets_of_version_2_predict_what_they_did_from_their_plan(second, caps
     torch.testing.assert_close(
         *(t["probability"].to_pylist() for t in (found, expected)), rtol=1e-4, atol=0
     )
+
+
+@pytest.fixture
+def third(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/samples/v3", tmp_path / "v3"))
+
+
+@pytest.mark.usefixtures("third")
+def test_graph_and_run_version_3_read_split_and_predict_as_they_did():
+    run, expected = Run.open("run", "model.py:Net"), parquet.read_table("predictions.parquet")
+    for graph in (None, Graph.from_tables("nodes.csv", "edges.csv", "newer", like=run)):
+        run.predict("out", graph=graph, labels=True)
+        found = parquet.read_table("out")
+        assert found.drop(["prediction"]).equals(expected.drop(["prediction"]))
+        np.testing.assert_allclose(found["prediction"], expected["prediction"], rtol=0, atol=1e-3)
+    anew = Graph.from_tables(
+        "nodes.csv", "edges.csv", "anew", encode="auto", decimal="comma"
+    )._store
+    assert anew.roles(anew.nodes)["drawn"] == graph._store.roles(anew.nodes)["drawn"]
+
+
+@pytest.mark.usefixtures("third")
+def test_checkpoint_version_3_and_search_version_2_go_on():
+    runs = (
+        train("graph", "interrupted", "model.py:Net", resume=True),
+        Run.open("run", "model.py:Net"),
+    )
+    torch.testing.assert_close(*(run.model().state_dict() for run in runs), rtol=0, atol=1e-4)
+    best = tune("graph", "search", "model.py:Net", trials=2, space={"lr": (0.01, 0.1)}, epochs=1)
+    assert [trial["number"] for trial in best.metrics["trials"]] == [1, 2]
+
+
+def test_a_job_of_version_2_is_not_imported_again_unless_a_table_is_newer(second):
+    tables = [second / f"raw/{name}.csv" for name in ("nodes", "edges")]
+    store, stamp = (
+        Graph.open(second / "raw/graph")._store,
+        stamp_of([*map(Location.of, tables)], {}),
+    )
+    sources = write_table(
+        second / "raw/graph/sources.json",
+        json.dumps({"fingerprint": store.fingerprint, "stamp": stamp.stamp}),
+    )
+    for offset, is_kept in ((1, True), (-1, False)):
+        os.utime(sources, ns=(0, stamp.latest_ctime_ns + offset * 10**9))
+        assert has_stamp(store, stamp, of_any_version=True) == is_kept

@@ -61,7 +61,7 @@ def _kind_of_numbers(table: Table, sample: pa.Array, is_named: bool) -> str | Le
     if cells.are_numbers(sample):
         return "number"
     filled = cells.present(sample).drop_null()
-    plain = table.numbers(undecorated(filled, notation_of(filled)))
+    plain = table.numbers(undecorated(filled, notation_of(table, filled)))
     is_number = cells.is_valid(cells.as_floats(plain)) | cells.matches(plain, cells.WITH_COMMAS)
     if 2 * is_number.sum() < len(filled):  # such as telephone numbers
         return _kind_of_text(filled, is_named)

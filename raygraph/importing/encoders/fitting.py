@@ -146,7 +146,7 @@ def _how(
 ) -> dict[str, Any]:
     """How the cells are written, which a few newer rows may not show."""
     if kind != "date":
-        return notation_of(sample) if kind == "number" else {}
+        return notation_of(table, sample) if kind == "number" else {}
     pattern = options.date_format
     return {"date_format": pattern, "month_first": is_month_first(table, column, pattern)}
 

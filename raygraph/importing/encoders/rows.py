@@ -141,14 +141,16 @@ def _has_words(table: Table, column: str) -> bool:
     return words.rows > 0
 
 
-def notation_of(sample: pa.Array) -> dict[str, Any]:
+def notation_of(table: Table, sample: pa.Array) -> dict[str, Any]:
     """For numbers as text: the one sign such as % or $ that all have, and commas for thousands."""
     if not cells.is_text(sample.type) or cells.are_numbers(sample):
         return {}
     filled = cells.present(sample).drop_null()
     signs = [sign for sign in "%$€£" if pc.match_substring(filled, sign).false_count == 0]
     notation: dict[str, Any] = {"sign": signs[0]} if len(signs) == 1 else {}
-    return notation | ({"thousands": True} if cells.matches(filled, _SURE_THOUSANDS).any() else {})
+    has_points = table.judged.get("decimal_comma") is False
+    has_thousands = cells.matches(filled, r"\d,\d{3}" if has_points else _SURE_THOUSANDS).any()
+    return notation | ({"thousands": True} if has_thousands else {})
 
 
 def undecorated(values: pa.Array, notation: Mapping[str, Any]) -> pa.Array:

@@ -18,15 +18,18 @@ from raygraph.importing.meaning.label_lists import (
 )
 from raygraph.importing.meaning.nulls import is_minus_one_null, settle_label_nulls
 from raygraph.importing.numbers import TextNumbers
-from raygraph.importing.options import TableOptions
+from raygraph.importing.options import USUAL_NAMES, TableOptions
 from raygraph.importing.readers import cells
+from raygraph.importing.readers.names import is_called
 from raygraph.importing.readers.table import Table
 from raygraph.importing.splits import Splits
 from raygraph.store.columns import Column
-from raygraph.store.schema import TARGET, UNLABELLED
+from raygraph.store.graph import GraphStore
+from raygraph.store.schema import TARGET, UNLABELLED, Attribute, EdgeType
 
 _MOST_PLAUSIBLE_CLASSES = 1000
 _MOST_CLASSES_TO_COMPARE = 100_000
+_YES_OR_NO = [{"1", "0"}, {"1", "-1"}, {"true", "false"}, {"t", "f"}, {"yes", "no"}]
 _LARGEST_OFFSET_IN_FLOAT32 = 100  # times the labels' range, of which rounding is then 0.001%
 
 
@@ -100,6 +103,17 @@ def matrix_target(
     other = nodes.survey(columns, lambda *chunk: {"": not_flags(matrix.of(*chunk)[0])})[""]
     target = Column.of(TARGET, source, matrix, np.float64, [matrix.width])
     return with_task(_narrowed(nodes, target), task, binary=not other.rows)
+
+
+def may_label_links(store: GraphStore, edges: EdgeType, attribute: Attribute) -> bool:
+    """Whether a column may say which rows are no links: it is a label, or says only yes or no."""
+    if attribute.categorical:
+        values = [str(name).lower() for name in store.categories(edges, attribute.name)[:3]]
+    else:
+        found = np.empty(0) if attribute.shape else np.unique(store.whole(edges, attribute.name))
+        values = [f"{value:g}" for value in found[found == found][:3].astype(float)]
+    is_named = is_called(attribute.name, USUAL_NAMES["label"])
+    return set(values) in _YES_OR_NO or (is_named and len(values) > 1)
 
 
 def not_flags(values: np.ndarray) -> np.ndarray:

@@ -3,10 +3,10 @@
 from raygraph import progress
 from raygraph.batching.link_graph import LinkSplit
 from raygraph.errors import InputError
+from raygraph.importing.meaning.labels import may_label_links
 from raygraph.importing.meaning.sides import names_one_kind
 from raygraph.importing.meaning.times import possible_times, stored_times
-from raygraph.importing.options import NONE, USUAL_NAMES
-from raygraph.importing.readers.names import is_called
+from raygraph.importing.options import NONE
 from raygraph.progress import listed
 from raygraph.store.graph import GraphStore
 from raygraph.store.schema import DATES, EdgeType, NodeType, RowType
@@ -24,13 +24,11 @@ def check_links(store: GraphStore, edges: EdgeType, links: LinkSettings) -> None
             "users and items, or say which in a --schema."
         )
     unused = [a for a in edges.attributes if a.name not in (links.edge_split, links.edge_time)]
-    for name in (a.name for a in unused if is_called(a.name, USUAL_NAMES["label"])):
-        values = store.whole(edges, name)
-        if (values != values[:1]).any():
-            raise InputError(
-                f'The edges have a "{name}", but every row would count as a link. Remove the rows '
-                f'that are no links, or if all are, import with --encode "{name}=skip".'
-            )
+    if labels := [each.name for each in unused if may_label_links(store, edges, each)]:
+        raise InputError(
+            f'The edges have a "{labels[0]}", but every row would count as a link. Remove the rows '
+            f'that are no links, or if all are, import with --encode "{labels[0]}=skip".'
+        )
     if unused:
         way = "" if links.edge_time else " If one is a time, split by it with --edge-time."
         progress.warn(
