@@ -180,7 +180,14 @@ class Graph:
             is_stamped = labels is not None and node_type is None
             return [*files_under(Location.of(root)), *(labels or ())] if is_stamped else None
 
-        takes = "id", "label", "split", "task", *(field.name for field in fields(TextOptions))
+        takes = (
+            "id",
+            "label",
+            "split",
+            "task",
+            "null",
+            *(field.name for field in fields(TextOptions)),
+        )
         return cls._write(read, files, out, options, takes, is_tables=False)
 
     @classmethod

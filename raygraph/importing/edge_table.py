@@ -50,7 +50,8 @@ class EdgeTable:
 
     def choose_columns(self, *, has_targets: bool) -> None:
         table, options = self.table, self.given.options
-        kinds = {table.require(c, "--encode"): kind for c, kind in (options.kinds or {}).items()}
+        find = table.find if self.given.earlier else table.require  # A newer one may lack them.
+        kinds = {find([c], "--encode"): kind for c, kind in (options.kinds or {}).items()}
         others = [c for c in table.columns if c not in self.ends and kinds.get(c) != "skip"]
         self.units = times_in(table, others)
         if table.num_rows and (

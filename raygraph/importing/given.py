@@ -30,10 +30,9 @@ class Given:
         return replace(self, options=with_roles(self.options, roles), earlier=roles)
 
     def open(self, workspace: Workspace, noun: str, *roles: str) -> Table:
-        """A text file's header is known by the usual names of `roles`, and by any given name."""
+        """A text file's header is known by the usual names of `roles`, its keys and its time."""
         options = self.options
-        named = [*self.references, *(options.features or ()), *(options.attributes or ())]
-        named += [*(options.kinds or ()), *filter(None, [self.time])]
+        named = [*self.references, *filter(None, [self.time])]
         expected = [name for role in roles for name in options.names(role)]
         expected += [name for name in named if not name.isdecimal()]
         expected = [name for name in expected if name != NONE]

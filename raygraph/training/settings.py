@@ -33,6 +33,9 @@ NODE_FEATURES = ("auto", "embedding", "degree")
 # Validation is noisy over a few steps, and also over a few epochs, however long they are.
 _PATIENCE_IN_STEPS = 100
 _LEAST_PATIENCE = 6
+# An early epoch can rank the nodes perfectly and still give them all one class. It loses this much
+# times its share of errors, so that little changes where one class is rare.
+_ROC_AUC_FOR_ONE_ANSWER = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,7 +162,16 @@ def merit(metrics: Mapping[str, float], metric: str | None = None) -> tuple[floa
     if (name := watched(metrics, metric)) is None:
         return (metrics["epoch"],)
     sign = -1 if name in ("rmse", "mae", "loss") else 1
-    return sign * metrics[f"val_{name}"], -metrics.get("val_loss", 0)
+    score = sign * metrics[f"val_{name}"]
+    if metric is None and name == "roc_auc" and _gives_one_answer(metrics):
+        score -= _ROC_AUC_FOR_ONE_ANSWER * (1 - metrics["val_accuracy"])
+    return score, -metrics.get("val_loss", 0)
+
+
+def _gives_one_answer(metrics: Mapping[str, float]) -> bool:
+    """Of two classes, one then has an F1 of 0, and the other's follows from the accuracy."""
+    accuracy = metrics["val_accuracy"]
+    return math.isclose(metrics.get("val_macro_f1", -1), accuracy / (1 + accuracy), rel_tol=1e-6)
 
 
 def described(metrics: Mapping[str, Any], split: str, metric: str | None = None) -> str:

@@ -8,6 +8,7 @@ from tensorboardX.proto.event_pb2 import Event
 import raygraph
 from raygraph.training.lightning import pl
 from raygraph.training.patience import cool_down
+from raygraph.training.settings import merit
 
 
 def test_the_metric_picks_the_best_epoch(numbered, tmp_path):
@@ -49,3 +50,13 @@ def test_loggers_get_each_epoch_and_the_result(numbered, tmp_path):
         event, records = Event.FromString(records[12:end]), records[end + 4 :]
         found += [v.simple_value for v in event.summary.value if v.tag == "val_loss"]
     assert found == pytest.approx(losses)
+
+
+@pytest.mark.parametrize(("share", "winner"), [(0.5, 1), (0.97, 0)])
+def test_an_epoch_with_one_answer_loses_a_near_tie_unless_a_class_is_rare(share, winner):
+    epochs = [
+        {"val_roc_auc": 1.0, "val_accuracy": share, "val_macro_f1": share / (1 + share)},
+        {"val_roc_auc": 0.997, "val_accuracy": 0.98, "val_macro_f1": 0.9},
+    ]
+    assert max(epochs, key=merit) == epochs[winner]
+    assert max(epochs, key=lambda each: merit(each, "roc_auc")) == epochs[0]

@@ -30,7 +30,7 @@ from raygraph.store.schema import TARGET, UNLABELLED, Attribute, EdgeType
 _MOST_PLAUSIBLE_CLASSES = 1000
 _MOST_CLASSES_TO_COMPARE = 100_000
 _YES_OR_NO = [{"1", "0"}, {"1", "-1"}, {"true", "false"}, {"t", "f"}, {"yes", "no"}]
-_LARGEST_OFFSET_IN_FLOAT32 = 100  # times the labels' range, of which rounding is then 0.001%
+_LARGEST_OFFSET_IN_FLOAT32 = 1000  # times the labels' range, of which rounding is then 0.006%
 
 
 def read_target(nodes: Table, column: str, options: TableOptions, splits: Splits | None) -> Column:
