@@ -7,6 +7,11 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 SPARSE := $(VENV)/sparse
 
+# The tests start many Python processes, several of them at a time. None should compile the source
+# again, or keep a core busy while it waits.
+unexport PYTHONDONTWRITEBYTECODE
+test test-full: export OMP_WAIT_POLICY = passive
+
 .PHONY: install demo test test-full test-sparse test-lightning lint benchmark dist
 
 install: $(INSTALLED)
@@ -22,7 +27,7 @@ demo: install
 	$(BIN)/raygraph demo
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadgroup
 
 test-full: install
 	$(BIN)/pytest
@@ -30,7 +35,7 @@ test-full: install
 
 # Lightning comes as two packages, and the other tests use pytorch_lightning.
 test-lightning: install
-	$(BIN)/pip install --quiet --upgrade --no-deps --target $(VENV)/lightning lightning
+	$(BIN)/pip install --quiet --upgrade --no-deps --target $(VENV)/lightning 'lightning<2.7'
 	PYTHONPATH=$(abspath $(VENV))/lightning $(BIN)/pytest -m lightning
 
 # Off the path of every other test, which thereby shows that nothing needs these packages.

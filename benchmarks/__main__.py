@@ -22,7 +22,6 @@ NEEDS = {
         *["raw", "encoding", "links", "lightgcn", "f1", "temporal"],
     },
     "script": {"job"},
-    "baseline": {"ray", "import", "products"},
 }
 
 
@@ -42,7 +41,6 @@ def main() -> None:
     )
     parser.add_argument("--peer", type=Path, help="a Python with PyG's compiled extras")
     parser.add_argument("--script", type=Path, help="a PyG script from tables to predictions")
-    parser.add_argument("--baseline", type=Path, help="a checkout of an earlier raygraph")
     parser.add_argument("--plot", type=Path, help="where to draw the time to accuracy")
     args = parser.parse_args()
     logging.getLogger("raygraph").setLevel(logging.WARNING)
@@ -69,10 +67,8 @@ def main() -> None:
             "job": lambda: module("whole_job").beside_a_script(
                 args.data, args.script.resolve(), scratch
             ),
-            "ray": lambda: module("whole_job").on_ray(args.data, args.baseline.resolve(), scratch),
-            "import": lambda: module("importing").beside_a_checkout(
-                args.data, args.baseline.resolve(), scratch
-            ),
+            "ray": lambda: module("whole_job").on_ray(args.data, scratch),
+            "import": lambda: module("importing").by_size(args.data, scratch),
             "tune": lambda: module("tuning").beside_separate_runs(args.data, scratch),
             "accuracy": lambda: module("training").to_accuracy(
                 real(), args.peer, scratch, args.plot
@@ -80,9 +76,7 @@ def main() -> None:
             "final": lambda: module("training").to_last_epoch(real(), args.peer, scratch),
             "predict": lambda: module("predicting").beside_pyg(large(), args.peer, scratch),
             "score": lambda: module("predicting").a_few_nodes(graph("wordnet"), scratch),
-            "products": lambda: module("predicting").beside_a_checkout(
-                args.baseline.resolve(), scratch
-            ),
+            "products": lambda: module("predicting").a_large_graph(scratch),
             "context": lambda: module("context").planning(large()),
             "ppr": lambda: module("ppr").beside_pyg(large()),
             "size": lambda: module("ppr").by_graph_size(scratch),

@@ -8,6 +8,7 @@ from benchmarks.measure import Table, timings
 from raygraph import BatchWise, Graph, NodeWise
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
+from raygraph.batching.settings import planned_by
 from raygraph.store.location import Location
 
 TURNS = 5
@@ -30,5 +31,5 @@ def plan(graph: Graph, settings: NodeWise | BatchWise, version: int) -> None:
     store = graph._store
     with tempfile.TemporaryDirectory() as folder:
         for split in ("train", "val"):
-            request = PlanRequest.of(store, settings, split, version=version)
+            request = PlanRequest.of(store, planned_by(settings, version), split)
             request.build(Threads(store.topology(), 2), Location.of(folder))

@@ -19,21 +19,21 @@ from torch_geometric.nn import GraphSAGE
 from benchmarks.graphs import ARXIV_EDGES, ARXIV_NODES, edge_index
 from benchmarks.measure import Table
 from raygraph import Graph, Run
+from raygraph.api.setup import Setup
 from raygraph.batching.executor import Threads
 from raygraph.kernels.devices import NumbaKernels
 from raygraph.kernels.on_device import DeviceKernels
-from raygraph.runtime.local import LocalRuntime
+from raygraph.learners.network.fitted import untrained_model
+from raygraph.runtime.settings import Placement
+from raygraph.runtime.workers import Workers
 from raygraph.store.columns import Column, Values
 from raygraph.store.graph_writer import Adjacency, Edges, GraphWriter, Nodes
 from raygraph.store.location import Location
-from raygraph.store.run import Checkpoint, write_run
+from raygraph.store.run import write_run
 from raygraph.store.schema import PLAIN_EDGES, SPLITS
 from raygraph.store.workspace import temporary_workspace
 from raygraph.streaming.to_gpu import ToGpu
 from raygraph.synthetic import generate_graph
-from raygraph.training.building import build_model
-from raygraph.training.setup import Setup
-from raygraph.workloads import Placement, _pipeline, prepared
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
@@ -153,12 +153,9 @@ def pieces(seeds, size):
 
 def model_and_batches(graph: Graph, **flags):
     setup = Setup.of(graph._store, flags, 1)
-    torch.manual_seed(0)
-    with _pipeline(graph._store, setup).prepare(
-        ["train"], device="cpu", runtime="local"
-    ) as pipeline:
-        yield build_model(setup.model, setup.problem)
-        yield from pipeline.loader("train")
+    with setup.task.prepare(graph._store, Workers.here(), Placement(device="cpu")) as prepared:
+        yield untrained_model(setup.learner.model, setup.task)
+        yield from prepared.batches()["train"]
 
 
 def staged(model, batch):
@@ -203,19 +200,17 @@ def steps(graph: Graph, precision: str) -> float:
 
 def trained(graph: Graph, folder: Path, precision: str):
     """The run, and for each epoch the seconds since planning began and the validation accuracy."""
-    store, runtime, points = graph._store, LocalRuntime(), []
+    store, workers, points = graph._store, Workers.here(gpu=HAS_GPU), []
     setup = Setup.of(store, {"epochs": EPOCHS, "precision": precision}, 1)
     start = time.perf_counter()
-    with prepared(
-        store, setup, runtime, Placement(gpu=HAS_GPU, plans=folder / "plans")
-    ) as workload:
-        job = workload.job(setup, Checkpoint(Location.of(folder)).file, 10**6)
-        weights, metrics = job(
-            lambda epoch: points.append((time.perf_counter() - start, epoch["val_accuracy"])),
-            HAS_GPU,
-        )
-    (folder / "run").mkdir()
-    write_run(folder / "run", setup.record(store, None, 1), weights, metrics)
+
+    def report(epoch):
+        points.append((time.perf_counter() - start, epoch["val_accuracy"]))
+
+    with setup.task.prepare(store, workers, Placement(plans=folder / "plans")) as prepared:
+        fitted, metrics = setup.learner.fit(prepared, workers, report, None)
+    (folder / "run").mkdir(parents=True)
+    write_run(folder / "run", setup.record(store, None, 1), fitted.data, metrics)
     return Run.open(folder / "run"), points
 
 

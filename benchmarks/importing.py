@@ -1,4 +1,4 @@
-"""`raygraph import` beside an earlier checkout: its time and its private memory."""
+"""The time and the private memory of `raygraph import`, on ever larger tables."""
 
 import shutil
 import statistics
@@ -17,43 +17,34 @@ MOST_GB = 2
 STRING_NODES, STRING_EDGES = 4_000_000, 40_000_000
 
 
-def beside_a_checkout(data: Path, baseline: Path, scratch: Path) -> Table:
-    title = "Import (targets: 2 GB; no slower than before; 4 times the size in 5 times the time)"
-    table = Table(title, "Tables", "Before, s", "GB", "Now, s", "GB", "Ratio")
+def by_size(data: Path, scratch: Path) -> Table:
+    title = "Import (targets: 2 GB; 4 times the size in 5 times the time)"
+    table = Table(title, "Tables", "Seconds", "GB")
 
-    def compare(name: str, folder: Path, flags: str, repeats: int = 1) -> float:
-        turns = [
-            (imported(folder, flags, PYTHONPATH=str(baseline)), imported(folder, flags))
-            for _ in range(repeats)
-        ]
-        before, now = (
-            Usage(*map(statistics.median, zip(*side, strict=True)))
-            for side in zip(*turns, strict=True)
-        )
-        ratio = now.seconds / before.seconds
-        met = ratio <= 1 and now.driver <= MOST_GB
-        table.row(name, *cells(before), *cells(now), f"{ratio:.2f}", met=met)
-        return now.seconds
+    def measure(name: str, folder: Path, flags: str, repeats: int = 1) -> float:
+        turns = [imported(folder, flags) for _ in range(repeats)]
+        usage = Usage(*map(statistics.median, zip(*turns, strict=True)))
+        table.row(name, *cells(usage), met=usage.driver <= MOST_GB)
+        return usage.seconds
 
     (folder := scratch / "import").mkdir()
-    compare("cora", folder, "--nodes {} --edges {}".format(*tables_of(data, "cora")), repeats=9)
+    measure("cora", folder, "--nodes {} --edges {}".format(*tables_of(data, "cora")), repeats=9)
     write_string_ids(folder)
-    compare("40 million edges with string ids", folder, "--nodes nodes --edges edges")
-    compare("The same from CSV", folder, "--nodes nodes --edges edges.csv")
+    measure("40 million edges with string ids", folder, "--nodes nodes --edges edges")
+    measure("The same from CSV", folder, "--nodes nodes --edges edges.csv")
     shutil.rmtree(folder)
     write_tables(folder, *SIZES["products"])
-    seconds = compare("ogbn-products' size", folder, "--nodes nodes --edges edges")
+    seconds = measure("ogbn-products' size", folder, "--nodes nodes --edges edges")
     write_four_times(folder)
     large = imported(folder, "--nodes nodes-* --edges edges-*")
     met = large.seconds <= 5 * seconds and large.driver <= MOST_GB
-    growth = f"{large.seconds / seconds:.1f} times the row above"
-    table.row("Four times that", "", "", *cells(large), growth, met=met)
+    table.row("Four times that", *cells(large), met=met)
     shutil.rmtree(folder)
     return table
 
 
-def imported(folder: Path, flags: str, **variables: str) -> Usage:
-    usage = measured(folder, f"import {flags} --out graph", **variables)
+def imported(folder: Path, flags: str) -> Usage:
+    usage = measured(folder, f"import {flags} --out graph")
     shutil.rmtree(folder / "graph")
     return usage
 

@@ -1,4 +1,4 @@
-"""Exact predictions: all nodes beside PyG and beside an earlier checkout, and a few nodes."""
+"""Exact predictions: all nodes beside PyG and of a large graph, and a few nodes."""
 
 import json
 import shutil
@@ -69,25 +69,20 @@ def a_few_nodes(graph: Graph, scratch: Path) -> Table:
     return table
 
 
-def beside_a_checkout(baseline: Path, scratch: Path) -> Table:
-    """The checkout imports and trains, so that both read the same files."""
-    table = Table("`predict` at ogbn-products' size", "Command", "Seconds", "Peak GB", "Ratio")
-    large, small, earlier = scratch / "products", scratch / "small", {"PYTHONPATH": str(baseline)}
+def a_large_graph(scratch: Path) -> Table:
+    table = Table(
+        "`predict` at ogbn-products' size (target: 3 GB)", "Runtime", "Seconds", "Peak GB"
+    )
+    large, small = scratch / "products", scratch / "small"
     write_tables(large, *SIZES["products"])
     write_tables(small, 8000, 40_000, SIZES["products"][2], 4000)  # It has all 40 classes.
     for folder in (large, small):
-        measured(folder, "import --nodes nodes --edges edges --out graph", **earlier)
-    measured(small, "train graph --out run --epochs 1", **earlier)
-    command = "predict ../small/run --graph graph --out predictions.parquet"
-    ours = measured(large, command)
-    theirs = measured(large, command, **earlier)
-    table.row("The checkout's", f"{theirs.seconds:.0f}", f"{theirs.peak:.1f}", "")
-    ratio = theirs.seconds / ours.seconds
-    cells = f"{ours.seconds:.0f}", f"{ours.peak:.1f}", f"{ratio:.1f}"
-    table.row("This one", *cells, met=ratio >= 8 and ours.peak <= 3)
-    on_ray = measured(large, f"{command} --runtime ray")
-    cells = f"{on_ray.seconds:.0f}", f"{on_ray.peak:.1f}", f"{theirs.seconds / on_ray.seconds:.1f}"
-    table.row("With `--runtime ray`", *cells)
+        measured(folder, "import --nodes nodes --edges edges --out graph")
+    measured(small, "train graph --out run --epochs 1")
+    command = "predict ../small/run --graph graph --out predictions.parquet --runtime"
+    for runtime in ("local", "ray"):
+        usage = measured(large, f"{command} {runtime}")
+        table.row(runtime, f"{usage.seconds:.0f}", f"{usage.peak:.1f}", met=usage.peak <= 3)
     shutil.rmtree(large)
     return table
 

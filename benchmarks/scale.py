@@ -1,6 +1,5 @@
 """The four commands on Ray, on ever larger generated graphs: each one's time and peak memory."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -78,13 +77,11 @@ def write_tables(folder: Path, nodes: int, edges: int, features: int, training: 
     parquet.write_table(tables.edges, folder / "edges", use_dictionary=False)
 
 
-def measured(folder: Path, command: str, **variables: str) -> Usage:
+def measured(folder: Path, command: str) -> Usage:
     words = [sys.executable, "-m", "raygraph", *command.split()]
     start = time.perf_counter()
     with (
-        subprocess.Popen(
-            words, cwd=folder, stdout=sys.stderr, env=os.environ | variables
-        ) as process,
+        subprocess.Popen(words, cwd=folder, stdout=sys.stderr) as process,
         PeakMemory(process.pid) as memory,
     ):
         if process.wait():

@@ -16,8 +16,9 @@ from benchmarks import warm_runs
 from benchmarks.graphs import as_npz
 from benchmarks.measure import Table, probe
 from benchmarks.warm_runs import Curve
-from raygraph import Graph, NodeWise
-from raygraph.training.settings import FitSettings
+from raygraph import Graph
+from raygraph.api.setup import Setup
+from raygraph.learners.network.settings import FitSettings
 
 GOALS = {"facebook": 0.94, "wordnet": 0.90}
 SEEDS = 2, 1, 0
@@ -90,8 +91,7 @@ def to_last_epoch(graphs: dict[str, Graph], peer: Path, scratch: Path) -> Table:
 
 
 def default_fits(graph: Graph) -> list[FitSettings]:
-    labels = len(graph._store.labelled(graph._store.nodes, "train"))
-    return [FitSettings.of(labels, NodeWise().batch_size, seed=seed) for seed in SEEDS]
+    return [Setup.of(graph._store, {"seed": seed}, 1).learner.settings for seed in SEEDS]
 
 
 def quickest(peer: Path, graph: Path, fit: FitSettings) -> dict:

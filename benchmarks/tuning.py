@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks.measure import Table
 from benchmarks.whole_job import RAYGRAPH, tables_of, timed
 from raygraph import Run
-from raygraph.training.flags import as_flag
+from raygraph.spelling import as_flag
 
 TRIALS = 8
 TIMED, MOST_OF_THE_TIME = "facebook", 0.5

@@ -19,7 +19,6 @@ CASES = {
     "facebook": ("sage", 100, 0.8, 0.945, 3),
     "wordnet": ("sage", 60, 0.4, 0.93, 1),
 }
-MOST_OF_THE_BASELINE = 0.75
 RAYGRAPH = "-m", "raygraph"
 
 
@@ -60,21 +59,16 @@ def beside_a_script(data: Path, script: Path, scratch: Path) -> Table:
     return table
 
 
-def on_ray(data: Path, baseline: Path, scratch: Path) -> Table:
-    """`baseline` is a checkout whose kernels are compiled."""
-    table = Table("One epoch of cora on Ray", "Three commands, s", "`raygraph run`, s", "Ratio")
+def on_ray(data: Path, scratch: Path) -> Table:
+    """What Ray's start costs a job that has next to no work."""
+    table = Table("One epoch of cora", "`--runtime local`, s", "`--runtime ray`, s")
     nodes, edges = tables_of(data, "cora")
-    tables, training = ("--nodes", nodes, "--edges", edges), ("--model=gcn", "--epochs=1")
-    job = scratch / "baseline"
-    commands = [
-        ("import", *tables, "--out", job / "graph"),
-        ("train", job / "graph", "--out", job / "run", *training),
-        ("predict", job / "run", "--out", job / "out"),
-    ]
-    theirs = sum(timed(*RAYGRAPH, *words, PYTHONPATH=str(baseline))[0] for words in commands)
-    ours, _ = timed(*RAYGRAPH, "run", *tables, *training, "--runtime=ray", "--out", scratch / "ray")
-    ratio = ours / theirs
-    table.row(f"{theirs:.0f}", f"{ours:.0f}", f"{ratio:.2f}", met=ratio <= MOST_OF_THE_BASELINE)
+    words = *RAYGRAPH, "run", "--nodes", nodes, "--edges", edges, "--model=gcn", "--epochs=1"
+    _, local, ray = (  # The first compiles the kernels.
+        timed(*words, "--runtime", runtime, "--out", scratch / f"start-{turn}")[0]
+        for turn, runtime in enumerate(("local", "local", "ray"))
+    )
+    table.row(f"{local:.0f}", f"{ray:.0f}")
     return table
 
 

@@ -4,6 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from raygraph.api.graph import Graph
+    from raygraph.api.job import run
+    from raygraph.api.pipeline import Pipeline
+    from raygraph.api.run import Run
+    from raygraph.api.serving import serve_features
+    from raygraph.api.training import train
+    from raygraph.api.tuning import tune
     from raygraph.batching.settings import BatchWise, Links, Neighbors, NodeWise
     from raygraph.dropins.concat import ConcatLoader
     from raygraph.dropins.datamodules.graphs import LightningDataset
@@ -18,9 +25,6 @@ if TYPE_CHECKING:
     from raygraph.dropins.stores.local_graph import LocalGraphStore
     from raygraph.dropins.stores.partitioner import Partitioner
     from raygraph.errors import RaygraphError
-    from raygraph.fitting import train
-    from raygraph.graph import Graph
-    from raygraph.pipeline import Pipeline
     from raygraph.recordings.pipeline import WindowPipeline
     from raygraph.recordings.samplers import (
         DistributedStitchingFixedWindowSampler,
@@ -30,10 +34,7 @@ if TYPE_CHECKING:
     from raygraph.recordings.stitching.callback import StitchingCallback
     from raygraph.recordings.stitching.pooling import stitch
     from raygraph.recordings.stitching.stitcher import Stitcher
-    from raygraph.run import Run
-    from raygraph.serving import serve_features
-    from raygraph.training.trainer import lightning_trainer
-    from raygraph.tuning import tune
+    from raygraph.streaming.lightning.trainer import lightning_trainer
 
 __version__ = "0.2.0"
 __all__ = [
@@ -67,6 +68,7 @@ __all__ = [
     "WindowPipeline",
     "get_ppr",
     "lightning_trainer",
+    "run",
     "serve_features",
     "stitch",
     "train",
@@ -78,7 +80,7 @@ _MODULE_OF = {
     "BatchWise": "raygraph.batching.settings",
     "ConcatLoader": "raygraph.dropins.concat",
     "DistributedStitchingFixedWindowSampler": "raygraph.recordings.samplers",
-    "Graph": "raygraph.graph",
+    "Graph": "raygraph.api.graph",
     "IBMBBatchLoader": "raygraph.dropins.ibmb",
     "IBMBNodeLoader": "raygraph.dropins.ibmb",
     "IBMBOrderedSampler": "raygraph.dropins.samplers",
@@ -95,20 +97,21 @@ _MODULE_OF = {
     "Neighbors": "raygraph.batching.settings",
     "NodeWise": "raygraph.batching.settings",
     "Partitioner": "raygraph.dropins.stores.partitioner",
-    "Pipeline": "raygraph.pipeline",
+    "Pipeline": "raygraph.api.pipeline",
     "RandomFixedWindowSampler": "raygraph.recordings.samplers",
     "RaygraphError": "raygraph.errors",
-    "Run": "raygraph.run",
+    "Run": "raygraph.api.run",
     "SequentialFixedWindowSampler": "raygraph.recordings.samplers",
     "Stitcher": "raygraph.recordings.stitching.stitcher",
     "StitchingCallback": "raygraph.recordings.stitching.callback",
     "WindowPipeline": "raygraph.recordings.pipeline",
     "get_ppr": "raygraph.dropins.ppr",
-    "lightning_trainer": "raygraph.training.trainer",
-    "serve_features": "raygraph.serving",
+    "lightning_trainer": "raygraph.streaming.lightning.trainer",
+    "run": "raygraph.api.job",
+    "serve_features": "raygraph.api.serving",
     "stitch": "raygraph.recordings.stitching.pooling",
-    "train": "raygraph.fitting",
-    "tune": "raygraph.tuning",
+    "train": "raygraph.api.training",
+    "tune": "raygraph.api.tuning",
 }
 
 

@@ -1,8 +1,11 @@
 """Errors whose message is the whole story: the value, the cause and the way out."""
 
+import math
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING
+
+from raygraph.spelling import spelled
 
 if TYPE_CHECKING:
     import numpy as np
@@ -10,6 +13,9 @@ if TYPE_CHECKING:
 
 class RaygraphError(Exception):
     """A fault that the user can mend. Commands print it without a traceback."""
+
+    def __str__(self) -> str:
+        return spelled(super().__str__())
 
 
 class InputError(RaygraphError, ValueError):
@@ -22,11 +28,18 @@ def require_integer(name: str, value: object, *, minimum: int) -> int:
     return int(value)
 
 
-def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
+def require_number(name: str, value: object, *, minimum: float) -> float:
+    if not (isinstance(value, Real) and minimum <= float(value) < math.inf):
+        raise InputError(f"{name} must be a number of at least {minimum:g}, not {value!r}.")
+    return float(value)
+
+
+def require_choice(name: str, value: object, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         *others, last = (f'"{choice}"' for choice in choices)
         listed = f"{', '.join(others)} or {last}" if others else last
         raise InputError(f"{name} must be {listed}, not {value!r}.")
+    return value
 
 
 def unknown_id(ids: "np.ndarray", count: int) -> int | None:

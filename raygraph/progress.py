@@ -14,6 +14,8 @@ from contextvars import ContextVar
 
 from tqdm import tqdm
 
+from raygraph.spelling import is_command, spelled
+
 _SECONDS_BETWEEN_LINES = 10.0
 
 logger = logging.getLogger("raygraph")
@@ -29,6 +31,14 @@ class _Bar(tqdm):
 
 def say(message: str) -> None:
     _tell(logging.INFO, message)
+
+
+def conclude(message: str) -> None:
+    """Tells a result. A command prints it on standard output."""
+    if is_command():
+        print(message)
+    else:
+        say(message)
 
 
 def warn(message: str) -> None:
@@ -52,9 +62,10 @@ def _tell(level: int, message: str) -> None:
     if (sink := _sink.get()) is not None:
         sink(message)
     elif logger.handlers:
-        logger.handle(logger.makeRecord(logger.name, level, __file__, 0, message, (), None))
+        text = spelled(message)
+        logger.handle(logger.makeRecord(logger.name, level, __file__, 0, text, (), None))
     else:
-        _Bar.write(message, file=sys.stderr)
+        _Bar.write(spelled(message), file=sys.stderr)
 
 
 def _is_wanted(level: int) -> bool:

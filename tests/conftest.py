@@ -1,6 +1,6 @@
 import json
 import os
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -12,18 +12,38 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+shared_ray = ExitStack()
 
 
 def pytest_addoption(parser):
     parser.addoption("--torch-sparse", action="store_true", help="expect torch_sparse to be used")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def uses_the_shared_ray(item):
+    is_on_ray = hasattr(item, "callspec") and item.callspec.params.get("runtime") == "ray"
+    return is_on_ray or "two_cpus" in item.fixturenames
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    """The tests on the shared Ray come first, in one process. The others are dealt out by file."""
     for item in items:
-        is_on_ray = hasattr(item, "callspec") and item.callspec.params.get("runtime") == "ray"
-        if is_on_ray and item.get_closest_marker("slow_on_ray"):
+        if uses_the_shared_ray(item) and item.get_closest_marker("slow_on_ray"):
             item.add_marker(pytest.mark.slow)
+        group = "ray" if uses_the_shared_ray(item) else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
+    yield
+    items.sort(key=lambda item: not uses_the_shared_ray(item))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(nextitem):
+    """Any other test finds no Ray, so that it stays in its process or starts its own cluster."""
+    try:
+        return (yield)
+    finally:
+        if nextitem is None or not uses_the_shared_ray(nextitem):
+            shared_ray.close()
 
 
 @contextmanager
@@ -43,9 +63,12 @@ def local_ray(**resources):
 
 @pytest.fixture(scope="module")
 def two_cpus():
-    """A real local Ray. It lasts for a module, so that others can start clusters of their own."""
-    with local_ray(CPU=2, GPU=0) as address:
-        yield address
+    """The address of a real local Ray, which the tests of all modules share."""
+    import ray
+
+    if not ray.is_initialized():
+        shared_ray.enter_context(local_ray(CPU=2, GPU=0))
+    return ray.get_runtime_context().gcs_address
 
 
 @pytest.fixture(scope="module", params=["local", "ray"])

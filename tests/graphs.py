@@ -12,10 +12,10 @@ from torch_geometric.data import Data, HeteroData
 
 from raygraph.kernels.csr import Topology
 from raygraph.kernels.edges import edge_order, symmetrize
+from raygraph.models.signature import NodeInput, Signature
 from raygraph.store.schema import EdgeType, NodeType
 from raygraph.streaming.contents import Contents
 from raygraph.synthetic import generate_graph
-from raygraph.training.problem import NodeInput, Problem
 
 NUM_NODES = 200
 SPLITS = {"train": range(0, 124, 2), "val": range(1, 101, 2), "test": range(150, 200)}
@@ -108,10 +108,13 @@ def typed_data():
     return data
 
 
-def plain_problem(num_features, num_classes):
+def plain_model(settings, num_features, num_classes):
+    from raygraph.models.building import build_model
+    from raygraph.models.heads import Multiclass
+
     inputs = [NodeInput(name="node", kind="features", size=num_features, columns=[])]
-    rest = {"edge_types": None, "node_type": "node", "task": "multiclass", "classes": None}
-    return Problem(inputs=inputs, num_outputs=num_classes, **rest)
+    signature = Signature(inputs=inputs, edge_types=None, node_type="node", num_outputs=num_classes)
+    return build_model(settings, signature, Multiclass())
 
 
 def plain_contents(of_nodes=(), of_edges=(), target=None):

@@ -91,6 +91,7 @@ def test_from_a_database_to_who_will_leave(tmp_path, monkeypatch, capsys):
     assert_shows(blocks("docs/databases.md", "text")[0], printed, "ROC AUC", 0.03)
 
 
+@pytest.mark.slow
 def test_the_readme_example_learns(two_cpus, tmp_path):
     Graph.from_tables(*generated_tables(tmp_path), tmp_path / "job/graph")
     (example,) = blocks("README.md", "python")

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import raygraph
-from raygraph.training.lightning import pl
+from raygraph.streaming.lightning.package import pl
 from tests.conftest import ROOT
 from tests.graphs import numbered_data
 

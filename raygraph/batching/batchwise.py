@@ -22,7 +22,7 @@ _MOST_NODES_PER_PART = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class BatchWiseRecipe:
+class BatchWisePlanner:
     num_partitions: int
     output_weight: float  # of an output node in METIS's balance, where any other has 1
     expand_ratio: float
@@ -33,8 +33,8 @@ class BatchWiseRecipe:
 
     @classmethod
     def of(
-        cls, settings: BatchWise, num_nodes: int, num_outputs: int, *, training: bool, version: int
-    ) -> "BatchWiseRecipe":
+        cls, settings: BatchWise, num_nodes: int, num_outputs: int, *, training: bool
+    ) -> "BatchWisePlanner":
         size = settings.batch_size if training else settings.eval_batch_size
         return cls(
             num_partitions=max(-(-num_outputs // size), -(-num_nodes // _MOST_NODES_PER_PART)),
@@ -44,7 +44,7 @@ class BatchWiseRecipe:
             alpha=settings.alpha,
             iterations=settings.iterations,
             max_nodes=settings.max_nodes,
-            version=version,
+            version=settings._algorithm_version,
         )
 
     def key(self) -> dict[str, Any]:
@@ -88,19 +88,19 @@ class BatchWiseRecipe:
 
 
 def _add_context(
-    site: Site, shared: tuple[BatchWiseRecipe, int, np.ndarray], sets: list[np.ndarray]
+    site: Site, shared: tuple[BatchWisePlanner, int, np.ndarray], sets: list[np.ndarray]
 ) -> Flat:
-    recipe, context_size, part = shared
+    planner, context_size, part = shared
     # Within a part, runs of equal degree spare the CPU a mispredicted branch for each node.
     order = np.lexsort((site.symmetric.short_degree, part))
-    scores = site.kernels.power_iteration(sets, recipe.alpha, recipe.iterations, order)
+    scores = site.kernels.power_iteration(sets, planner.alpha, planner.iterations, order)
     contexts = []
     for seeds, column in zip(sets, scores, strict=True):
         context = best_nodes(column, context_size)
-        if recipe.version >= 2:
+        if planner.version >= 2:
             context = _anchored(site, seeds, context)[:context_size]
-        if recipe.max_nodes is not None:
-            context = context[~np.isin(context, seeds)][: recipe.max_nodes - len(seeds)]
+        if planner.max_nodes is not None:
+            context = context[~np.isin(context, seeds)][: planner.max_nodes - len(seeds)]
         contexts.append(context)
     return contexts
 

@@ -1,5 +1,6 @@
 """Which edges are held out for link prediction, and which ones would give them away."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -18,74 +19,101 @@ from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, TIME, EdgeKey, EdgeTy
 _SPLITTING_KEY = 0  # Not the pipeline's seed, so that runs with other seeds share a test set.
 
 
-def predicted_type(store: GraphStore, settings: Links) -> EdgeType:
-    candidates = [edges for edges in store.edge_types if edges.reverse_of is None]
-    chosen = [edges for edges in candidates if tuple(settings.edge_type or edges.key) == edges.key]
+def predicted_type(store: GraphStore, given: str | Sequence[str] | None) -> EdgeType:
+    """`given` is an edge type's key, its name, or "SRC:NAME:DST". None suits a single type."""
+    types = [edges for edges in store.edge_types if edges.reverse_of is None]
+    name = given if isinstance(given, str | None) else ":".join(given)
+    chosen = [edges for edges in types if name in (None, edges.name, ":".join(edges.key))]
     if len(chosen) != 1:
-        keys = [edges.key for edges in candidates]
-        raise InputError(f"edge_type must be one of {keys}, not {settings.edge_type!r}.")
+        names = [edges.name for edges in types]
+        names = names if len(set(names)) == len(names) else [":".join(e.key) for e in types]
+        wrong = "" if name is None else f', not "{name}"'
+        raise InputError(f"Say which edges to predict with --edge-type: one of {names}{wrong}.")
     return chosen[0]
 
 
 class HeldOut:
-    """Each edge's split, for the predicted type and for the types that mirror it.
+    """Groups the predicted edges into *events*, each of which is held out as a whole.
+
+    An event is a pair of nodes, in either direction. With `by_moment` it is a pair at one time.
+    A subclass gives each event its level, which is the place of its split in `SPLITS`.
 
     Attributes:
-        linked: The keys of all those types.
+        linked: The keys of the predicted type, and of the types that mirror it.
+        events: Ascending. `event_of` has the place among them of each predicted edge.
     """
 
+    levels: np.ndarray
+
+    def __init__(
+        self, store: GraphStore, edges: EdgeType, time: str | None, *, by_moment: bool
+    ) -> None:
+        self.store, self.edges, self._time, self._by_moment = store, edges, time, by_moment
+        self.linked = {edges.key, *_mirrors_of(store, edges, time)}
+        self.events, self.event_of = np.unique(self._events_of(edges), return_inverse=True)
+
+    def times_of(self, edges: EdgeType) -> np.ndarray | None:
+        """The latest of each edge's own time and its two nodes', or None if none has any."""
+        find = _link_times if edges == self.edges else _edge_times
+        return find(self.store, edges, self._time) if self._time else None
+
+    def levels_of(self, edges: EdgeType) -> np.ndarray:
+        """For each edge of any type, the level of the event that it gives away, or else 0."""
+        if edges == self.edges:
+            return self.levels[self.event_of]
+        if edges.key not in self.linked or not len(self.events):
+            return np.zeros(edges.count, np.int8)
+        events = self._events_of(edges)
+        places = self.events.searchsorted(events).clip(max=len(self.events) - 1)
+        return np.where(self.events[places] == events, self.levels[places], np.int8(0))
+
+    def _latest(self, of_edges: np.ndarray) -> np.ndarray:
+        """For each event, the highest level among its edges."""
+        levels = np.zeros(len(self.events), np.int8)
+        np.maximum.at(levels, self.event_of, of_edges)
+        return levels
+
+    def _events_of(self, edges: EdgeType) -> np.ndarray:
+        pairs = _pairs_of(self.store, self.edges, edges)
+        if not (self._by_moment and self._time):
+            return pairs
+        times, is_own = self.times_of(edges), self.edges.attribute(self._time)
+        if times is None or (is_own and not edges.attribute(self._time)):
+            raise InputError(f"{edges.key} mirrors the links, so it needs their time as well.")
+        return np.stack([pairs, times.view(np.int64)], 1).view("V16").reshape(-1)
+
+
+class HeldOutEdges(HeldOut):
+    """The split of a `Pipeline`'s `Links`, where each edge is an output, also a repeated one."""
+
     def __init__(self, store: GraphStore, settings: Links) -> None:
-        self.store, self.settings, self.edges = store, settings, predicted_type(store, settings)
-        self.linked = {self.edges.key, *mirrors_of(store, self.edges, settings.time_attr)}
-        self.times: dict[EdgeKey, np.ndarray] = {}
-        for edges in store.edge_types if settings.time_attr else ():
-            find = link_times if edges == self.edges else edge_times
-            if (times := find(store, edges, settings.time_attr)) is not None:
-                self.times[edges.key] = times
-        self._links = np.flatnonzero(~store.origin(self.edges)[1])
-        self._level = self._levels()
+        edges = predicted_type(store, settings.edge_type)
+        super().__init__(store, edges, settings.time_attr, by_moment=True)
+        self.settings, self._links = settings, np.flatnonzero(~store.origin(edges)[1])
+        if isinstance(settings.split, str):
+            self._of_edges = given_levels(store, edges, settings.split)
+        else:
+            if (values := self.times_of(edges)) is None:
+                values = random_bits(len(self.events), _SPLITTING_KEY)[self.event_of]
+            self._of_edges = levels_at(values, starts_of(values[self._links], *settings.split))
+        self.levels = self._latest(self._of_edges)
 
     def links(self, split: str) -> np.ndarray:
         require_choice("For links, the split", split, SPLITS)
-        return self._links[self._level[self._links] == SPLITS.index(split)]
+        return self._links[self._of_edges[self._links] == SPLITS.index(split)]
 
     def visible(self, split: str) -> list[Relation]:
         """The graph along which a split's links get their messages."""
-        later = self._events(self.edges)[self._level > (VAL if split == "test" else TRAIN)]
         relations = []
         for edges, relation in zip(self.store.edge_types, relations_of(self.store), strict=True):
-            time = self.times.get(edges.key)
-            kept = np.ones(edges.count, bool)
-            if edges.key in self.linked:
-                kept = ~np.isin(self._events(edges), later)
-                relation = relation.only(kept)
-            relations.append(relation if time is None else relation.by_time(time[kept]))
+            kept = self.levels_of(edges) <= (VAL if split == "test" else TRAIN)
+            relation = relation.only(kept) if edges.key in self.linked else relation
+            times = self.times_of(edges)
+            relations.append(relation if times is None else relation.by_time(times[kept]))
         return relations
 
-    def _levels(self) -> np.ndarray:
-        split = self.settings.split
-        if isinstance(split, str):
-            return given_levels(self.store, self.edges, split)
-        if self.times:
-            values = self.times[self.edges.key]
-        else:
-            pairs, pair_of_edge = np.unique(self._events(self.edges), return_inverse=True)
-            values = random_bits(len(pairs), _SPLITTING_KEY)[pair_of_edge]
-        return levels_at(values, starts_of(values[self._links], *split))
 
-    def _events(self, edges: EdgeType) -> np.ndarray:
-        """Equal for edges that give each other away: the same two nodes, at the same time."""
-        pairs = pairs_of(self.store, self.edges, edges)
-        if not self.times:
-            return pairs
-        name = self.settings.time_attr or ""
-        if self.edges.attribute(name) and not edges.attribute(name):
-            raise InputError(f"{edges.key} mirrors the links, so it needs their time as well.")
-        events = np.stack([pairs, self.times[edges.key].view(np.int64)], 1)
-        return events.view("V16").reshape(-1)
-
-
-def mirrors_of(store: GraphStore, predicted: EdgeType, time: str | None) -> set[EdgeKey]:
+def _mirrors_of(store: GraphStore, predicted: EdgeType, time: str | None) -> set[EdgeKey]:
     """The other types that give a link away.
 
     Those are its reverses, the types that are mostly links, and those that join the two nodes of
@@ -100,8 +128,8 @@ def mirrors_of(store: GraphStore, predicted: EdgeType, time: str | None) -> set[
     for edges in between:
         if edges.key in mirrors:
             continue
-        links = np.unique(pairs_of(store, predicted, predicted))
-        pairs = np.unique(pairs_of(store, predicted, edges))
+        links = np.unique(_pairs_of(store, predicted, predicted))
+        pairs = np.unique(_pairs_of(store, predicted, edges))
         shared = len(np.intersect1d(links, pairs, assume_unique=True))
         is_cut = time and (store.is_timed(edges) or edges.attribute(time))
         if 2 * shared > len(pairs) or (2 * shared > len(links) and not is_cut):
@@ -120,7 +148,7 @@ def _is_named_reverse(predicted: EdgeType, edges: EdgeType) -> bool:
     return is_named and edges.src == predicted.dst
 
 
-def pairs_of(store: GraphStore, predicted: EdgeType, edges: EdgeType) -> np.ndarray:
+def _pairs_of(store: GraphStore, predicted: EdgeType, edges: EdgeType) -> np.ndarray:
     incoming = store.incoming(edges)
     return pair_numbers(store, predicted, edges, incoming.indices, incoming.row_of_each_entry())
 
@@ -136,8 +164,7 @@ def pair_numbers(
     return src.astype(np.int64) * store.node_type(predicted.dst).count + dst
 
 
-def edge_times(store: GraphStore, edges: EdgeType, name: str | None) -> np.ndarray | None:
-    """The latest of an edge's own time and its two nodes', or None if none has any."""
+def _edge_times(store: GraphStore, edges: EdgeType, name: str | None) -> np.ndarray | None:
     name = name if edges.attribute(name or "") else TIME if store.is_timed(edges) else None
     times = [] if name is None else [_own_times(store, edges, name)]
     incoming, (src, dst) = store.incoming(edges), map(store.node_type, edges.key[::2])
@@ -149,9 +176,9 @@ def edge_times(store: GraphStore, edges: EdgeType, name: str | None) -> np.ndarr
     return latest.astype(np.float64 if latest.dtype.kind == "f" else np.int64)
 
 
-def link_times(store: GraphStore, edges: EdgeType, name: str | None) -> np.ndarray:
+def _link_times(store: GraphStore, edges: EdgeType, name: str | None) -> np.ndarray:
     """Those of the predicted type, which must have some."""
-    times = edge_times(store, edges, name) if name == TIME or edges.attribute(name or "") else None
+    times = _edge_times(store, edges, name) if name == TIME or edges.attribute(name or "") else None
     return _own_times(store, edges, name or "") if times is None else times
 
 

@@ -144,7 +144,7 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class InTimeRecipe:
+class InTimePlanner:
     """Training batches are a fixed random mix of targets, and others keep the table's order."""
 
     store: GraphStore

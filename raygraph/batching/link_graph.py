@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from raygraph.batching.held_out import edge_times, given_levels, link_times, mirrors_of, pairs_of
+from raygraph.batching.held_out import HeldOut, given_levels
 from raygraph.batching.periods import TRAIN, first_times, levels_at, link_shares, link_starts
 from raygraph.batching.schedule import mixed
 from raygraph.kernels.csr import CSR, index_dtype, offsets_of
@@ -65,8 +65,8 @@ class Stage:
         return np.bincount(self.known.indices, weights / weights.mean(), len(self.popularity))
 
 
-class LinkSplit:
-    """From `column`, else from `time`, else from a hash of each pair's two ids.
+class HeldOutPairs(HeldOut):
+    """The link task's split: by `column`, else by `time`, else by a hash of each pair's ids.
 
     A pair that a column puts in two splits is in the later one. By time, a pair is in that of its
     first edge, so a held-out link is always new.
@@ -83,26 +83,22 @@ class LinkSplit:
         time: str | None,
         shares: tuple[float, float] | None,
     ) -> None:
-        self._store, self._edges, self._time = store, edges, time
-        self._mirrors = mirrors_of(store, edges, time)
-        self._pairs, self._pair_of = np.unique(pairs_of(store, edges, edges), return_inverse=True)
-        given = np.zeros(len(self._pairs), np.int8)
-        if column is not None:
-            np.maximum.at(given, self._pair_of, given_levels(store, edges, column))
+        super().__init__(store, edges, time, by_moment=False)
+        given = self._latest(given_levels(store, edges, column) if column else np.zeros(1, np.int8))
         val, test = link_shares(given, shares, has_column=column is not None)
         self.starts: list[Any] = []
-        if time:
-            self._times = link_times(store, edges, time)
-            first = first_times(self._pair_of, self._times, len(self._pairs))
+        self._times = self.times_of(edges)
+        if self._times is not None:
+            first = first_times(self.event_of, self._times, len(self.events))
             self.starts = link_starts(first, given, val, test)
             drawn = levels_at(first, self.starts)
         else:
             drawn = self._by_hash(val, test) if val or test else given
-        self._levels = np.where(given > TRAIN, given, drawn)
-        self._by_type = {other.key: self._levels_of(other) for other in store.edge_types}
+        self.levels = np.where(given > TRAIN, given, drawn)
+        self._by_type = {other.key: self._hidden_until(other) for other in store.edge_types}
 
     def stage(self, name: str) -> Stage:
-        store, edges, level = self._store, self._edges, STAGES.index(name)
+        store, edges, level = self.store, self.edges, STAGES.index(name)
         ends = []
         for other in store.edge_types:
             src, dst = _ends(store, other, self._by_type[other.key] <= level)
@@ -114,50 +110,41 @@ class LinkSplit:
         is_present[src] = is_present[dst] = True
         own = self._by_type[edges.key]
         known, ages = self._links(own <= level)
-        wanted, _ = self._links((own == level + 1) & (self._levels[self._pair_of] == level + 1))
+        wanted, _ = self._links((own == level + 1) & (self.levels_of(edges) == level + 1))
         popularity = np.bincount(known.indices, minlength=store.node_type(edges.dst).count)
         return Stage(context, is_present, known, wanted, popularity, ages)
 
     def _is_there(self, nodes: NodeType, level: int) -> np.ndarray:
         """Without regard to edges. A node that is known only from those appears with its first."""
-        if self._store.is_timed(nodes):
-            return levels_at(self._store.times(nodes), self.starts) <= level
-        is_bare = self._store.roles(nodes).get("from_edges")
+        if self.store.is_timed(nodes):
+            return levels_at(self.store.times(nodes), self.starts) <= level
+        is_bare = self.store.roles(nodes).get("from_edges")
         return np.full(nodes.count, not (is_bare and level < len(self.starts)))
 
     def _links(self, is_chosen: np.ndarray) -> tuple[CSR, np.ndarray | None]:
         """Each pair once, and none of a node with itself; and their ages."""
-        store, edges = self._store, self._edges
+        store, edges = self.store, self.edges
         src, dst = _ends(store, edges, is_chosen)
         count, is_link = store.node_type(edges.dst).count, (src != dst) | (edges.src != edges.dst)
         pairs, pair_of = np.unique((src * count + dst)[is_link], return_inverse=True)
         src, dst = np.divmod(pairs, count)
         links = CSR(offsets_of(np.bincount(src, minlength=store.node_type(edges.src).count)), dst)
-        if not self._time:
+        if self._times is None:
             return links, None
         times, ages = self._times[is_chosen][is_link], np.ones(len(pairs))
         np.minimum.at(ages, pair_of, 1 - np.sort(times).searchsorted(times, "right") / len(times))
         return links, ages
 
-    def _levels_of(self, edges: EdgeType) -> np.ndarray:
+    def _hidden_until(self, edges: EdgeType) -> np.ndarray:
         """For each edge of any type, the last split that must not see it."""
-        levels = np.zeros(edges.count, np.int8)
-        if edges == self._edges:
-            levels = self._levels[self._pair_of]
-        elif edges.key in self._mirrors and len(self._pairs):
-            pairs = pairs_of(self._store, self._edges, edges)
-            places = self._pairs.searchsorted(pairs).clip(max=len(self._pairs) - 1)
-            levels = np.where(self._pairs[places] == pairs, self._levels[places], levels)
-        if not self.starts:
-            return levels
-        times = self._times if edges == self._edges else edge_times(self._store, edges, self._time)
+        levels, times = self.levels_of(edges), self.times_of(edges) if self.starts else None
         return levels if times is None else np.maximum(levels, levels_at(times, self.starts))
 
     def _by_hash(self, val: float, test: float) -> np.ndarray:
         """So neither the order of the rows nor a seed changes a pair's split."""
-        store, edges = self._store, self._edges
+        store, edges = self.store, self.edges
         kinds = store.node_type(edges.src), store.node_type(edges.dst)
-        ends = np.divmod(self._pairs, kinds[1].count)
+        ends = np.divmod(self.events, kinds[1].count)
         a, b = (_hashed_ids(store, kind)[nodes] for kind, nodes in zip(kinds, ends, strict=True))
         if edges.src == edges.dst:
             a, b = np.minimum(a, b), np.maximum(a, b)

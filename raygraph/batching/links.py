@@ -8,7 +8,7 @@ import numpy as np
 
 from raygraph.batching import layout
 from raygraph.batching.executor import Shared
-from raygraph.batching.held_out import HeldOut, pair_numbers
+from raygraph.batching.held_out import HeldOutEdges, pair_numbers
 from raygraph.batching.neighbors import Relation, SampledEdges, Sampling
 from raygraph.batching.schedule import once_per_epoch, permutation, random_bits
 from raygraph.batching.subgraphs import batch_sizes, largest_sample
@@ -33,14 +33,14 @@ class LinkSubgraphs:
     """Batches also have `link_src`, `link_dst` and `link_id`. The true links come first."""
 
     def __init__(
-        self, held_out: HeldOut, split: str, seed: int, share: Callable[[Any], Shared[Any]]
+        self, held_out: HeldOutEdges, split: str, seed: int, share: Callable[[Any], Shared[Any]]
     ) -> None:
         store, settings, edges = held_out.store, held_out.settings, held_out.edges
         self._store, self._settings, self._edges, self._seed = store, settings, edges, seed
         self._linked = held_out.linked
         if not len(ids := held_out.links(split)):
             raise InputError(f'No edge of {store.location} is in the split "{split}".')
-        incoming, times = store.incoming(edges), held_out.times.get(edges.key)
+        incoming, times = store.incoming(edges), held_out.times_of(edges)
         ends = incoming.indices[ids], incoming.row_of_each_entry()[ids]
         times = None if times is None else times[ids]
         candidates = counts = None

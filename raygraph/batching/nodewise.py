@@ -25,7 +25,7 @@ _MIXING_KEY = 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class NodeWiseRecipe:
+class NodeWisePlanner:
     """The settings that decide one plan. Without `mixed_batch_size`, a batch is one group."""
 
     num_auxiliary_nodes: int
@@ -37,7 +37,7 @@ class NodeWiseRecipe:
     version: int = 1  # of the algorithm
 
     @classmethod
-    def of(cls, settings: NodeWise, *, training: bool, version: int) -> "NodeWiseRecipe":
+    def of(cls, settings: NodeWise, *, training: bool) -> "NodeWisePlanner":
         small_groups = min(settings.group_size, settings.batch_size)
         return cls(
             num_auxiliary_nodes=settings.num_auxiliary_nodes,
@@ -46,7 +46,7 @@ class NodeWiseRecipe:
             group_size=small_groups if training else settings.eval_batch_size,
             mixed_batch_size=settings.batch_size if training else None,
             max_nodes=settings.max_nodes,
-            version=version,
+            version=settings._algorithm_version,
         )
 
     def key(self) -> dict[str, Any]:
@@ -90,25 +90,25 @@ def score_outputs(
     executor: Executor,
     num_nodes: int,
     outputs: np.ndarray,
-    recipe: NodeWiseRecipe,
+    planner: NodeWisePlanner,
     journal: Journal,
-) -> tuple[CSR, list[ppr.Scores]]:
+) -> tuple[CSR, list[ppr.PageRanks]]:
     """Each output's auxiliary nodes, and its PPR on the other outputs, by place in `outputs`.
 
     Groups of one need no PPR among the outputs, so then there is none.
     """
     position = None
-    if recipe.group_size > 1:
+    if planner.group_size > 1:
         position = np.full(num_nodes, -1, index_dtype(num_nodes))
         position[outputs] = np.arange(len(outputs))
     pieces = _shrinking_pieces(outputs, executor.width)
     context, influence = [], []
     with progress.stage("Personalized PageRank", len(outputs), "nodes") as advance:
-        for flat in journal.map(executor, _score_piece, (recipe, position), pieces):
+        for flat in journal.map(executor, _score_piece, (planner, position), pieces):
             for at in range(0, len(flat), 2 if position is None else 5):
                 context.append(CSR(*flat[at : at + 2]))
                 if position is not None:
-                    influence.append(ppr.Scores(CSR(*flat[at + 2 : at + 4]), flat[at + 4]))
+                    influence.append(ppr.PageRanks(CSR(*flat[at + 2 : at + 4]), flat[at + 4]))
                 advance(context[-1].num_rows)
     return CSR.stack(context), influence
 
@@ -127,25 +127,25 @@ def _shrinking_pieces(seeds: np.ndarray, width: int) -> Iterator[np.ndarray]:
         yield from np.array_split(this_round, min(width, size))
 
 
-def _pack(groups: CSR, recipe: NodeWiseRecipe) -> list[np.ndarray]:
-    if recipe.mixed_batch_size is None:
+def _pack(groups: CSR, planner: NodeWisePlanner) -> list[np.ndarray]:
+    if planner.mixed_batch_size is None:
         return np.split(groups.indices, groups.indptr[1:-1])
     # Cutting the shuffled groups evenly splits one group a batch at most, and evens out the steps.
     shuffled = groups.entries_of(permutation(groups.num_rows, _MIXING_KEY))
-    return np.array_split(shuffled, -(-len(shuffled) // recipe.mixed_batch_size))
+    return np.array_split(shuffled, -(-len(shuffled) // planner.mixed_batch_size))
 
 
 def _score_piece(
-    site: Site, shared: tuple[NodeWiseRecipe, np.ndarray | None], seeds: np.ndarray
+    site: Site, shared: tuple[NodeWisePlanner, np.ndarray | None], seeds: np.ndarray
 ) -> Flat:
     """For each block of seeds: two arrays of context, and with positions three of scores."""
-    recipe, position = shared
+    planner, position = shared
     results: Flat = []
     for block in np.array_split(seeds, -(-len(seeds) // site.kernels.seeds_at_once)):
-        scores = site.kernels.push(block, recipe.alpha, recipe.eps)
-        best = ppr.top_k(scores, recipe.num_auxiliary_nodes)
-        if recipe.version >= 2:
-            best = with_neighbors(site, block, best, recipe.num_auxiliary_nodes)
+        scores = site.kernels.push(block, planner.alpha, planner.eps)
+        best = ppr.top_k(scores, planner.num_auxiliary_nodes)
+        if planner.version >= 2:
+            best = with_neighbors(site, block, best, planner.num_auxiliary_nodes)
         results += best.indptr, best.indices
         if position is not None:
             among = ppr.restrict(scores, position)

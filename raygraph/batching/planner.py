@@ -11,10 +11,6 @@ from raygraph.batching.journal import Journal
 from raygraph.kernels.csr import Topology
 from raygraph.kernels.subgraph import Subgraph, induce
 
-# Part of a plan's key. Raise it when the same recipe would give other batches, and keep the
-# earlier ones, on which stored runs resume. 1 is PyG's rule. 2 gives each output a neighbour.
-ALGORITHM_VERSION = 2
-
 
 class Selection(NamedTuple):
     """A batch's nodes. `context` may repeat a node, or hold an output."""
@@ -23,7 +19,7 @@ class Selection(NamedTuple):
     context: np.ndarray
 
 
-class Recipe(Protocol):
+class Planner(Protocol):
     """The settings that decide one plan."""
 
     def key(self) -> dict[str, Any]:
@@ -45,12 +41,12 @@ def plan_batches(
     executor: Executor,
     num_nodes: int,
     outputs: np.ndarray,
-    recipe: Recipe,
+    planner: Planner,
     journal: Journal | None = None,
 ) -> Iterator[Subgraph]:
     if len(outputs) == 0:
         return
-    selections = recipe.select(executor, num_nodes, outputs, journal or Journal())
+    selections = planner.select(executor, num_nodes, outputs, journal or Journal())
     with progress.stage("Cutting subgraphs", len(outputs), "nodes") as advance:
         for subgraph in executor.map(_induce_piece, None, selections):
             yield subgraph

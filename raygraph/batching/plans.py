@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from raygraph.batching.batchwise import BatchWiseRecipe
+from raygraph.batching.batchwise import BatchWisePlanner
 from raygraph.batching.executor import Executor
-from raygraph.batching.in_time import InTimeRecipe
+from raygraph.batching.in_time import InTimePlanner
 from raygraph.batching.journal import Journal
-from raygraph.batching.nodewise import NodeWiseRecipe
+from raygraph.batching.nodewise import NodeWisePlanner
 from raygraph.batching.ordering import (
     Fixed,
     LabelDistances,
@@ -21,7 +21,7 @@ from raygraph.batching.ordering import (
     label_counts,
     longest_tour,
 )
-from raygraph.batching.planner import ALGORITHM_VERSION, Recipe, plan_batches
+from raygraph.batching.planner import Planner, plan_batches
 from raygraph.batching.settings import ALL_NODES, Batching, BatchWise, Neighbors, NodeWise
 from raygraph.errors import InputError
 from raygraph.kernels.subgraph import Subgraph
@@ -37,29 +37,31 @@ class PlanRequest:
     split: str
     num_nodes: int
     outputs: np.ndarray
-    recipe: Recipe | InTimeRecipe
+    planner: Planner | InTimePlanner
     _inputs: dict[str, Any]
 
     @classmethod
-    def of(
-        cls, store: GraphStore, settings: Batching, split: str, version: int = ALGORITHM_VERSION
-    ) -> "PlanRequest":
+    def of(cls, store: GraphStore, settings: Batching, split: str) -> "PlanRequest":
         outputs = output_nodes(store, split) + store.offset(store.nodes)
-        recipe: Recipe | InTimeRecipe
+        planner: Planner | InTimePlanner
         if isinstance(settings, Neighbors):
             size = settings.size_for(split)
-            recipe = InTimeRecipe(store, settings.num_neighbors, size, mixes=split == "train")
+            planner = InTimePlanner(store, settings.num_neighbors, size, mixes=split == "train")
+        elif isinstance(settings, BatchWise):
+            sizes = store.num_nodes, len(outputs)
+            planner = BatchWisePlanner.of(settings, *sizes, training=split == "train")
         else:
-            recipe = _recipe(settings, store.num_nodes, len(outputs), split == "train", version)
-        chosen = {name: value for name, value in recipe.key().items() if value is not None}
+            assert isinstance(settings, NodeWise)
+            planner = NodeWisePlanner.of(settings, training=split == "train")
+        chosen = {name: value for name, value in planner.key().items() if value is not None}
         inputs = {
             "batching": settings.kind,
-            "algorithm_version": version,
+            "algorithm_version": settings._algorithm_version,
             "topology": store.topology_digest,
             "output_nodes": array_digest(outputs),
             "settings": chosen,
         }
-        return cls(split, store.num_nodes, outputs, recipe, inputs)
+        return cls(split, store.num_nodes, outputs, planner, inputs)
 
     def inputs(self, *, gpu: bool) -> dict[str, Any]:
         """The plan's key. The two forms of the kernels agree only up to PPR's error bound."""
@@ -67,10 +69,14 @@ class PlanRequest:
 
     def build(self, executor: Executor, root: Location) -> Plan:
         inputs = self.inputs(gpu=executor.on_device)
-        if isinstance(self.recipe, InTimeRecipe):
-            return write_plan(root, self.split, inputs, self.recipe.batches(executor, self.outputs))
+        if isinstance(self.planner, InTimePlanner):
+            return write_plan(
+                root, self.split, inputs, self.planner.batches(executor, self.outputs)
+            )
         pieces = pieces_folder(root, inputs)
-        batches = plan_batches(executor, self.num_nodes, self.outputs, self.recipe, Journal(pieces))
+        batches = plan_batches(
+            executor, self.num_nodes, self.outputs, self.planner, Journal(pieces)
+        )
         plan = write_plan(root, self.split, inputs, map(_columns, batches))
         with suppress(OSError):  # Another job may be adding to them, and will remove them in turn.
             pieces.remove()
@@ -86,18 +92,6 @@ def _columns(batch: Subgraph) -> Arrays:
         "e_id": batch.e_id,
         "hop_ends": batch.hop_ends,
     }
-
-
-def _recipe(
-    settings: Batching, num_nodes: int, num_outputs: int, training: bool, version: int
-) -> Recipe:
-    if isinstance(settings, NodeWise):
-        return NodeWiseRecipe.of(settings, training=training, version=version)
-    if isinstance(settings, BatchWise):
-        return BatchWiseRecipe.of(
-            settings, num_nodes, num_outputs, training=training, version=version
-        )
-    raise TypeError(f"No planner for {settings!r}.")
 
 
 def training_order(store: GraphStore, plan: Plan, name: str, seed: int) -> Order:
@@ -123,15 +117,6 @@ def chosen_splits(splits: Sequence[str] | None, has: Callable[[str], bool]) -> l
 
 def node_splits(store: GraphStore, splits: Sequence[str] | None) -> list[str]:
     return chosen_splits(splits, lambda name: store.labelled(store.nodes, name).size > 0)
-
-
-def plan_requests(
-    store: GraphStore,
-    settings: Batching,
-    splits: Sequence[str] | None,
-    version: int = ALGORITHM_VERSION,
-) -> list[PlanRequest]:
-    return [PlanRequest.of(store, settings, name, version) for name in node_splits(store, splits)]
 
 
 def output_nodes(store: GraphStore, split: str) -> np.ndarray:

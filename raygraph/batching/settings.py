@@ -1,77 +1,72 @@
 """What a user can choose about batches."""
 
+import copy
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import ClassVar
 
-from raygraph.errors import InputError, require_integer
+from raygraph.errors import InputError, require_choice, require_integer
+from raygraph.settings import (
+    SHARES,
+    Flags,
+    Settings,
+    Takes,
+    among,
+    declared,
+    integer,
+    number,
+    number_that,
+    setting,
+)
+from raygraph.spelling import as_flag
 
 ALL_NODES = "all"  # the name under which every node is planned, as if it were a split
 ORDERS = ("rand", "order", "sample")
-DEVICES = ("auto", "cpu", "gpu")
-RUNTIMES = ("auto", "local", "ray")
 
+# Part of a plan's key. Raise it when the same settings would give other batches, and keep the
+# earlier planners, on which stored runs resume. 1 is PyG's rule. 2 gives each output a neighbour.
+ALGORITHM_VERSION = 2
 # Below this, a push threshold would underflow the float32 scores.
 _SMALLEST_THRESHOLD = 1e-30
 
-
-def check_alpha(alpha: float) -> None:
-    if not (isinstance(alpha, Real) and 0 < alpha <= 1):
-        raise InputError(f"alpha must be above 0 and at most 1, not {alpha!r}.")
+ALPHA = number_that("above 0 and at most 1", lambda alpha: 0 < alpha <= 1)
 
 
 def check_push_settings(alpha: float, eps: float) -> None:
-    check_alpha(alpha)
+    ALPHA.check("--alpha", alpha)
     if not _SMALLEST_THRESHOLD <= alpha * eps < math.inf:
         raise InputError(
-            f"eps must be finite and at least {_SMALLEST_THRESHOLD / alpha:g}, not {eps!r}."
+            f"--eps must be finite and at least {_SMALLEST_THRESHOLD / alpha:g}, not {eps!r}."
         )
 
 
-def check_amount(name: str, value: float, *, minimum: float) -> float:
-    if not (isinstance(value, Real) and minimum <= value < math.inf):
-        raise InputError(f"{name} must be a number of at least {minimum:g}, not {value!r}.")
-    return float(value)
+def check_fanouts(flag: str, given: Iterable[int]) -> tuple[int, ...]:
+    if not isinstance(given, Iterable):
+        raise InputError(f"{flag} must be a list with a count for each hop, not {given!r}.")
+    return tuple(require_integer(f"Each of {flag}", count, minimum=-1) for count in given)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batching:
+class Batching(Settings):
     """What all kinds of batching share. Values become plain numbers, so equal ones give one key."""
 
     kind: ClassVar[str]
+    _algorithm_version: ClassVar[int] = ALGORITHM_VERSION
 
-    batch_size: int = 1024
-    eval_batch_size: int = 8192
-
-    def __post_init__(self) -> None:
-        self._require_integers(1, "batch_size", "eval_batch_size")
+    batch_size: int = setting(1024, integer(1), "output nodes in a training batch")
+    eval_batch_size: int = setting(8192, integer(1), "output nodes in any other batch")
 
     def size_for(self, split: str) -> int:
         return self.batch_size if split == "train" else self.eval_batch_size
-
-    def _set(self, name: str, value: object) -> None:
-        object.__setattr__(self, name, value)
-
-    def _require_integers(self, minimum: int, *names: str) -> None:
-        for name in names:
-            self._set(name, require_integer(name, getattr(self, name), minimum=minimum))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Planned(Batching):
     """Batches that are computed once, from PageRank, and stored."""
 
-    alpha: float = 0.25
-    max_nodes: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_alpha(self.alpha)
-        self._set("alpha", float(self.alpha))
-        if self.max_nodes is not None:
-            self._require_integers(1, "max_nodes")
+    alpha: float = setting(0.25, ALPHA, "PageRank's teleport probability")
+    max_nodes: int | None = setting(None, integer(1), "the most nodes in a batch, with its context")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,18 +87,15 @@ class NodeWise(Planned):
 
     kind: ClassVar[str] = "ibmb-node"
 
-    num_auxiliary_nodes: int = 16
-    eps: float = 2e-4
-    group_size: int = 1
+    num_auxiliary_nodes: int = setting(16, integer(0), "ibmb-node: context nodes for each output")
+    eps: float = setting(2e-4, number(0), "ibmb-node: the error bound of personalized PageRank")
+    group_size: int = setting(1, integer(1), "ibmb-node: outputs in each group that a batch mixes")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_push_settings(self.alpha, self.eps)
-        self._set("eps", float(self.eps))
-        self._require_integers(0, "num_auxiliary_nodes")
-        self._require_integers(1, "group_size")
         if self.max_nodes is not None:
-            self._require_integers(self.num_auxiliary_nodes + 1, "max_nodes")
+            require_integer("--max-nodes", self.max_nodes, minimum=self.num_auxiliary_nodes + 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,13 +115,8 @@ class BatchWise(Planned):
 
     kind: ClassVar[str] = "ibmb-batch"
 
-    expand_ratio: float = 2.0
-    iterations: int = 50
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set("expand_ratio", check_amount("expand_ratio", self.expand_ratio, minimum=0))
-        self._require_integers(0, "iterations")
+    expand_ratio: float = setting(2.0, number(0), "ibmb-batch: context, in multiples of a part")
+    iterations: int = setting(50, integer(0), "ibmb-batch: steps of the power iteration")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,11 +131,11 @@ class Neighbors(Batching):
 
     kind: ClassVar[str] = "neighbor"
 
-    num_neighbors: Sequence[int] = (15, 10, 5)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set("num_neighbors", check_fanouts(self.num_neighbors))
+    num_neighbors: Sequence[int] = setting(
+        (15, 10, 5),
+        Takes({"type": int, "nargs": "+", "metavar": "N"}, check_fanouts),
+        "neighbor: edges for each node in each hop, or -1 for all",
+    )
 
     def _key(self) -> str:
         """Part of the digest in a loader's stored state. Add a setting only where it is set."""
@@ -183,13 +170,12 @@ class Links(Neighbors):
     edge_type: tuple[str, str, str] | None = None
     split: tuple[float, float] | str = (0.15, 0.15)
     time_attr: str | None = None
-    negatives: int = 1
+    negatives: int = setting(1, integer(0), "negatives for each edge")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_integers(0, "negatives")
         if not isinstance(self.split, str):
-            self._set("split", check_shares("split", self.split))
+            object.__setattr__(self, "split", SHARES.check("split", self.split))
 
     def _key(self) -> str:
         return (
@@ -205,28 +191,28 @@ class WholeGraph(Batching):
     kind: ClassVar[str] = "whole"
 
 
-def check_fanouts(given: Iterable[int]) -> tuple[int, ...]:
-    if not isinstance(given, Iterable):
-        raise InputError(f"num_neighbors must be a list with a count for each hop, not {given!r}.")
-    return tuple(require_integer("Each of num_neighbors", count, minimum=-1) for count in given)
-
-
-def check_shares(name: str, given: object) -> tuple[float, float]:
-    if isinstance(given, Sequence) and len(given) == 2:
-        val, test = (check_amount(name, share, minimum=0) for share in given)
-        if val + test < 1:
-            return val, test
-    raise InputError(f"{name} must be the shares for val and test, below 1 in all, not {given!r}.")
-
-
-# Those that the stock models train on.
 BATCHINGS: dict[str, type[Batching]] = {
-    each.kind: each for each in (NodeWise, BatchWise, Neighbors)
+    each.kind: each for each in (NodeWise, BatchWise, Neighbors, WholeGraph)
 }
-DEFAULT_BATCHING = NodeWise.kind
-LINK_BATCHINGS: dict[str, type[Batching]] = {each.kind: each for each in (WholeGraph, Neighbors)}
+BATCHING_FLAGS = tuple({name: None for kind in BATCHINGS.values() for name in declared(kind)})
 # For a graph with targets.
 LATEST = Neighbors(num_neighbors=(8, 8), batch_size=256, eval_batch_size=1024)
+
+
+def batching_among(flags: Flags, kinds: Sequence[type[Batching]]) -> Batching:
+    """The batching that the flags describe. The first of `kinds` is the default."""
+    names = [each.kind for each in kinds]
+    name = require_choice("--batching", flags.get("batching", names[0]), names)
+    if foreign := sorted(among(flags, BATCHING_FLAGS).keys() - declared(BATCHINGS[name]).keys()):
+        raise InputError(f"{as_flag(foreign[0])} does not apply to --batching {name}.")
+    return BATCHINGS[name]._among(flags)
+
+
+def planned_by(batching: Batching, algorithm_version: int) -> Batching:
+    """The same settings for another version of the planner, which stored data may ask for."""
+    other = copy.copy(batching)
+    object.__setattr__(other, "_algorithm_version", algorithm_version)
+    return other
 
 
 def batching_in_time(given: Batching | None) -> Neighbors:

@@ -7,26 +7,30 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
-from raygraph.cli.parser import build_parser
-from raygraph.cli.values import pairs_of, value_of
+from raygraph.cli.parser import as_keywords, build_parser
 from raygraph.errors import RaygraphError
+from raygraph.spelling import as_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     flags = vars(build_parser().parse_args(argv))
-    verbose = flags.get("verbose", False)
     from raygraph.runtime.tuning import tune_process
 
     tune_process()
     from raygraph.cli.commands import COMMANDS
     from raygraph.cli.demo import demo
 
+    with as_command():
+        return _exit_code(COMMANDS | {"demo": demo}, flags, ends_process=argv is None)
+
+
+def _exit_code(commands: dict[str, Any], flags: dict[str, Any], *, ends_process: bool) -> int:
+    verbose = flags.get("verbose", False)
     try:
         with _sigterm_as_ctrl_c():
-            if "model_args" in flags:
-                flags["model_args"] = pairs_of("--model-arg", flags["model_args"], value_of)
-            (COMMANDS | {"demo": demo})[flags.pop("command")](flags)
+            commands[flags.pop("command")](as_keywords(flags))
             sys.stdout.flush()
     except BrokenPipeError:  # Whoever read the output, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -40,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("raygraph: interrupted", file=sys.stderr)
         return 130
     finally:
-        if argv is None:  # The process is about to end, which takes seconds if all is collected.
+        if ends_process:  # Ending takes seconds if all is collected.
             gc.freeze()
     return 0
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from raygraph import progress
-from raygraph.cli.commands import COMMANDS, Flags
+from raygraph.cli.commands import COMMANDS, Given
 from raygraph.cli.parser import build_parser
 from raygraph.errors import RaygraphError
 from raygraph.runtime.choice import choose_runtime
@@ -18,7 +18,7 @@ from raygraph.runtime.interface import Runtime
 from raygraph.synthetic import generate_graph
 
 
-def demo(flags: Flags) -> None:
+def demo(flags: Given) -> None:
     folder = _empty_folder(flags.get("out"))
     nodes, edges = folder / "nodes.parquet", folder / "edges.parquet"
     predictions = folder / "predictions.parquet"

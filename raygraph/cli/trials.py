@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from raygraph.training.settings import as_figure
+from raygraph.metrics import as_figure
 
 
 def trials_as_text(trials: Sequence[Mapping[str, Any]], best: int) -> str:

@@ -14,7 +14,7 @@ def has_torch_adjacency(store: Any) -> bool:
     return "adj_t" in store and is_torch_sparse_tensor(store.adj_t)
 
 
-class Adjacency:
+class TransposedAdjacency:
     """One edge type's matrix, with a row for each destination."""
 
     def __init__(self, adj_t: Tensor) -> None:

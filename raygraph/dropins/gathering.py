@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import get_worker_info
 from torch_geometric.data import Data, HeteroData
 
-from raygraph.dropins.adjacency import Adjacency, has_torch_adjacency, in_matrix_order
+from raygraph.dropins.adjacency import TransposedAdjacency, has_torch_adjacency, in_matrix_order
 from raygraph.dropins.rebuilding import rebuild
 from raygraph.dropins.rows import MemoryRows, StoreRows, is_wide
 from raygraph.dropins.sampling_graph import count_nodes, edge_types, is_stores
@@ -34,9 +34,13 @@ class Gathering:
         return MemoryRows()
 
     @cached_property
-    def _adjacencies(self) -> dict[Any, Adjacency]:
+    def _adjacencies(self) -> dict[Any, TransposedAdjacency]:
         stores = [] if is_stores(self.data) else self.data.edge_stores
-        return {each._key: Adjacency(each.adj_t) for each in stores if has_torch_adjacency(each)}
+        return {
+            each._key: TransposedAdjacency(each.adj_t)
+            for each in stores
+            if has_torch_adjacency(each)
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker that only samples gets no features, which may be on Ray's actors."""
@@ -97,7 +101,7 @@ def skeleton(stores: Any, custom_cls: Any = None) -> Data | HeteroData:
     return bare
 
 
-def _as_edge_index(store: Any, adjacency: Adjacency) -> None:
+def _as_edge_index(store: Any, adjacency: TransposedAdjacency) -> None:
     del store.adj_t
     if "edge_index" not in store:
         store.edge_index = adjacency.edge_index

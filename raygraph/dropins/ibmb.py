@@ -9,17 +9,17 @@ from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler, Sampler
 from torch_geometric.data import Data
 
-from raygraph.batching.batchwise import BatchWiseRecipe
+from raygraph.batching.batchwise import BatchWisePlanner
 from raygraph.batching.executor import Threads
 from raygraph.batching.journal import Journal
-from raygraph.batching.nodewise import NodeWiseRecipe
+from raygraph.batching.nodewise import NodeWisePlanner
 from raygraph.batching.ordering import LabelDistances, label_counts, longest_tour
-from raygraph.batching.planner import Recipe, Selection
-from raygraph.batching.settings import ORDERS, check_alpha, check_amount, check_push_settings
+from raygraph.batching.planner import Planner, Selection
+from raygraph.batching.settings import ALPHA, ORDERS, check_push_settings
 from raygraph.dropins.memory_graph import Cut, MemoryGraph
 from raygraph.dropins.rebuilding import rebuild
 from raygraph.dropins.samplers import IBMBOrderedSampler, IBMBWeightedSampler
-from raygraph.errors import InputError, require_choice, require_integer
+from raygraph.errors import InputError, require_choice, require_integer, require_number
 from raygraph.progress import counted
 from raygraph.runtime.choice import executor_for
 from raygraph.tensors import as_numpy, distinct_nodes
@@ -53,7 +53,7 @@ class _IBMBLoader(DataLoader):
         data: Data,
         batch_order: str | None,
         input_nodes: Any,
-        recipe: Recipe,
+        planner: Planner,
         return_edge_index_type: str,
         num_actors: int | None,
         device: torch.device | str | None,
@@ -81,7 +81,7 @@ class _IBMBLoader(DataLoader):
             with executor_for(
                 graph.topology, num_actors, threads=threads, device=accelerator
             ) as executor:
-                groups = list(recipe.select(executor, graph.num_nodes, seeds, Journal()))
+                groups = list(planner.select(executor, graph.num_nodes, seeds, Journal()))
         cuts = []
         if kwargs.get("batch_size", 1) in (1, None):
             executor = Threads(graph.topology, threads)
@@ -143,7 +143,7 @@ class IBMBNodeLoader(_IBMBLoader):
         check_push_settings(alpha, eps)
         self.num_auxiliary_nodes = num_auxiliary_nodes
         self.num_nodes_per_batch = num_nodes_per_batch
-        recipe = NodeWiseRecipe(
+        planner = NodeWisePlanner(
             num_auxiliary_nodes=require_integer(
                 "num_auxiliary_nodes", num_auxiliary_nodes, minimum=0
             ),
@@ -155,7 +155,7 @@ class IBMBNodeLoader(_IBMBLoader):
             data,
             batch_order,
             input_nodes,
-            recipe,
+            planner,
             return_edge_index_type,
             num_actors,
             device,
@@ -192,13 +192,13 @@ class IBMBBatchLoader(_IBMBLoader):
         device: torch.device | str | None = None,
         **kwargs: Any,
     ) -> None:
-        check_alpha(alpha)
+        ALPHA.check("alpha", alpha)
         self.num_partitions = num_partitions
         weight = 1 if metis_input_node_weight is None else metis_input_node_weight
-        recipe = BatchWiseRecipe(
+        planner = BatchWisePlanner(
             num_partitions=require_integer("num_partitions", num_partitions, minimum=1),
-            output_weight=check_amount("metis_input_node_weight", weight, minimum=0.01),
-            expand_ratio=check_amount("batch_expand_ratio", batch_expand_ratio, minimum=0),
+            output_weight=require_number("metis_input_node_weight", weight, minimum=0.01),
+            expand_ratio=require_number("batch_expand_ratio", batch_expand_ratio, minimum=0),
             alpha=alpha,
             iterations=require_integer(
                 "approximate_ppr_iterations", approximate_ppr_iterations, minimum=0
@@ -208,7 +208,7 @@ class IBMBBatchLoader(_IBMBLoader):
             data,
             batch_order,
             input_nodes,
-            recipe,
+            planner,
             return_edge_index_type,
             num_actors,
             device,

@@ -97,7 +97,7 @@ class NeighborSampler(pyg.NeighborSampler):
             raise InputError("A homogeneous graph has no edge types to give num_neighbors for.")
         else:
             by_type = {None: counts.values}
-        self._fanouts = [check_fanouts(by_type[key]) for key in self.edge_types]
+        self._fanouts = [check_fanouts("num_neighbors", by_type[key]) for key in self.edge_types]
         self._num_neighbors = counts
 
     @property

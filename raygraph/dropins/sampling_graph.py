@@ -11,7 +11,7 @@ from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
 from torch_geometric.typing import SparseTensor
 
 from raygraph.batching.neighbors import Relation
-from raygraph.dropins.adjacency import Adjacency, has_torch_adjacency
+from raygraph.dropins.adjacency import TransposedAdjacency, has_torch_adjacency
 from raygraph.dropins.stores.local_features import LocalFeatureStore
 from raygraph.dropins.stores.mapped_graph import MappedGraphStore
 from raygraph.errors import InputError
@@ -161,7 +161,7 @@ def given_edges(store: Any, key: Any) -> np.ndarray:
     if "adj_t" in store and isinstance(store.adj_t, SparseTensor):
         return edge_pairs(torch.stack(store.adj_t.coo()[1::-1]))
     if has_torch_adjacency(store):
-        return edge_pairs(Adjacency(store.adj_t).edge_index)
+        return edge_pairs(TransposedAdjacency(store.adj_t).edge_index)
     if "adj" in store or "adj_t" in store:
         raise InputError(
             f"The edges{'' if key is None else f' {key}'} need an edge_index or a sparse adj_t."

@@ -9,9 +9,9 @@ from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.distinct import distinct, places_among, sources_of
 from raygraph.importing.features import Matrix, as_lists, holds_vectors
+from raygraph.importing.names import declared_type, is_bookkeeping
 from raygraph.importing.numbers import TextNumbers
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.names import declared_type, is_bookkeeping
 from raygraph.importing.readers.table import Hits, Table
 from raygraph.importing.readers.times import holds_dates, is_no_date, time_parser
 from raygraph.progress import counted

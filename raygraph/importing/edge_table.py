@@ -13,9 +13,9 @@ from raygraph.importing.given import Given, report_unused
 from raygraph.importing.ids import Ids, unknown
 from raygraph.importing.matching import combined, matching_tasks
 from raygraph.importing.meaning.times import Units, row_time, times_in
+from raygraph.importing.names import is_called
 from raygraph.importing.options import USUAL_NAMES
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.names import is_called
 from raygraph.importing.readers.table import Hits
 from raygraph.importing.row_times import own_time
 from raygraph.progress import counted, listed

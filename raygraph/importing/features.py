@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from raygraph import progress
 from raygraph.errors import InputError
+from raygraph.importing.names import declared_type
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.names import declared_type
 from raygraph.importing.readers.table import Table
 from raygraph.importing.readers.times import holds_dates
 from raygraph.progress import counted

@@ -7,8 +7,8 @@ from typing import Any
 
 from raygraph import progress
 from raygraph.importing.like import with_roles
+from raygraph.importing.names import is_called
 from raygraph.importing.options import NONE, TableOptions, TextOptions
-from raygraph.importing.readers.names import is_called
 from raygraph.importing.readers.table import Table
 from raygraph.progress import listed
 from raygraph.store.recipe import Roles

@@ -9,7 +9,7 @@ import numpy as np
 
 from raygraph.batching.executor import Executor
 from raygraph.batching.partition import partition
-from raygraph.errors import InputError, require_choice, require_integer
+from raygraph.errors import InputError
 from raygraph.kernels.csr import Topology
 from raygraph.progress import counted
 from raygraph.store.graph_writer import Owners
@@ -18,18 +18,11 @@ _BYTES_PER_PARTITION = 2 << 30
 
 
 @dataclass(frozen=True)
-class Layout:
+class Partitioning:
     partitions: int | None
     kind: str
     num_actors: int | None
     executor_for: Callable[[Topology], AbstractContextManager[Executor]]
-
-    def __post_init__(self) -> None:
-        require_choice("layout", self.kind, ("ranges", "metis"))
-        if self.partitions is not None:
-            require_integer("partitions", self.partitions, minimum=1)
-        if self.num_actors is not None:
-            require_integer("num_actors", self.num_actors, minimum=1)
 
     def __call__(
         self, topology: Callable[[], Topology], counts: list[int], feature_bytes: int
@@ -42,7 +35,7 @@ class Layout:
         count = int(self.partitions or by_size)
         if count > num_nodes:
             raise InputError(
-                f"partitions is {count}, but the graph has only {counted(num_nodes, 'node')}."
+                f"--partitions is {count}, but the graph has only {counted(num_nodes, 'node')}."
             )
         if self.kind == "ranges":
             return count, [partial(_range_of, count, each) for each in counts]

@@ -28,7 +28,7 @@ _GAP, _NO_ROW = 1e6, 2e6  # beyond any normal score
 
 
 @dataclass(frozen=True)
-class Labels:
+class LabelSample:
     """A sample of the labelled rows. Each stands for `weights` rows, fewer if it is rare."""
 
     rows: np.ndarray
@@ -126,14 +126,14 @@ def check_table(chosen: Chosen, target: Column) -> None:
     """For features and labels of the same rows."""
 
     def check() -> None:
-        labels = Labels.sample(target, chosen.table.num_rows)
+        labels = LabelSample.sample(target, chosen.table.num_rows)
         check_columns(chosen, labels, labels.rows)
 
     if _suspects(chosen):
         chosen.table.workspace.run("Looking for the label among the features", check)
 
 
-def check_columns(chosen: Chosen, labels: Labels, rows: np.ndarray, when: str = "") -> None:
+def check_columns(chosen: Chosen, labels: LabelSample, rows: np.ndarray, when: str = "") -> None:
     """`rows` has the table's row for each of the labels, or -1.
 
     Of numbers that are not encoded, only a copy of the label is refused.

@@ -39,7 +39,7 @@ def _ends_of(
     )
     columns, given, has_column = edges.stored().columns, np.zeros(len(pairs), np.int8), False
     for column in columns:
-        if is_split(column.attribute) and column.categories is not None:
+        if is_split(column.attribute.name) and column.categories is not None:
             levels = named_levels(column.categories.whole(), column.attribute.name)
             np.maximum.at(given, pair_of, levels[column.values(count)])
             has_column = True

@@ -13,8 +13,8 @@ from raygraph.importing.encoders.fitted import Encoder, from_bytes, to_bytes
 from raygraph.importing.encoders.fitting import fit_encoders
 from raygraph.importing.encoders.rows import EncodedRows
 from raygraph.importing.features import Matrix, is_numeric
+from raygraph.importing.names import is_bookkeeping
 from raygraph.importing.options import TableOptions
-from raygraph.importing.readers.names import is_bookkeeping
 from raygraph.importing.readers.table import Table
 from raygraph.importing.row_times import IsEarly
 from raygraph.progress import listed

@@ -17,11 +17,11 @@ from raygraph.importing.later_cells import Period, later_cells, refuse_later_cel
 from raygraph.importing.leaks import check_table
 from raygraph.importing.meaning.labels import read_target
 from raygraph.importing.meaning.times import Units
+from raygraph.importing.names import is_called
 from raygraph.importing.node_features import Chosen, choose_features, feature_columns
 from raygraph.importing.options import TableOptions
 from raygraph.importing.precision import with_precision
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.names import is_called
 from raygraph.importing.readers.table import Table
 from raygraph.importing.row_times import span_of, up_to
 from raygraph.importing.splits import given_splits, in_memory, mask_columns

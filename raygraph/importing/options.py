@@ -1,4 +1,4 @@
-"""What a user can say about an import. `Graph`'s docstrings and docs/import.md explain each."""
+"""What a user can say about an import. docs/import.md explains each setting."""
 
 import codecs
 import os
@@ -7,13 +7,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raygraph.batching.settings import RUNTIMES, check_shares
-from raygraph.errors import InputError, require_choice, require_integer
-from raygraph.importing.readers.names import is_called
-from raygraph.store.location import Location
-from raygraph.store.schema import Attribute
+from raygraph.errors import InputError, require_choice
+from raygraph.importing.names import is_called
+from raygraph.settings import (
+    COLUMN,
+    SHARES,
+    SWITCH,
+    Settings,
+    Takes,
+    choice,
+    integer,
+    setting,
+    text,
+    texts,
+)
 from raygraph.store.tasks import ENCODINGS, LINK, TASKS
-from raygraph.store.workspace import DEFAULT_MEMORY
 
 # Looked for when a column has its default name.
 USUAL_NAMES = {
@@ -58,25 +66,26 @@ _SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
 _LEAST_MEMORY = 500 * 10**6
 
 
-def is_split(attribute: Attribute) -> bool:
-    return is_called(attribute.name, USUAL_NAMES["split"])
+def is_split(column: str) -> bool:
+    return is_called(column, USUAL_NAMES["split"])
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextOptions:
-    """What settles an ambiguous file. None judges from the file."""
+class TextOptions(Settings):
+    """What settles an ambiguous text file. A setting that is None is judged from the file."""
 
-    delimiter: str | None = None
-    quote: str | None = None
-    header: bool | None = None
-    encoding: str | None = None
-    decimal: str | None = None
+    delimiter: str | None = setting(None, text("C"), "a character, tab or space")
+    quote: str | None = setting(None, choice("double", "none"), "whether cells can be quoted")
+    header: bool | None = setting(
+        None,
+        Takes({"choices": ("yes", "no")}, read="yes".__eq__),
+        "whether the first row names the columns",
+    )
+    encoding: str | None = setting(None, text("NAME"), "if not UTF-8, UTF-16 or Windows-1252")
+    decimal: str | None = setting(None, choice("point", "comma"), "the decimal mark")
 
     def __post_init__(self) -> None:
-        if self.decimal is not None:
-            require_choice("--decimal", self.decimal, ("point", "comma"))
-        if self.quote is not None:
-            require_choice("--quote", self.quote, ("double", "none"))
+        super().__post_init__()
         if self.delimiter is not None and len(self.character) != 1:
             raise InputError(
                 f'--delimiter must be one character, tab or space, not "{self.delimiter}".'
@@ -94,33 +103,42 @@ class TextOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(TextOptions):
-    id: str = "id"
-    src: str = "src"
-    dst: str = "dst"
-    label: str | None = None
-    split: str | None = None
-    features: Sequence[str] | None = None
-    attributes: Sequence[str] | None = None
-    task: str | None = None
-    directed: bool = False
-    drop_dangling: bool = False
-    fill_missing: float | None = None
-    date_format: str | None = None
-    null: Sequence[str] | None = None
-    encode: str | Sequence[str] | Mapping[str, str] | None = None
+    id: str = setting("id", COLUMN, "the nodes' ids; other usual names are found too")
+    src: str = setting("src", COLUMN, "the edges' sources")
+    dst: str = setting("dst", COLUMN, "the edges' destinations")
+    label: str | None = setting(None, COLUMN, "what to predict, or none (default: label)")
+    split: str | None = setting(
+        None, COLUMN, "says train, val or test; or none (default: split, else drawn by id)"
+    )
+    features: Sequence[str] | None = setting(
+        None, texts("COLUMN"), "columns or .npy files that the model reads (default: the others)"
+    )
+    attributes: Sequence[str] | None = setting(
+        None, texts("COLUMN"), "node columns to keep by name, for your own loop (default: time)"
+    )
+    task: str | None = setting(
+        None, choice(*TASKS, LINK), "the kind of label, or link to recommend (default: judged)"
+    )
+    directed: bool = setting(False, SWITCH, "do not add the reverse of each edge")
+    drop_dangling: bool = setting(False, SWITCH, "drop edges with an unknown end")
+    fill_missing: float | None = setting(
+        None, Takes({"type": float, "metavar": "X"}), "the value for missing features"
+    )
+    date_format: str | None = setting(None, text("PATTERN"), "such as %d/%m/%Y (default: judged)")
+    null: Sequence[str] | None = setting(
+        None, texts("VALUE"), "what stands for no label or no key, beside an empty cell"
+    )
+    encode: str | Sequence[str] | Mapping[str, str] | None = setting(
+        None,
+        Takes({"nargs": "+", "action": "extend", "metavar": "HOW"}),
+        f"auto, none or COLUMN=KIND; KIND is {', '.join(ENCODINGS)} (default: auto in run only)",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for column, kind in (self.kinds or {}).items():
             named = "sentence" if kind.startswith("sentence:") else kind
             require_choice(f'In --encode, the kind of "{column}"', named, ENCODINGS)
-        if self.task is not None:
-            require_choice("--task", self.task, [*TASKS, LINK])
-        for role in ("features", "attributes", "null"):
-            given = getattr(self, role)
-            if given is not None:
-                names = given if isinstance(given, list | tuple) else [given]
-                object.__setattr__(self, role, [str(name) for name in names])
 
     @property
     def kinds(self) -> dict[str, str] | None:
@@ -148,35 +166,32 @@ class TableOptions(TextOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StoreOptions:
-    partitions: int | None = None
-    layout: str = "ranges"
-    num_actors: int | None = None
-    dtype: str | None = None
-    split_shares: tuple[float, float] = (0.2, 0.2)
-    split_seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.dtype is not None:
-            require_choice("dtype", self.dtype, ("float32", "float16", "bfloat16"))
-        object.__setattr__(self, "split_shares", check_shares("split_shares", self.split_shares))
-        seed = require_integer("split_seed", self.split_seed, minimum=0)
-        object.__setattr__(self, "split_seed", seed)
+class StoreOptions(Settings):
+    partitions: int | None = setting(
+        None, integer(1, "K"), "of the features (default: one for each 2 GiB, and at least 2)"
+    )
+    layout: str = setting("ranges", choice("ranges", "metis"), "metis keeps linked nodes together")
+    num_actors: int | None = setting(None, integer(1), "work in N Ray processes")
+    dtype: str | None = setting(
+        None, choice("float32", "float16", "bfloat16"), "of the stored features"
+    )
+    split_shares: tuple[float, float] = setting((0.2, 0.2), SHARES, "of a split that is drawn")
+    split_seed: int = setting(0, integer(0, "S"), "of a split that is drawn")
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkOptions:
+class WorkOptions(Settings):
     """How an import runs. None of it changes the store."""
 
     overwrite: bool = False
-    resume: bool | Location = False  # or the place of one more store that will do if it is equal
+    resume: Any = False  # or the `Location` of one more store that will do if it is equal
     runtime: Any = "auto"
-    memory: int | str = DEFAULT_MEMORY
-    spill: str | os.PathLike[str] | None = None
+    memory: int | str = setting("2GB", text("SIZE"), "for each process of the import")
+    spill: str | os.PathLike[str] | None = setting(
+        None, text("FOLDER"), "for what does not fit in that (default: beside --out)"
+    )
 
     def __post_init__(self) -> None:
-        if isinstance(self.runtime, str):
-            require_choice("runtime", self.runtime, RUNTIMES)
         if self.memory_bytes < _LEAST_MEMORY:
             raise InputError(
                 f"--memory must be a size of at least {_LEAST_MEMORY // 10**6}MB, such as 8GB, not "

@@ -1,7 +1,9 @@
 """The YAML file that names a heterogeneous graph's tables. See docs/import.md."""
 
+import os
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from difflib import get_close_matches
 from typing import Any
@@ -31,10 +33,13 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile("^<<$"), ["<
 
 
 def tables_in_schema(
-    file: Location, defaults: TableOptions
+    schema: Location | Mapping[str, Any], defaults: TableOptions
 ) -> tuple[dict[str, Given], dict[tuple[str, str, str], Given], Given | None]:
     """The node tables and the edge tables by type, and the targets."""
-    content = _load(file)
+    if isinstance(schema, Mapping):  # Messages name the keyword, and paths start in this folder.
+        file, content = Location.of("schema"), _as_loaded(schema)
+    else:
+        file, content = schema, _load(schema)
     if isinstance(content, dict) and (others := [key for key in content if key not in _SECTIONS]):
         raise InputError(
             f'{file.name} must have "nodes", "edges" or "targets" at the top, not "{others[0]}".'
@@ -89,6 +94,15 @@ def _check_references(file: Location, nodes: dict[str, Given]) -> None:
                 f'{file.name}: {kind} refers to "{absent[0]}", which is not among the nodes '
                 f"{list(nodes)}."
             )
+
+
+def _as_loaded(value: Any) -> Any:
+    """A dict as `_load` would give it from a file, with text for each value but the tables."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_loaded(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_loaded(each) for each in value]
+    return str(value) if isinstance(value, int | float | os.PathLike) else value
 
 
 def _load(file: Location) -> Any:
@@ -194,7 +208,7 @@ def _given(schema: Location, entry: Any, defaults: TableOptions, *extras: str) -
                 options[name] = float(value)
         except (KeyError, ValueError, TypeError, AttributeError) as error:
             raise InputError(f'{schema.name}: "{name}" cannot be {value!r}.') from error
-    if not isinstance(path, str | None):
+    if isinstance(path, list | dict):
         raise InputError(
             f'{schema.name}: "file" must be one path, folder or pattern, not {path!r}.'
         )
@@ -204,9 +218,9 @@ def _given(schema: Location, entry: Any, defaults: TableOptions, *extras: str) -
             _beside(schema, name) if name.endswith(".npy") else name for name in chosen.features
         ]
         chosen = replace(chosen, features=features)
-    return Given(
-        _beside(schema, str(path)) if path not in (None, "", "null", "~") else None, chosen, **own
-    )
+    if isinstance(path, str):
+        path = None if path in ("", "null", "~") else _beside(schema, path)
+    return Given(path, chosen, **own)
 
 
 def _beside(schema: Location, path: str) -> str:

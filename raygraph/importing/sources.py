@@ -11,7 +11,7 @@ from raygraph.importing.readers.files import files_of
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.manifest import digest_of
-from raygraph.store.publish import NotWritableError, publish_file
+from raygraph.store.publish import NotWritableError, publish_json
 from raygraph.store.schema import SOURCES
 
 Files = Sequence[Location] | None  # None where some input is not a file
@@ -70,8 +70,8 @@ def has_stamp(store: GraphStore, stamp: Stamp | None, *, of_any_version: bool) -
 
 def write_stamp(store: GraphStore, stamp: Stamp | None) -> None:
     """A store that cannot be written to is only compared again the next time."""
-    with suppress(NotWritableError), publish_file(store.location / SOURCES) as path:
-        path.write_text(json.dumps(_record(store, stamp)) + "\n")
+    with suppress(NotWritableError):
+        publish_json(store.location / SOURCES, _record(store, stamp))
 
 
 def _record(store: GraphStore, stamp: Stamp | None) -> dict[str, str | None]:

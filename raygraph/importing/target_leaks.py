@@ -8,7 +8,7 @@ import numpy as np
 
 from raygraph.errors import InputError
 from raygraph.importing.ids import Ids, as_ids, rows_of
-from raygraph.importing.leaks import Labels, check_columns
+from raygraph.importing.leaks import LabelSample, check_columns
 from raygraph.importing.node_features import Chosen
 from raygraph.importing.readers.table import Table
 from raygraph.importing.targets import Targets
@@ -37,7 +37,7 @@ class TargetLeaks:
     def check(self) -> None:
         targets = self.targets
         assert targets.label is not None
-        labels = Labels.sample(targets.label, len(targets.asked))
+        labels = LabelSample.sample(targets.label, len(targets.asked))
         asked, times = targets.asked[labels.rows], targets.times[labels.rows]
         if targets.kind in self.features:
             check_columns(self.features[targets.kind], labels, asked)

@@ -7,7 +7,7 @@ from pathlib import Path
 from raygraph import progress
 from raygraph.importing.drawn_splits import with_drawn_split
 from raygraph.importing.edges import EdgeInput
-from raygraph.importing.layout import Layout
+from raygraph.importing.layout import Partitioning
 from raygraph.importing.options import StoreOptions
 from raygraph.importing.precision import with_precision
 from raygraph.importing.topology import symmetrized, united
@@ -27,7 +27,9 @@ _BYTES_AT_ONCE = 8 << 20
 class GraphInput:
     nodes: Sequence[Nodes]
     edges: Sequence[EdgeInput]
-    partitioned: tuple[int, list[Owners]] | None = None  # as from a `Layout`, if the input says
+    partitioned: tuple[int, list[Owners]] | None = (
+        None  # as from a `Partitioning`, if the input says
+    )
 
 
 def prepared(workspace: Workspace, graph: GraphInput, options: StoreOptions) -> GraphInput:
@@ -42,7 +44,7 @@ def prepared(workspace: Workspace, graph: GraphInput, options: StoreOptions) -> 
 
 
 def write_graph(
-    workspace: Workspace, graph: GraphInput, layout: Layout, staged: Path, outbox: Location
+    workspace: Workspace, graph: GraphInput, layout: Partitioning, staged: Path, outbox: Location
 ) -> None:
     """The manifest goes to `staged`, and the other files to `outbox`."""
     counts = {nodes.name: nodes.ids.count for nodes in graph.nodes}

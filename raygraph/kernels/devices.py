@@ -16,7 +16,7 @@ class Kernels(Protocol):
     def seeds_at_once(self) -> int:
         """How many seeds one call to `push` should take."""
 
-    def push(self, seeds: np.ndarray, alpha: float, eps: float) -> ppr.Scores: ...
+    def push(self, seeds: np.ndarray, alpha: float, eps: float) -> ppr.PageRanks: ...
 
     def power_iteration(
         self, seed_sets: Sequence[np.ndarray], alpha: float, iterations: int, order: np.ndarray
@@ -29,7 +29,7 @@ class NumbaKernels:
     graph: CSR
     seeds_at_once = 2048
 
-    def push(self, seeds: np.ndarray, alpha: float, eps: float) -> ppr.Scores:
+    def push(self, seeds: np.ndarray, alpha: float, eps: float) -> ppr.PageRanks:
         return ppr.push(self.graph, seeds, alpha, eps)
 
     def power_iteration(

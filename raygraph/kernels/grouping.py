@@ -9,12 +9,12 @@ from raygraph.errors import InputError
 from raygraph.kernels.csr import CSR, offsets_of
 from raygraph.kernels.edges import bucket
 from raygraph.kernels.jit import frozen, kernel
-from raygraph.kernels.ppr import Scores
+from raygraph.kernels.ppr import PageRanks
 
 _MAX_PAIRS = 1 << 32
 
 
-def group_by_influence(influence: Sequence[Scores], max_size: int) -> CSR:
+def group_by_influence(influence: Sequence[PageRanks], max_size: int) -> CSR:
     """Splits items `0..n-1` into groups of at most `max_size`, one group a row.
 
     The pieces of `influence` stack into an n-by-n matrix `p`. Pairs are taken by descending
@@ -34,7 +34,7 @@ def group_by_influence(influence: Sequence[Scores], max_size: int) -> CSR:
 
 
 def _symmetric_pairs(
-    influence: Sequence[Scores], count: int
+    influence: Sequence[PageRanks], count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`(low, high, p[low, high] + p[high, low])` for each pair with any influence."""
     first_rows = offsets_of(np.array([piece.nodes.num_rows for piece in influence]))

@@ -16,7 +16,7 @@ from torch.nn.functional import embedding_bag
 from raygraph.errors import RaygraphError
 from raygraph.kernels.csr import CSR, offsets_of
 from raygraph.kernels.power import MOST_SETS
-from raygraph.kernels.ppr import Scores
+from raygraph.kernels.ppr import PageRanks
 from raygraph.tensors import for_reading
 
 # Mass is counted in whole units, because integer sums are the same in any order.
@@ -65,9 +65,9 @@ class DeviceKernels:
     def sets_at_once(self) -> int:
         return min(self._room // 2 // (_BYTES_PER_SCORE * self._graph.num_rows), MOST_SETS) or 1
 
-    def push(self, seeds: np.ndarray, alpha: float, eps: float) -> Scores:
+    def push(self, seeds: np.ndarray, alpha: float, eps: float) -> PageRanks:
         """As `ppr.push`, but each round pushes all due nodes of all seeds."""
-        pieces = [Scores(CSR(np.zeros(1, np.int64), self._graph.indices[:0]), np.empty(0, "f4"))]
+        pieces = [PageRanks(CSR(np.zeros(1, np.int64), self._graph.indices[:0]), np.empty(0, "f4"))]
         done, size = 0, max(self._room // _BYTES_PER_ENTRY, 1)
         while done < len(seeds):
             pieces.append(self._push_some(seeds[done : done + size], alpha, eps))
@@ -75,7 +75,7 @@ class DeviceKernels:
             size = pieces[-1].nodes.num_rows * (2 if pieces[-1].nodes.num_rows == size else 1)
             done += pieces[-1].nodes.num_rows
         values = np.concatenate([piece.values for piece in pieces])
-        return Scores(CSR.stack([piece.nodes for piece in pieces]), values)
+        return PageRanks(CSR.stack([piece.nodes for piece in pieces]), values)
 
     def power_iteration(
         self, seed_sets: Sequence[np.ndarray], alpha: float, iterations: int, order: np.ndarray
@@ -86,7 +86,7 @@ class DeviceKernels:
             yield from (column.cpu().numpy() for column in scores.T)
             del scores
 
-    def _push_some(self, seeds: np.ndarray, alpha: float, eps: float) -> Scores:
+    def _push_some(self, seeds: np.ndarray, alpha: float, eps: float) -> PageRanks:
         """The rows of the first seeds: whenever memory runs short, the later half is given up."""
         num_nodes, count = self._graph.num_rows, len(seeds)
         key = torch.tensor(np.arange(count) * num_nodes + seeds, device=self._device)
@@ -113,7 +113,9 @@ class DeviceKernels:
         values = (pairs.score[pushed].double() / _UNITS).float().cpu().numpy()
         seed_first = np.argsort(2 * row + (node != seeds[row]), kind="stable")
         nodes = node[seed_first].astype(self._graph.indices.dtype)
-        return Scores(CSR(offsets_of(np.bincount(row, minlength=count)), nodes), values[seed_first])
+        return PageRanks(
+            CSR(offsets_of(np.bincount(row, minlength=count)), nodes), values[seed_first]
+        )
 
     def _round(
         self, pairs: _Pairs, due: Tensor, first: Tensor, degree: Tensor, alpha: float

@@ -22,14 +22,14 @@ _ONE = np.uint64(1)
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
+class PageRanks:
     """One sparse row for each seed: `values` (float32, positive) lines up with `nodes.indices`."""
 
     nodes: CSR
     values: np.ndarray
 
 
-def push(graph: CSR, seeds: np.ndarray, alpha: float, eps: float) -> Scores:
+def push(graph: CSR, seeds: np.ndarray, alpha: float, eps: float) -> PageRanks:
     """Approximates each seed's PPR along the rows of `graph`. A seed comes first in its row.
 
     The seed starts with residual `alpha` and is pushed once in any case; a node is pushed while
@@ -51,10 +51,10 @@ def push(graph: CSR, seeds: np.ndarray, alpha: float, eps: float) -> Scores:
             *arrays, seeds, done, float(alpha), float(eps), bits, offsets, nodes, values
         )
         bits += table_full
-    return Scores(CSR(offsets, nodes[: offsets[-1]]), values[: offsets[-1]])
+    return PageRanks(CSR(offsets, nodes[: offsets[-1]]), values[: offsets[-1]])
 
 
-def top_k(scores: Scores, k: int) -> CSR:
+def top_k(scores: PageRanks, k: int) -> CSR:
     """The `k` best nodes of each row, in no set order. Of equal scores, the earlier one wins."""
     rows = scores.nodes
     offsets = offsets_of(np.minimum(np.diff(rows.indptr), min(k, len(rows.indices))))
@@ -64,14 +64,14 @@ def top_k(scores: Scores, k: int) -> CSR:
     return CSR(offsets, rows.indices[chosen])
 
 
-def restrict(scores: Scores, position: np.ndarray) -> Scores:
+def restrict(scores: PageRanks, position: np.ndarray) -> PageRanks:
     """Keeps the nodes with `position[node] >= 0`, renumbered so, and drops each row's seed."""
     rows = scores.nodes
     offsets = np.zeros_like(rows.indptr)
     nodes, values = np.empty(len(rows.indices), position.dtype), np.empty_like(scores.values)
     given = frozen(rows.indptr), frozen(rows.indices), frozen(scores.values), frozen(position)
     _restrict(*given, offsets, nodes, values)
-    return Scores(CSR(offsets, nodes[: offsets[-1]]), values[: offsets[-1]])
+    return PageRanks(CSR(offsets, nodes[: offsets[-1]]), values[: offsets[-1]])
 
 
 def _grown(array: np.ndarray, capacity: int) -> np.ndarray:

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
 from raygraph.batching.ordering import Fixed, Shuffled
-from raygraph.batching.planner import ALGORITHM_VERSION
 from raygraph.batching.settings import ALL_NODES
 from raygraph.errors import InputError, require_integer
 from raygraph.recordings.batches import WindowBatches
@@ -18,13 +18,11 @@ from raygraph.recordings.supplier import FromDataset, FromSeries, WindowSupplier
 from raygraph.runtime.interface import Runtime
 from raygraph.store.plan import Arrays
 from raygraph.streaming.joining import JoinFeatures
-from raygraph.streaming.splits import Split, Splits
+from raygraph.streaming.splits import Splits
+from raygraph.streaming.stream import Split
 
 if TYPE_CHECKING:
     from ray.train import ScalingConfig
-
-    from raygraph.pipeline import Pipeline
-    from raygraph.training.datamodule import DataModule
 
 _FIELDS = "windows", "stitching", "batch_size", "loss_weight", "step_seed", "x", "y", "edge_index"
 
@@ -58,7 +56,7 @@ class WindowPipeline(Splits):
         step: float | None = None,
         batch_size: int = 32,
         collate_fn: Callable[[list[Any]], Any] | None = None,
-        graph: "Pipeline | None" = None,
+        graph: Any = None,
         seed: int = 0,
         cache_bytes: int | None = None,
     ) -> None:
@@ -100,39 +98,11 @@ class WindowPipeline(Splits):
         source = runtime.share(self._source)
         for split, batches in self._batches.items():
             supplier = WindowSupplier(split, batches, source, None, runtime.dumps)
-            self._splits[split] = self._split(supplier, graph)
+            self._splits[split] = _split(supplier, graph, self._seed)
         return self
-
-    def datamodule(self) -> "DataModule":
-        """A `LightningDataModule` over "train", "val" and "test". It predicts on "all"."""
-        from raygraph.training.datamodule import DataModule
-
-        return DataModule(self.loader, has_validation="val" in self._splits)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_source": None}  # Workers get the shared one.
-
-    def _split(self, supplier: WindowSupplier, graph: Split | None) -> Split:
-        if graph is None:
-            return Split(supplier, Fixed(list(range(len(supplier.num_outputs)))), ALGORITHM_VERSION)
-        assert isinstance(graph.supplier, JoinFeatures)
-        supplier = replace(supplier, graph=graph.supplier)
-        count = len(supplier.num_outputs)
-        order = Shuffled(count, self._seed) if supplier.varies else Fixed(list(range(count)))
-        return Split(supplier, order, graph.algorithm_version)
-
-    def _replanned(self, split: str, version: int) -> Split:
-        supplier = self._splits[split].supplier
-        assert isinstance(supplier, WindowSupplier)
-        if self._graph is None:
-            return self._splits[split]
-        return self._split(supplier, self._graph._replanned(ALL_NODES, version))
-
-    def _finisher(self, split: Split) -> Callable[[Arrays | None], Any]:
-        from raygraph.recordings.finisher import WindowFinisher
-
-        assert isinstance(split.supplier, WindowSupplier)
-        return WindowFinisher(split.supplier)
 
     def _open(self, source: Any, collate_fn: Any) -> FromSeries | FromDataset:
         if not isinstance(source, Mapping):
@@ -154,3 +124,31 @@ class WindowPipeline(Splits):
         for name in used.difference(*filter(None, known)) if all(known) else ():
             raise InputError(f'No series has the recording "{name}".')
         return FromSeries(series, self._graph and self._graph.graph.node_ids.cast(pa.string()))
+
+
+def _split(supplier: WindowSupplier, graph: Split | None, seed: int) -> Split:
+    if graph is None:
+        order = Fixed(list(range(len(supplier.num_outputs))))
+        return Split(supplier, order, partial(_finisher, supplier))
+    assert isinstance(graph.supplier, JoinFeatures)
+    joined = replace(supplier, graph=graph.supplier)
+    count = len(joined.num_outputs)
+    return Split(
+        joined,
+        Shuffled(count, seed) if joined.varies else Fixed(list(range(count))),
+        partial(_finisher, joined),
+        graph.algorithm_version,
+        graph.replanned and partial(_replanned, supplier, graph.replanned, seed),
+    )
+
+
+def _replanned(
+    supplier: WindowSupplier, graph_of: Callable[[int], Split], seed: int, version: int
+) -> Split:
+    return _split(supplier, graph_of(version), seed)
+
+
+def _finisher(supplier: WindowSupplier) -> Callable[[Arrays | None], Any]:
+    from raygraph.recordings.finisher import WindowFinisher  # Loads torch.
+
+    return WindowFinisher(supplier)

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 from raygraph import progress
 from raygraph.batching.executor import Executor, Threads
-from raygraph.batching.settings import RUNTIMES
 from raygraph.errors import RaygraphError, require_choice, require_integer
 from raygraph.kernels.csr import Topology
 from raygraph.runtime.interface import Runtime
 from raygraph.runtime.local import LocalRuntime
+from raygraph.runtime.settings import RUNTIMES
 
 
 def choose_runtime(
@@ -30,7 +30,7 @@ def choose_runtime(
     """
     if hasattr(runtime, "launch") and not isinstance(runtime, str):
         return runtime
-    require_choice("runtime", runtime, RUNTIMES)
+    require_choice("--runtime", runtime, RUNTIMES)
     if runtime == "auto":
         reason = _reason_for_ray(workers, num_actors)
         runtime = "ray" if reason else "local"
@@ -45,7 +45,7 @@ def choose_runtime(
     except ImportError as error:
         raise RaygraphError(
             f"Ray cannot be imported ({error}). Install it, or run in one process with "
-            '--runtime local (runtime="local" in Python).'
+            "--runtime local."
         ) from error
     return RayRuntime(quiet=quiet, owns_process=owns_process)
 

@@ -10,13 +10,14 @@ from typing import Any
 import pyarrow as pa
 
 from raygraph import progress
-from raygraph.errors import RaygraphError
-from raygraph.importing.layout import Layout
+from raygraph.errors import RaygraphError, require_choice
+from raygraph.importing.layout import Partitioning
 from raygraph.importing.options import StoreOptions, WorkOptions
 from raygraph.importing.sources import Files, Stamp, has_stamp, write_stamp
 from raygraph.importing.write import GraphInput, prepared, report, write_graph
 from raygraph.runtime.choice import choose_runtime, executor_for
 from raygraph.runtime.interface import Runtime
+from raygraph.runtime.settings import RUNTIMES
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
 from raygraph.store.publish import outbox_of, publish_folder
@@ -42,6 +43,8 @@ def import_graph(
     given: Input, out: Location, options: StoreOptions, work: WorkOptions, stamp: Stamp | None
 ) -> GraphStore:
     """With `resume`, an earlier store stays if it has that `stamp`, or if the import equals it."""
+    if isinstance(work.runtime, str):
+        require_choice("--runtime", work.runtime, RUNTIMES)
     places = [out, work.resume] if isinstance(work.resume, Location) else [out] * bool(work.resume)
     earlier = list(filter(None, map(_store_at, places)))
     for store in earlier:
@@ -82,7 +85,7 @@ def _write(
     executor = partial(
         executor_for, num_actors=actors, threads=pa.cpu_count(), runtime=work.runtime
     )
-    layout = Layout(options.partitions, options.layout, actors, executor)
+    layout = Partitioning(options.partitions, options.layout, actors, executor)
     spill = None if work.spill is None else Path(work.spill).expanduser().absolute()
     outbox = outbox_of(out, staged)
     with ExitStack() as stack:
@@ -171,5 +174,5 @@ def _compare(earlier: GraphStore, staged: Path, *, overwrite: bool) -> None:
     if not overwrite:
         raise RaygraphError(
             f"{earlier.location} holds a graph from other tables or options. Choose another "
-            "folder, or pass --overwrite (overwrite=True in Python) to start again."
+            "folder, or pass --overwrite to start again."
         )

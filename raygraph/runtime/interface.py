@@ -231,14 +231,3 @@ class Runtime(Protocol):
         self, search: Search, work: TrialWork, count: int, *, workers: int, gpu: bool
     ) -> None:
         """Runs `count` trials, `workers` at a time. A report ends a poor one by raising."""
-
-
-def require_workers(runtime: Runtime, count: int, device: str, noun: str) -> bool:
-    """Makes room for the workers, or refuses them. Returns whether each of them takes a GPU."""
-    gpu = runtime.uses_gpus(device, count)
-    each = {"CPU": 1, "GPU": int(gpu)}
-    runtime.require(count, each, noun)
-    runtime.bring_up(count, each, noun)
-    if gpu:
-        runtime.require_cuda(noun)
-    return gpu

@@ -49,7 +49,7 @@ class LocalRuntime:
         if count > 1:
             raise InputError(
                 f"The local runtime is one process, so it cannot run {counted(count, noun)}. "
-                'Pass --runtime ray (runtime="ray" in Python), or ask for one.'
+                "Pass --runtime ray, or ask for one."
             )
         if each.get("GPU"):
             self.require_cuda(noun)
@@ -61,7 +61,7 @@ class LocalRuntime:
         if not _has_gpu():
             raise RaygraphError(
                 f"A {noun} needs a GPU, but torch sees 0 GPUs here. Install torch with CUDA, or "
-                'pass --device cpu (device="cpu" in Python).'
+                "pass --device cpu."
             )
 
     def require_shared(self, location: Location, noun: str) -> None:

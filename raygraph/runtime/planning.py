@@ -55,7 +55,7 @@ def _obtain(
 
     check_plans_writable(root)
     seconds = sum(
-        request.recipe.seconds(len(request.outputs), store.num_edges) for request in missing
+        request.planner.seconds(len(request.outputs), store.num_edges) for request in missing
     )
     with runtime.executor(store, num_actors, gpu=gpu, seconds=seconds) as executor:
         for request in missing:

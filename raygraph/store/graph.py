@@ -81,7 +81,7 @@ class GraphStore:
         if len(candidates) > 1:
             raise InputError(
                 f"Any of {[nodes.name for nodes in candidates]} could be the node type to predict "
-                f"in {self.location}. Choose one with --node-type (node_type=... in Python)."
+                f"in {self.location}. Choose one with --node-type."
             )
         return candidates[0]
 

@@ -1,6 +1,5 @@
 """The folder of `raygraph run`, and replacing it so that one whole job is there at all times."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from raygraph.store.location import Location
 from raygraph.store.manifest import MANIFEST
 from raygraph.store.predictions import check_replaceable, is_predictions
-from raygraph.store.publish import check_destination, publish_file
+from raygraph.store.publish import check_destination, publish_json
 from raygraph.store.run import RUN_FORMAT, Checkpoint
 from raygraph.store.schema import GRAPH_FORMAT
 from raygraph.store.successor import Successor
@@ -66,7 +65,6 @@ class JobFolder:
         successor = self.successor
         self.check_replaceable(output)
         manifest = RUN_FORMAT.read(successor.run) | {"graph": self.graph.address}
-        with publish_file(successor.run / MANIFEST) as path:
-            path.write_text(json.dumps(manifest, indent=1) + "\n")
+        publish_json(successor.run / MANIFEST, manifest)
         others = [name for name in (PREDICTIONS, RECOMMENDATIONS) if name != output]
         Successor(self.folder).take_over([n for n in others if is_predictions(self.folder / n)])

@@ -36,8 +36,11 @@ class Format:
         paths = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
         files = dict(sorted({**files, **(elsewhere or {})}.items()))
-        manifest = {"format": self.name, "version": self.version, **content, "files": files}
+        manifest = self.manifest(content, files)
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=1, default=str) + "\n")
+
+    def manifest(self, content: dict[str, Any], files: dict[str, int]) -> dict[str, Any]:
+        return {"format": self.name, "version": self.version, **content, "files": files}
 
     def peek(self, folder: Location) -> dict[str, Any] | None:
         """The manifest, unchecked, if the folder has one of this format."""

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from raygraph.errors import InputError, RaygraphError
+from raygraph.store.scratch import renamed_when_whole
 
 if TYPE_CHECKING:
     from filelock import ReadWriteLock
@@ -32,13 +33,9 @@ def cached(key: str, size: Callable[[], int], download: Callable[[Path], None]) 
         if not path.exists():
             with FileLock(path.with_suffix(".lock")):
                 if not path.exists():
-                    partial = path.with_suffix(".partial")
-                    try:
+                    with renamed_when_whole(path.with_suffix(".partial"), path) as partial:
                         _make_room(partial, size())
                         download(partial)
-                        partial.replace(path)
-                    finally:
-                        partial.unlink(missing_ok=True)
         os.utime(path.with_suffix(_USES))  # the time of the last use
         yield path
 

@@ -142,9 +142,7 @@ def _naming_the_flag() -> Iterator[None]:
     try:
         yield
     except NotWritableError as error:
-        raise RaygraphError(
-            f"{error} Keep the plans elsewhere with --plans (plans=... in Python)."
-        ) from error
+        raise RaygraphError(f"{error} Keep the plans elsewhere with --plans.") from error
 
 
 def write_plan(

@@ -13,7 +13,7 @@ from pyarrow import fs
 from raygraph.errors import RaygraphError
 from raygraph.store.location import Location
 from raygraph.store.manifest import MANIFEST, UPLOAD, Format
-from raygraph.store.scratch import ScratchFolder, remove_abandoned
+from raygraph.store.scratch import ScratchFolder, remove_abandoned, renamed_when_whole
 
 SCRATCH_PREFIX = ".raygraph-partial-"
 # Lists the files that an upload replaces, so that any which it leaves are known to be ours.
@@ -46,7 +46,7 @@ def check_destination(folder: Location, kind: Format, *, overwrite: bool) -> Non
     if not overwrite:
         raise RaygraphError(
             f"{folder} already holds a {kind.noun}. Choose another folder, or pass --overwrite "
-            "(overwrite=True in Python) to replace it."
+            "to replace it."
         )
     own = {MANIFEST, *manifest["files"], *replaced}
     foreign = [
@@ -105,11 +105,17 @@ def publish_folder(
 def publish_file(file: Location) -> Iterator[Path]:
     """Yields a local path to write. If the block succeeds, that file becomes `file`."""
     with _scratch(file) as scratch:
-        yield scratch / "new"
         if file.local is None:
+            yield scratch / "new"
             upload(scratch / "new", file)
         else:
-            (scratch / "new").replace(file.local)
+            with renamed_when_whole(scratch / "new", file.local) as path:
+                yield path
+
+
+def publish_json(file: Location, content: object) -> None:
+    with publish_file(file) as path:
+        path.write_text(json.dumps(content, indent=1, default=str) + "\n")
 
 
 def check_writable(file: Location) -> None:
@@ -230,13 +236,13 @@ def _files_in(folder: Path) -> list[str]:
 
 
 def upload(path: Path, file: Location) -> None:
-    file.make_parent()
-    fs.copy_files(
-        str(path),
-        file.path,
-        source_filesystem=fs.LocalFileSystem(),
-        destination_filesystem=file.filesystem,
-    )
+    copy_file(Location(path.as_posix()), file)
+
+
+def copy_file(source: Location, target: Location) -> None:
+    target.make_parent()
+    systems = {"source_filesystem": source.filesystem, "destination_filesystem": target.filesystem}
+    fs.copy_files(source.path, target.path, **systems)
 
 
 def _some(names: list[str]) -> str:

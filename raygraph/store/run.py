@@ -131,6 +131,25 @@ class Checkpoint:
             self.folder.remove()
 
 
+def run_to_resume(folder: Location, *, resume: bool, overwrite: bool) -> RunRecord | None:
+    """The unfinished run in the folder, or else the finished one. None if training starts anew."""
+    checkpoint = Checkpoint(folder)
+    if checkpoint.folder.listing() and CHECKPOINT_FORMAT.peek(checkpoint.folder) is None:
+        raise RaygraphError(
+            f"{checkpoint.folder} holds something else. Choose a new or empty folder."
+        )
+    if checkpoint.file.is_file() and not (resume or overwrite):
+        raise RaygraphError(
+            f"{folder} holds an unfinished run. Pass --resume to go on with it, or --overwrite to "
+            "start again."
+        )
+    if resume and checkpoint.file.is_file():
+        return checkpoint.run()
+    if resume and not overwrite and RUN_FORMAT.peek(folder) is not None:
+        return read_run(folder)[0]
+    return None
+
+
 def _run_of(kind: Format, folder: Location, manifest: dict[str, Any]) -> RunRecord:
     try:
         if manifest["version"] == 1:  # It had no early stopping, and one planner.

@@ -1,8 +1,9 @@
-"""Temporary folders that a killed process does not leave behind for long."""
+"""Temporary files, and folders that a killed process does not leave behind for long."""
 
 import shutil
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -32,6 +33,16 @@ class ScratchFolder:
         """Instead of `close`: the folder stays, and no later process removes it."""
         _lock_of(self.path).unlink()
         self._lock.release()
+
+
+@contextmanager
+def renamed_when_whole(partial: Path, file: Path) -> Iterator[Path]:
+    """Yields `partial` to write, which must be on the disk of `file`, and then becomes it."""
+    try:
+        yield partial
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def remove_abandoned(root: Path, prefix: str) -> None:

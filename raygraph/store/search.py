@@ -4,7 +4,7 @@ from typing import Any
 
 from raygraph.store.location import Location
 from raygraph.store.manifest import MANIFEST, UPLOAD, Format
-from raygraph.store.publish import publish_file
+from raygraph.store.publish import publish_json
 from raygraph.store.run import RUN_FILES
 
 BEST, TRIALS = "best", "trials"
@@ -18,9 +18,7 @@ SEARCH_FORMAT = Format(
 
 
 def write_search(folder: Location, content: dict[str, Any]) -> None:
-    with publish_file(folder / MANIFEST) as path:
-        SEARCH_FORMAT.write(path.parent, content)
-        path.with_name(MANIFEST).replace(path)
+    publish_json(folder / MANIFEST, SEARCH_FORMAT.manifest(content, {}))
 
 
 def trial_folder(folder: Location, number: int) -> Location:

@@ -3,11 +3,9 @@
 import json
 from dataclasses import dataclass
 
-from pyarrow import fs
-
 from raygraph.store.location import Location
 from raygraph.store.manifest import MANIFEST
-from raygraph.store.publish import SCRATCH_PREFIX, publish_file, visible_entries
+from raygraph.store.publish import SCRATCH_PREFIX, copy_file, publish_json, visible_entries
 
 _WHOLE = f"{SCRATCH_PREFIX}whole.json"  # Once this is there, the new parts are the ones.
 
@@ -28,8 +26,7 @@ class Successor:
 
     def take_over(self, outdated: list[str]) -> None:
         """Each part replaces that of its name, and the `outdated` ones go too."""
-        with publish_file(self.folder / _WHOLE) as path:
-            path.write_text(json.dumps(outdated) + "\n")
+        publish_json(self.folder / _WHOLE, outdated)
         self.finish()
 
     def finish(self) -> None:
@@ -53,20 +50,14 @@ def _move(source: Location, target: Location) -> None:
             target.local.rename(source.local.with_name(f"{SCRATCH_PREFIX}{source.name}"))
         source.local.replace(target.local)
     elif source.is_file():
-        _copy(source, target)
+        copy_file(source, target)
     else:  # Object storage has no rename.
         names, earlier = _files_in(source), _files_in(target)
         for name in sorted(names, key=lambda name: name.endswith(MANIFEST)):
-            _copy(source / name, target / name)
+            copy_file(source / name, target / name)
         for name in earlier - names:
             (target / name).remove()
 
 
 def _files_in(folder: Location) -> set[str]:
     return {name for name, info in folder.listing(recursive=True).items() if info.is_file}
-
-
-def _copy(source: Location, target: Location) -> None:
-    target.make_parent()
-    systems = {"source_filesystem": source.filesystem, "destination_filesystem": target.filesystem}
-    fs.copy_files(source.path, target.path, **systems)

@@ -12,15 +12,15 @@ from typing import Any, TypeVar
 
 from raygraph import progress
 from raygraph.errors import RaygraphError
+from raygraph.spelling import spelled
 from raygraph.store import node_cache
 from raygraph.store.location import Location
 from raygraph.store.publish import SCRATCH_PREFIX, upload
-from raygraph.store.scratch import ScratchFolder
+from raygraph.store.scratch import ScratchFolder, renamed_when_whole
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-DEFAULT_MEMORY = 2 * 10**9
 _LARGEST_CHUNK = 32 << 20
 _CHUNKS_IN_MEMORY = 64  # Converting a chunk makes many copies, and the engine needs its share.
 
@@ -38,7 +38,7 @@ class Workspace:
 
     folder: Location
     spill: Path | None = None
-    memory: int = DEFAULT_MEMORY
+    memory: int = 2 * 10**9
     workers: Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]] | None = field(
         default=None, repr=False
     )
@@ -89,7 +89,7 @@ class Workspace:
 class DiskFullError(RaygraphError):
     def __str__(self) -> str:
         disk = next(path for path in (self.args[0], *self.args[0].parents) if path.exists())
-        return (
+        return spelled(
             f"The disk of {disk} is full, so the graph was not imported. Free some space, "
             "or choose another disk with --spill or --out."
         )
@@ -115,8 +115,8 @@ def deliver(path: Path, file: Location) -> None:
         file.local.parent.mkdir(parents=True, exist_ok=True)
         # Between disks this is a copy, and a second run of the task may be making one too.
         partial = file.local.with_name(f"{SCRATCH_PREFIX}{uuid.uuid4().hex}")
-        shutil.move(path, partial)
-        partial.replace(file.local)
+        with renamed_when_whole(partial, file.local):
+            shutil.move(path, partial)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise DiskFullError(file.local.parent) from error

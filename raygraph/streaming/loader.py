@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from raygraph.batching.schedule import Step, random_bits
 from raygraph.bounded import thread_map
 from raygraph.errors import InputError
-from raygraph.runtime.interface import Traffic
+from raygraph.runtime.interface import BatchCache, Runtime, Traffic
 from raygraph.runtime.ranks import Place
 from raygraph.store.manifest import digest_of
 from raygraph.streaming.cursor import Position
 from raygraph.streaming.dealer import Dealer
 from raygraph.streaming.kept import KeptBatches
-from raygraph.streaming.stream import TRAFFIC, Source
+from raygraph.streaming.stream import TRAFFIC, Split, Stream
 
 STATE_FORMAT, _STATE_VERSION = "raygraph.loader", 2
 
@@ -43,12 +43,16 @@ class Loader(Dealer):
     """
 
     def __init__(
-        self, source_for: Callable[[int | None], Source], seed: int, place: Place | None
+        self,
+        split: Split,
+        runtime: Runtime,
+        cache: BatchCache | None = None,
+        seed: int = 0,
+        place: Place | None = None,
     ) -> None:
-        """`source_for` takes a version of the planner, or None for the pipeline's own."""
-        self._source_for = source_for
-        self._source = source_for(None)
-        super().__init__(len(self._source.stream.supplier.num_outputs), place)
+        super().__init__(len(split.supplier.num_outputs), place)
+        self._split, self._finish = split, split.finisher()
+        self._runtime, self._cache = runtime, cache
         self._seed = seed
         self._traffic = Traffic()
         self.seconds_waited = 0.0
@@ -66,8 +70,8 @@ class Loader(Dealer):
         return {
             "format": STATE_FORMAT,
             "version": _STATE_VERSION,
-            "digest": self._digest(self._source),
-            "algorithm_version": self._source.algorithm_version,
+            "digest": self._digest(self._split),
+            "algorithm_version": self._split.algorithm_version,
             "epoch": epoch,
             "position": position,
             "batches": self._num_batches,
@@ -83,26 +87,26 @@ class Loader(Dealer):
                 f"That is not a loader's state up to version {_STATE_VERSION}, which this raygraph "
                 f"reads: it has format {state.get('format')!r} and version {state.get('version')}."
             )
-        source = self._source
-        if state["digest"] != self._digest(source):
-            source = self._source_for(state.get("algorithm_version", 1))
-        if state["digest"] != self._digest(source):
+        split = self._split
+        if state["digest"] != self._digest(split) and split.replanned:
+            split = split.replanned(state.get("algorithm_version", 1))
+        if state["digest"] != self._digest(split):
             raise InputError(
                 "That state is of other batches: the graph, the split, the batching settings, the "
                 "order or the seed has changed. Restore those, or start from the beginning."
             )
-        self._source = source
-        self._num_batches = len(source.stream.supplier.num_outputs)
+        self._split, self._finish = split, split.finisher()
+        self._num_batches = len(split.supplier.num_outputs)
         self._cursor.move_to(Position(state["epoch"], state["position"]), self._num_batches)
 
     def _tune(self, tuning: Tuning, budget: int) -> None:
         """`budget` is the bytes for `KeptBatches`."""
         self._tuning = tuning
-        if not self._source.stream.supplier.varies:
+        if not self._split.supplier.varies:
             self._kept = KeptBatches(tuning.prepare, budget, self._num_batches)
 
     def _epoch_of(self, epoch: int) -> tuple[Sequence[int], Sequence[int]]:
-        return self._source.order(epoch), self._source.stream.supplier.num_outputs
+        return self._split.order(epoch), self._split.supplier.num_outputs
 
     def _batches(
         self, epoch: int, steps: list[Step], first: int, stride: int
@@ -111,12 +115,12 @@ class Loader(Dealer):
         kept = self._kept
         numbers = [s.batch for s in steps if s.batch is not None and s.batch not in kept]
         fresh = set(numbers)
-        stream = self._source.stream.read(epoch, numbers)
+        stream = Stream(self._runtime, self._split.supplier, self._cache).read(epoch, numbers)
 
         def make(number: int) -> tuple[Any, Traffic]:
             arrays = next(stream)
             traffic = Traffic(*map(int, arrays.get(TRAFFIC, ())))
-            batch = self._tuning.finish(self._source.finish(arrays))
+            batch = self._tuning.finish(self._finish(arrays))
             return kept.offer(number, batch, traffic), traffic
 
         if self._tuning.overlaps:
@@ -127,7 +131,7 @@ class Loader(Dealer):
             for position, step in zip(count(first, stride), steps):
                 if step.batch is None:
                     # On this thread, since it may run a user's code, which may draw at random.
-                    batch = self._source.finish(None)
+                    batch = self._finish(None)
                 else:
                     batch, traffic = next(made) if step.batch in fresh else kept[step.batch]
                     self._traffic = self._traffic.plus(traffic)
@@ -137,5 +141,5 @@ class Loader(Dealer):
                 yield batch
                 asked = time.perf_counter()
 
-    def _digest(self, source: Source) -> str:
-        return digest_of([source.stream.supplier.digest, source.order.key, self._seed])
+    def _digest(self, split: Split) -> str:
+        return digest_of([split.supplier.digest, split.order.key, self._seed])

@@ -1,26 +1,17 @@
 """What every pipeline has: prepared splits, a cache, and a loader for each split and rank."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from raygraph.batching.ordering import Order
 from raygraph.errors import InputError, RaygraphError, require_integer
 from raygraph.runtime.choice import choose_runtime
-from raygraph.runtime.interface import BatchCache, Runtime, Supplier
-from raygraph.store.plan import Arrays
-from raygraph.streaming.stream import Source, Stream
+from raygraph.runtime.interface import BatchCache, Runtime
+from raygraph.streaming.stream import Split
 
 if TYPE_CHECKING:
     from ray.train import ScalingConfig
 
+    from raygraph.streaming.lightning.datamodule import DataModule
     from raygraph.streaming.loader import Loader
-
-
-class Split(NamedTuple):
-    supplier: Supplier
-    order: Order
-    algorithm_version: int  # of the planner that made its subgraphs
 
 
 class Splits:
@@ -52,10 +43,17 @@ class Splits:
             )
         place = _place(rank, world_size)
         if (split, place) not in self._loaders:
+            assert self._runtime is not None
             self._loaders[split, place] = Loader(
-                partial(self._loader_source, split), self._seed, place
+                self._splits[split], self._runtime, self._cache, self._seed, place
             )
         return self._loaders[split, place]
+
+    def datamodule(self) -> "DataModule":
+        """A `LightningDataModule` over the prepared splits. It predicts on "all"."""
+        from raygraph.streaming.lightning.datamodule import DataModule
+
+        return DataModule(self.loader, has_validation="val" in self._splits)
 
     def close(self) -> None:
         """Ends the actors and empties the cache. Stored plans stay."""
@@ -74,25 +72,6 @@ class Splits:
     def __getstate__(self) -> dict[str, Any]:
         # What the driver has read must not change the epoch at which workers start.
         return self.__dict__ | {"_loaders": {}}
-
-    @property
-    def _has_validation(self) -> bool:
-        return "val" in self._splits
-
-    def _loader_source(self, name: str, version: int | None) -> Source:
-        """A prepared split as its loader reads it, or as that version of the planner made it."""
-        split = self._splits[name]
-        if version is not None and version != split.algorithm_version:
-            split = self._replanned(name, version)
-        assert self._runtime is not None
-        stream = Stream(self._runtime, split.supplier, self._cache)
-        return Source(stream, split.order, self._finisher(split), split.algorithm_version)
-
-    def _replanned(self, split: str, version: int) -> Split:
-        raise NotImplementedError
-
-    def _finisher(self, split: Split) -> Callable[[Arrays | None], Any]:
-        raise NotImplementedError
 
     def _choose(self, runtime: str | Runtime, num_actors: int | None = None) -> Runtime:
         chosen = choose_runtime(runtime, num_actors=num_actors)

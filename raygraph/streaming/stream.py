@@ -8,10 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raygraph.batching.ordering import Order
+from raygraph.batching.settings import ALGORITHM_VERSION
 from raygraph.runtime.interface import BatchCache, Runtime, Supplier, Traffic
 from raygraph.store.plan import Arrays
 
 TRAFFIC = "traffic"  # the key under which a batch may say how its rows came
+
+
+class Split(NamedTuple):
+    """All that a loader needs to read one split.
+
+    Attributes:
+        finisher: Called in the worker. What it gives makes a batch from arrays, or else a filler.
+        replanned: Gives the split as another version of the planner makes it.
+    """
+
+    supplier: Supplier
+    order: Order
+    finisher: Callable[[], Callable[[Arrays | None], Any]]
+    algorithm_version: int = ALGORITHM_VERSION
+    replanned: Callable[[int], "Split"] | None = None
 
 
 @dataclass(frozen=True)
@@ -47,15 +63,6 @@ class Stream:
     def _made(self, epoch: int, numbers: Sequence[int]) -> Generator[Arrays, None, None]:
         if numbers:
             yield from self.runtime.stream(self.supplier, epoch, numbers)
-
-
-class Source(NamedTuple):
-    """All that a loader reads a split with."""
-
-    stream: Stream
-    order: Order
-    finish: Callable[[Arrays | None], Any]  # makes a batch, or a filler from None
-    algorithm_version: int
 
 
 def _as_if_from_cache(arrays: Arrays) -> Arrays:

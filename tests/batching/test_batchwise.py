@@ -3,18 +3,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raygraph import BatchWise
-from raygraph.batching.batchwise import BatchWiseRecipe
+from raygraph.batching.batchwise import BatchWisePlanner
 from raygraph.batching.executor import Threads
 from raygraph.batching.planner import plan_batches
+from raygraph.batching.settings import planned_by
 from tests.graphs import edge_lists, topology_of
 
 
 def plan(graph, outputs, threads=1, **options):
-    recipe = BatchWiseRecipe.of(
-        BatchWise(**options), graph[0], len(outputs), training=True, version=1
+    planner = BatchWisePlanner.of(
+        planned_by(BatchWise(**options), 1), graph[0], len(outputs), training=True
     )
     executor = Threads(topology_of(*graph), threads)
-    return list(plan_batches(executor, graph[0], np.array(outputs), recipe))
+    return list(plan_batches(executor, graph[0], np.array(outputs), planner))
 
 
 def ring(num_nodes):

@@ -11,11 +11,10 @@ from torch_geometric.data import Data
 
 import raygraph
 from raygraph import BatchWise, Graph, IBMBNodeLoader, NodeWise
-from raygraph.batching.batchwise import BatchWiseRecipe
+from raygraph.batching.batchwise import BatchWisePlanner
 from raygraph.batching.executor import Threads
 from raygraph.batching.journal import Journal
-from raygraph.batching.nodewise import NodeWiseRecipe
-from raygraph.batching.planner import ALGORITHM_VERSION
+from raygraph.batching.nodewise import NodeWisePlanner
 from tests.graphs import edge_lists, topology_of
 
 
@@ -31,10 +30,10 @@ def graphs_with_hubs(draw):
     return num_nodes, src, dst, np.array(sorted(outputs))
 
 
-def selections_checked(graph, recipe):
+def selections_checked(graph, planner):
     num_nodes, src, dst, outputs = graph
     executor = Threads(topology_of(num_nodes, src, dst), 1)
-    selections = list(recipe.select(executor, num_nodes, outputs, Journal()))
+    selections = list(planner.select(executor, num_nodes, outputs, Journal()))
     for selection in selections:
         for node in selection.outputs:
             neighbors = set(src[dst == node]) - {node} or set(dst[src == node]) - {node}
@@ -45,8 +44,8 @@ def selections_checked(graph, recipe):
 @given(graphs_with_hubs(), st.integers(1, 6), st.sampled_from([1e-4, 0.02, 1]))
 def test_node_wise(graph, size, eps):
     settings = NodeWise(num_auxiliary_nodes=size, eps=eps, batch_size=1)
-    recipe = NodeWiseRecipe.of(settings, training=True, version=ALGORITHM_VERSION)
-    for selection in selections_checked(graph, recipe):
+    planner = NodeWisePlanner.of(settings, training=True)
+    for selection in selections_checked(graph, planner):
         assert len(set(selection.context)) == len(selection.context) <= size
 
 
@@ -54,8 +53,8 @@ def test_node_wise(graph, size, eps):
 def test_batch_wise(graph, max_nodes, iterations):
     settings = BatchWise(max_nodes=max_nodes, iterations=iterations, expand_ratio=1)
     sizes = graph[0], len(graph[3])
-    recipe = BatchWiseRecipe.of(settings, *sizes, training=True, version=ALGORITHM_VERSION)
-    for selection in selections_checked(graph, recipe):
+    planner = BatchWisePlanner.of(settings, *sizes, training=True)
+    for selection in selections_checked(graph, planner):
         assert len(np.union1d(*selection)) <= (max_nodes or graph[0])
 
 

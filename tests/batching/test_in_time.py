@@ -5,7 +5,7 @@ import pytest
 
 from raygraph.batching.in_time import Timeline
 from raygraph.kernels.csr import CSR
-from tests.training.in_time import imported, shop_tables
+from tests.tasks.labels.in_time import imported, shop_tables
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch_geometric.data import HeteroData
 
 from raygraph import Graph
-from raygraph.batching.link_graph import LinkSplit
+from raygraph.batching.link_graph import HeldOutPairs
 from tests.graphs import rows_of
 
 
@@ -16,7 +16,7 @@ def pairs(csr):
 
 
 def split_of(graph, column=None, time=None, shares=(0.2, 0.2)):
-    return LinkSplit(graph._store, graph._store.edge_types[0], column, time, shares)
+    return HeldOutPairs(graph._store, graph._store.edge_types[0], column, time, shares)
 
 
 node, split = st.integers(0, 6), st.sampled_from(["train", "train", "val", "test", None])

@@ -5,17 +5,18 @@ from hypothesis import strategies as st
 
 from raygraph import NodeWise, RaygraphError
 from raygraph.batching.executor import Threads
-from raygraph.batching.nodewise import NodeWiseRecipe
+from raygraph.batching.nodewise import NodeWisePlanner
 from raygraph.batching.planner import plan_batches
+from raygraph.batching.settings import planned_by
 from raygraph.kernels.devices import NumbaKernels
 from raygraph.kernels.ppr import push
 from tests.graphs import edge_lists, topology_of
 
 
 def plan(graph, outputs, *, training, threads=1, **settings):
-    recipe = NodeWiseRecipe.of(NodeWise(**settings), training=training, version=1)
+    planner = NodeWisePlanner.of(planned_by(NodeWise(**settings), 1), training=training)
     executor = Threads(topology_of(*graph), threads)
-    return list(plan_batches(executor, graph[0], np.array(outputs, np.int64), recipe))
+    return list(plan_batches(executor, graph[0], np.array(outputs, np.int64), planner))
 
 
 def outputs_of(batch):

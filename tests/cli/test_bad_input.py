@@ -116,7 +116,7 @@ def test_a_graph_that_cannot_be_trained_on(folder, command, harmless_refusal, no
         (["--workers", "0"], "--workers must be"),
         (["--seed", "-1"], "--seed must be"),
         (["--lr", "nan"], "--lr must be"),
-        (["--batch-size", "0"], "batch_size must be"),
+        (["--batch-size", "0"], "--batch-size must be"),
         (
             ["--batching", "ibmb-batch", "--eps", "1"],
             "--eps does not apply to --batching ibmb-batch",

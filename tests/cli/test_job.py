@@ -9,9 +9,9 @@ import pytest
 from pyarrow import parquet
 
 import raygraph
+from raygraph.learners.network import checkpoints
 from raygraph.store import successor
 from raygraph.store.publish import hidden_folder
-from raygraph.training import checkpoints
 from tests.graphs import snapshot, write_table
 
 RUN = ["run", "--nodes=nodes", "--edges=edges", "--out=job", "--epochs=2", "--hidden=4"]
@@ -184,7 +184,7 @@ def test_what_a_killed_write_has_left_goes_with_the_next(folder, command):
         (["--task=link", "--plans=plans"], "--plans is not for", False),
         (["--model-arg", "a=" + "[" * 5000], "nested too deeply", False),
         (["--probabilities"], "--probabilities needs classes", True),
-        (["--embeddings", "--model=MLP"], "--embeddings of your own model", True),
+        (["--embeddings", "--model=MLP"], "your own model, --embeddings needs", True),
     ],
 )
 def test_flags_are_checked_before_the_work(folder, refusal, flags, message, needs_graph):

@@ -6,8 +6,8 @@ from pyarrow import parquet
 
 import raygraph
 from raygraph import Graph
+from raygraph.inference import batches, whole
 from raygraph.synthetic import generate_graph
-from raygraph.training.inference import batches, whole
 from tests.graphs import snapshot, write_table
 
 TABLES = generate_graph(
@@ -34,7 +34,7 @@ def trained(folder, task="multiclass", **flags):
 @pytest.fixture(autouse=True)
 def several_pieces(monkeypatch):
     monkeypatch.setattr(whole, "_NODES_PER_PIECE", 128)
-    monkeypatch.setattr(batches, "_NODES_PER_RANGE", 128)
+    monkeypatch.setattr(batches, "_NODES_PER_SHARE", 128)
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def test_a_folder_gets_the_files_rows_in_parts(run, tmp_path, command, refusal, 
 def test_a_failure_leaves_the_earlier_parts(run, tmp_path, monkeypatch):
     run.predict(f"{tmp_path}/parts/")
     before = snapshot(tmp_path)
-    monkeypatch.setattr("raygraph.training.inference.output.write_part", lambda *_: 1 / 0)
+    monkeypatch.setattr("raygraph.inference.writing.write_part", lambda *_: 1 / 0)
     for folder in ("parts", "new"):
         with pytest.raises(ZeroDivisionError):
             run.predict(f"{tmp_path}/{folder}/", embeddings=True)
@@ -139,7 +139,7 @@ def test_another_graphs_classes_are_matched_by_name(run, tmp_path, capsys):
 def test_a_failed_final_evaluation_loses_no_epoch(numbered, tmp_path, monkeypatch, capsys, flags):
     calm = raygraph.train(numbered, tmp_path / "calm", **flags)
     with monkeypatch.context() as patch:
-        patch.setattr(whole._Worker, "__call__", lambda *_: 1 / 0)
+        patch.setattr(whole, "_keep", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             raygraph.train(numbered, tmp_path / "run", **flags)
     capsys.readouterr()

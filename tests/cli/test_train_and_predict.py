@@ -33,9 +33,9 @@ def kill_after_a_checkpoint(words, address):
     shutil.copy(checkpoint, "killed.ckpt")
 
 
-@pytest.fixture(scope="module")
-def job(two_cpus, tmp_path_factory):
-    """A run that was killed and resumed, on string ids and features far from unit size."""
+@pytest.fixture(scope="module", params=["calm", pytest.param("killed", marks=pytest.mark.slow)])
+def job(request, two_cpus, tmp_path_factory):
+    """A run on two workers, with string ids and features far from unit size."""
     folder = tmp_path_factory.mktemp("job")
     tables = generate_graph(
         num_nodes=900, num_edges=4000, num_features=8, num_classes=3, community_size=100
@@ -55,7 +55,8 @@ def job(two_cpus, tmp_path_factory):
         sizes = ["--batch-size", "200", "--eval-batch-size", "400", "--epochs", str(EPOCHS)]
         flags = ["--model", "gat", "--workers", "2", *sizes]
         words = ["train", "graph", "--out", "run", *flags]
-        kill_after_a_checkpoint([*words, "--checkpoint-steps", "3"], two_cpus)
+        if request.param == "killed":
+            kill_after_a_checkpoint([*words, "--checkpoint-steps", "3"], two_cpus)
         assert main([*words, "--resume"]) == 0
         assert main(["predict", "run", "--out", "predictions.parquet"]) == 0
     return folder
@@ -107,7 +108,7 @@ def test_a_run_has_logs_a_plot_and_its_traffic(job):
 def test_a_newer_graph_is_scored_with_probabilities_and_embeddings(
     job, command, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("raygraph.training.inference.whole._NODES_PER_PIECE", 256)
+    monkeypatch.setattr("raygraph.inference.whole._NODES_PER_PIECE", 256)
     nodes = parquet.read_table(job / "nodes").take(np.arange(700)[::-1].copy())
     Graph.from_tables(
         nodes.select(["id", "features"]), job / "edges", tmp_path / "g", drop_dangling=True
@@ -197,6 +198,8 @@ def test_predict_refuses_another_graph_or_file(job, refusal, numbered, tmp_path)
     assert snapshot(job) == before
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("job", ["killed"], indirect=True)
 def test_a_killed_run_on_two_workers_resumes(job):
     saved, epochs = torch.load(job / "killed.ckpt"), Run.open(job / "run").metrics["epochs"]
     assert 0 < saved["global_step"] < 2 * EPOCHS - 16

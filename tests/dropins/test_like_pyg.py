@@ -9,7 +9,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import ToSparseTensor
 
 import raygraph
-from raygraph.training.lightning import pl
+from raygraph.streaming.lightning.package import pl
 from tests.graphs import NUM_NODES, numbered_data
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore:.*pin_memory")

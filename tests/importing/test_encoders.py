@@ -18,7 +18,7 @@ from raygraph.importing.encoders import fitting, rows, sentences
 from raygraph.importing.encoders.fitted import from_bytes
 from tests.graphs import write_table
 from tests.importing.raw import as_csv, raw_edges, raw_nodes
-from tests.training.inference.runs import assert_same
+from tests.inference.runs import assert_same
 
 NO_EDGES = {"src": [0], "dst": [1]}
 KINDS = {
@@ -314,7 +314,7 @@ def test_predict_refuses_a_graph_that_was_encoded_otherwise(run, tmp_path):
     for name, encode in (("refitted", "auto"), ("plain", None)):
         nodes = raw_nodes(seed=1).drop(["amount"] if encode is None else [])
         other = Graph.from_tables(nodes, raw_edges(), tmp_path / name, encode=encode)
-        with pytest.raises(RaygraphError, match=r"encoded otherwise .* with --like"):
+        with pytest.raises(RaygraphError, match=r"encoded otherwise .* with `like`"):
             run.predict(tmp_path / "out", graph=other)
 
 
@@ -420,7 +420,7 @@ def test_ordinary_ways_to_write_a_number_or_a_date(tmp_path, cells, plain):
 
 def test_a_comma_is_for_thousands_where_the_decimal_mark_is_a_point(tmp_path):
     cells = ["1,200", "900", "5"]
-    with pytest.raises(RaygraphError, match="--decimal"):
+    with pytest.raises(RaygraphError, match='decimal="comma"'):
         from_text(tmp_path / "a", cells)
     for mark, order in (("point", [2, 1, 0]), ("comma", [0, 2, 1])):
         assert (

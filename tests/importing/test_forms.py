@@ -48,7 +48,7 @@ FORMS = {
     "UTF-16": lambda t: t.encode("utf-16"),
     "UTF-16 without a mark": lambda t: t.encode("utf-16-be"),
     "Windows-1252": lambda t: t.encode("cp1252"),
-    "gzip": lambda t: gzip.compress(t.encode()),
+    "gzip": lambda t: gzip.compress(t.encode(), mtime=0),
     "bzip2": lambda t: bz2.compress(t.encode()),
     "xz": lambda t: lzma.compress(t.encode()),
     "zstd": lambda t: pa.compress(t.encode(), "zstd", asbytes=True),
@@ -204,7 +204,7 @@ def test_an_ogb_folder_and_a_pyg_dataset(tmp_path, command):
     files |= {"split/time/train": "2\n", "split/time/valid": "0\n", "split/time/test": "1\n"}
     for name, content in files.items():
         (path := tmp_path / f"ogb/{name}.csv.gz").parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(gzip.compress(content.encode()))
+        path.write_bytes(gzip.compress(content.encode(), mtime=0))
     command("import", "--ogb", tmp_path / "ogb", "--out", tmp_path / "a")
     values = [[[1, 2], [3, 4], [5, 6]], [2001, 2002, 2003]]
     assert facts(Graph.open(tmp_path / "a")) == (
@@ -266,7 +266,7 @@ def test_integers_never_pass_through_float32(imported):
         (
             NODES,
             DATES.format("1/2/1970", "1/3/1970", "1/1/1970"),
-            r'edges, row 1: in column "time".*--date-format',
+            r'edges, row 1: in column "time".*`date_format`',
         ),
         (
             NODES,
@@ -276,29 +276,33 @@ def test_integers_never_pass_through_float32(imported):
         (
             NODES,
             "src,source,to,target\n10,20,30,40\n",
-            r"\['to', 'target'\]. Choose one with --dst",
+            r"\['to', 'target'\]. Choose one with `dst`",
         ),
         (NODES, zipped({"[Content_Types].xml": ""}), "a spreadsheet. Save its sheet as CSV"),
         (NODES, b"Obj\x01\0\x04\xff\xfe\x81", "neither Parquet nor text.* Export"),
         (NODES, EDGES.replace("0.5", "0\0"), "neither Parquet nor text, as it holds NUL bytes"),
         (NODES, lzma.compress(EDGES.encode())[:-20], "Cannot read edges: "),
-        (NODES, gzip.compress(EDGES.encode())[:-20], "Cannot read edges: "),
+        (NODES, gzip.compress(EDGES.encode(), mtime=0)[:-20], "Cannot read edges: "),
         (NODES, '{"src": 10, "dst": 20}\n{"src": ', "Cannot read edges as JSON lines"),
-        (NODES, "ann,bo\ncy,di\n", "edges, line 1: .* --header yes or --header no"),
+        (NODES, "ann,bo\ncy,di\n", "edges, line 1: .* header=True or header=False"),
         (NODES, "3 nodes in all\n10,20\n20,30\n", "edges, line 1: .* neither a header"),
         (
             NODES,
             "src,dst\n010,20\n",
-            'There is "10", but ids must be written alike. .*--drop-dangling',
+            'There is "10", but ids must be written alike. .*drop_dangling=True',
         ),
         (NODES, {"src": [2.0**53], "dst": [10]}, "no exact integer in the type double"),
         (NODES, f"src,dst,t\n10,20,{2**53 + 1}\n10,30,\n", 'row 2: column "t" is empty'),
         (NODES, 'src,dst,note\n10,20,"open\n20,30,x\n', "a quote that is never closed"),
-        (NODES.replace("0.5", ""), EDGES, 'nodes, row 1: column "a" .*--fill-missing'),
-        ("id\ta\n1\t1,200\n2\t3,400\n", "src,dst\n", 'row 1: column "a" holds "1,200".*--decimal'),
+        (NODES.replace("0.5", ""), EDGES, 'nodes, row 1: column "a" .*`fill_missing`'),
+        (
+            "id\ta\n1\t1,200\n2\t3,400\n",
+            "src,dst\n",
+            'row 1: column "a" holds "1,200".*decimal=.comma',
+        ),
         ("id,a\n1,5%\n2,$7\n", "src,dst\n", 'row 1: column "a" holds "5%"'),
-        (NODES.encode() + "50,1,1,é,\n".encode("cp1252"), EDGES, "only partly UTF-8.*--encoding"),
-        ("id,label\n" + "".join(f"{i},{i * 37}\n" for i in range(50)), EDGES, "--task regression"),
+        (NODES.encode() + "50,1,1,é,\n".encode("cp1252"), EDGES, "only partly UTF-8.*`encoding`"),
+        ("id,label\n" + "".join(f"{i},{i * 37}\n" for i in range(50)), EDGES, "task=.regression"),
     ],
 )
 def test_what_is_ambiguous_is_named(imported, nodes, edges, message):

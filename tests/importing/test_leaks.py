@@ -6,7 +6,7 @@ import pytest
 from pyarrow import parquet
 
 from raygraph import Graph, Links, Pipeline, RaygraphError, train
-from tests.training.in_time import imported
+from tests.tasks.labels.in_time import imported
 
 COUNT, START, DAY = 200, pd.Timestamp("2025-01-01"), pd.Timedelta("1D")
 COIN = np.random.default_rng(0).random(COUNT) < 0.5

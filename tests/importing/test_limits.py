@@ -109,9 +109,9 @@ def test_what_a_killed_import_has_spilled_goes_with_the_next(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"memory": "2"}, "--memory must be a size of at least 500MB, such as 8GB, not '2'"),
-        ({"memory": "much"}, "--memory must be a size"),
-        ({"spill": "s3://bucket/spill"}, "--spill must be a folder on a local disk"),
+        ({"memory": "2"}, "memory must be a size of at least 500MB, such as 8GB, not '2'"),
+        ({"memory": "much"}, "memory must be a size"),
+        ({"spill": "s3://bucket/spill"}, "spill must be a folder on a local disk"),
         ({"spill": __file__}, "Cannot spill to"),
     ],
 )

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from raygraph import Graph, RaygraphError, train
-from raygraph.training.setup import Setup
+from raygraph.api.setup import Setup
 from tests.graphs import write_table
 from tests.importing.tables import attributes
 
@@ -30,7 +30,7 @@ def labels(graph):
 @pytest.mark.parametrize("mark", ["NA", "NULL", "#N/A", "<NA>"])
 def test_a_mark_among_names_needs_a_word_from_the_user_or_from_the_split(imported, mark):
     nodes = table(label=["EU", mark, "AS"])
-    with pytest.raises(RaygraphError, match=f"row 2: .*\"{mark}\".* --null '{mark}'"):
+    with pytest.raises(RaygraphError, match=f"row 2: .*\"{mark}\".* null='{mark}'"):
         imported(nodes, NO_EDGES)
     assert labels(imported(nodes, NO_EDGES, null=mark)) == ["EU", None, "AS"]
     assert labels(imported(nodes, NO_EDGES, null="")) == ["EU", mark, "AS"]
@@ -69,7 +69,7 @@ def test_lists_in_json_lines_are_several_labels(imported):
 
 
 def test_joined_names_could_be_one_class_or_several(imported):
-    with pytest.raises(RaygraphError, match=r'"a\|b".*--task multiclass or --task multilabel'):
+    with pytest.raises(RaygraphError, match=r'"a\|b".*task="multiclass" or task="multilabel"'):
         imported(table(label=["a|b", "a", "b|c"]), NO_EDGES)
 
 
@@ -82,7 +82,7 @@ def test_minus_one_is_a_class_if_it_is_trained_on_and_is_counted(imported, capsy
 
 def test_a_quantity_beyond_float32_is_refused_with_its_row(imported):
     nodes = table(label=[0.5, 1e300, 2.5])
-    with pytest.raises(RaygraphError, match=r"row 2: .*1e\+300.*--null"):
+    with pytest.raises(RaygraphError, match=r"row 2: .*1e\+300.*`null`"):
         imported(nodes, NO_EDGES)
     store = imported(nodes, NO_EDGES, null="1e300")._store
     np.testing.assert_array_equal(
@@ -155,7 +155,7 @@ def test_one_type_of_node_only_where_names_or_ids_say_so(imported, names, src, d
     rows = "".join(f"{a},{b}\n" for a, b in [*filter(None, [names]), *zip(src, dst, strict=True)])
     options = {"task": "link", **dict(zip(("src", "dst"), names or (), strict=False))}
     if count is None:
-        with pytest.raises(RaygraphError, match=r"could be one type of node or two.* --schema"):
+        with pytest.raises(RaygraphError, match=r"could be one type of node or two.* `schema`"):
             imported(None, rows, **options)
     else:
         assert len(imported(None, rows, **options).metadata()[0]) == count
@@ -182,10 +182,10 @@ def test_links_are_split_by_real_dates_or_by_what_is_named(imported, columns, ex
     store = imported(None, edges, task="link")._store
 
     def time(**flags):
-        return Setup.of(store, {"task": "link", **flags}, 1).problem.links.edge_time
+        return Setup.of(store, {"task": "link", **flags}, 1).task.settings.edge_time
 
     if expected == "?":
-        with pytest.raises(RaygraphError, match="--edge-time, or pass --edge-time none"):
+        with pytest.raises(RaygraphError, match='`edge_time`, or pass edge_time="none"'):
             time()
     else:
         assert time() == expected
@@ -274,7 +274,8 @@ def test_a_header_is_known_by_any_name_that_the_schema_gives(tmp_path):
         ("edges: [{file: e, from: a, to: a, encoding: [x]}]", '"encoding" cannot be'),
         ("edges: [{file: e, from: a, to: a, features: [[x]]}]", '"features" cannot be'),
         ("edges: [{file: [e], from: a, to: a}]", '"file" must be one path'),
-        ({"nodes": {"a": pd.DataFrame()}}, "must be the path of a YAML file, not a dict"),
+        ({"nodes": {"a": pd.DataFrame()}}, 'schema must have "nodes" with "references"'),
+        (pd.DataFrame(), "must be the path of a YAML file or a dict, not a DataFrame"),
     ],
 )
 def test_a_slip_in_a_schema_is_named(tmp_path, schema, message):

@@ -54,7 +54,7 @@ def test_lone_quotes_far_down_are_named(imported):
     table = f'src,dst,note\n{rows}400,401,"Blue\n401,402,x\n402,403,7"\n'
     for delimiter in ",\t":
         given = table.replace(",", delimiter)
-        with pytest.raises(RaygraphError, match=r"row 301: a quoted cell spans 3 lines.*--quote"):
+        with pytest.raises(RaygraphError, match=r"row 301: a quoted cell spans 3 lines.*quote="):
             imported(None, given)
         assert imported(None, given, directed=True, quote="none").num_edges == 303
         assert imported(None, given, directed=True, quote="double").num_edges == 301
@@ -129,7 +129,7 @@ def test_an_exact_date_format(imported, cell, pattern):
         ("31.04.2024 10:00 +0100", "%d.%m.%Y %R %z", "not a date like the others"),
         ("2024-02-30", None, "not a date like the others"),
         ("1/2/24", None, "not a date like the others"),
-        ("2024-02-03", "%Q", 'Cannot use --date-format "%Q"'),
+        ("2024-02-03", "%Q", 'Cannot use date_format="%Q"'),
     ],
 )
 def test_what_is_no_date(imported, cell, pattern, message):

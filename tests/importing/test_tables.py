@@ -53,7 +53,7 @@ def test_import_says_what_it_did(imported, capsys):
     assert capsys.readouterr().err.splitlines()[:4] == [
         'Features: 1 (float32) from "a".',
         'Not used from nodes: "", "name".',
-        "Edges: read 2, merged 1 repeat, added 1 reverse edge (--directed adds none).",
+        "Edges: read 2, merged 1 repeat, added 1 reverse edge (directed=True adds none).",
         'Labels: 2 classes from "label"; 1 train, 1 val.',
     ]
 
@@ -62,7 +62,7 @@ def test_likely_slips_stop_and_have_a_way_on(imported):
     with pytest.raises(RaygraphError, match=r'row 3: "Total" looks like the sum .* move it up'):
         imported("id\n1\n2\nTotal\n")
     assert imported("id\nTotal\n1\n2\n").num_nodes == 3
-    with pytest.raises(RaygraphError, match=r"'Red ' and 'red'.* --task multiclass"):
+    with pytest.raises(RaygraphError, match=r"'Red ' and 'red'.* task=.multiclass"):
         imported("id,label\n1,red\n2,Red \n")
     assert imported("id,label\n1,red\n2,Red \n", task="multiclass").num_classes == 2
 

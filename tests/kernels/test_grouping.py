@@ -4,13 +4,13 @@ from hypothesis import strategies as st
 
 from raygraph.kernels.csr import CSR, offsets_of
 from raygraph.kernels.grouping import group_by_influence
-from raygraph.kernels.ppr import Scores
+from raygraph.kernels.ppr import PageRanks
 from tests.graphs import rows_of
 
 
 def in_pieces(matrix, count):
     return [
-        Scores(
+        PageRanks(
             CSR(offsets_of((part > 0).sum(1)), part.nonzero()[1].astype(np.int32)), part[part > 0]
         )
         for part in np.array_split(matrix, count)

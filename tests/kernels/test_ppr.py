@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from raygraph.kernels.csr import CSR
 from raygraph.kernels.edges import bucket
-from raygraph.kernels.ppr import Scores, push, restrict, top_k
+from raygraph.kernels.ppr import PageRanks, push, restrict, top_k
 from tests.graphs import edge_lists, rows_of
 
 
@@ -84,12 +84,14 @@ def test_memory_does_not_grow_with_the_graph():
 def test_top_k_is_the_start_of_a_stable_sort(rows, k):
     indptr = np.cumsum([0, *map(len, rows)])
     nodes = np.concatenate([np.arange(len(row), dtype=np.int32) for row in rows])
-    scores = Scores(CSR(indptr, nodes), np.concatenate(rows).astype(np.float32) / 7)
+    scores = PageRanks(CSR(indptr, nodes), np.concatenate(rows).astype(np.float32) / 7)
     expected = [sorted(sorted(range(len(row)), key=lambda i: -row[i])[:k]) for row in rows]
     assert [sorted(row) for row in rows_of(top_k(scores, k))] == expected
 
 
 def test_restrict_renumbers_and_drops_the_seed():
     nodes = CSR(np.array([0, 3, 5]), np.array([3, 1, 0, 0, 3], np.int32))
-    kept = restrict(Scores(nodes, np.arange(1, 6, dtype="f4")), np.array([1, -1, -1, 0], np.int32))
+    kept = restrict(
+        PageRanks(nodes, np.arange(1, 6, dtype="f4")), np.array([1, -1, -1, 0], np.int32)
+    )
     assert (rows_of(kept.nodes), kept.values.tolist()) == ([[1], [0]], [3, 5])

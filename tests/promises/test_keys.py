@@ -8,6 +8,7 @@ import pytest
 from raygraph import BatchWise, Graph, Links, Neighbors, NodeWise
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
+from raygraph.batching.settings import planned_by
 from raygraph.store.location import Location
 from raygraph.store.manifest import digest_of
 from tests.conftest import ROOT
@@ -35,7 +36,7 @@ def test_the_same_tables_give_the_released_fingerprint(tmp_path):
 )
 def test_plans_have_their_released_keys(store, batching, folder):
     assert (
-        digest_of(PlanRequest.of(store, batching, "train", version=1).inputs(gpu=False))[:20]
+        digest_of(PlanRequest.of(store, planned_by(batching, 1), "train").inputs(gpu=False))[:20]
         == folder
     )
 
@@ -66,7 +67,7 @@ def key_of(value):
 
 def keyed(store):
     kinds = NodeWise(max_nodes=99), BatchWise(max_nodes=99)
-    return [*(PlanRequest.of(store, kind, "train").recipe for kind in kinds), Neighbors(), Links()]
+    return [*(PlanRequest.of(store, kind, "train").planner for kind in kinds), Neighbors(), Links()]
 
 
 def test_a_class_name_or_a_new_field_changes_no_key(store):

@@ -28,14 +28,16 @@ from raygraph import (
 )
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
+from raygraph.batching.settings import planned_by
 from raygraph.importing.precision import widened
 from raygraph.importing.sources import has_stamp, stamp_of
+from raygraph.models.settings import STOCK_MODELS
 from raygraph.store.location import Location
 from raygraph.store.plan import find_plan
-from raygraph.training.settings import STOCK_MODELS
+from raygraph.tasks.labels.task import NodeTask
 from tests.conftest import ROOT
 from tests.graphs import stored_edges, whole, write_table
-from tests.training.inference.runs import assert_same, matrix, plain_forward
+from tests.inference.runs import assert_same, matrix, plain_forward
 
 
 @pytest.fixture
@@ -62,7 +64,7 @@ def test_graph_version_1(sample):
 
 def test_plan_version_1_is_found_and_is_what_the_planner_still_makes(sample):
     store = Graph.open(sample / "graph")._store
-    request = PlanRequest.of(store, NodeWise(eval_batch_size=3), "all", version=1)
+    request = PlanRequest.of(store, planned_by(NodeWise(eval_batch_size=3), 1), "all")
     plan = find_plan(store.location / "plans", request.inputs(gpu=False))
     assert [batch["n_id"].tolist() for batch in plan.file.read([0, 1])] == [[0, 1, 2], [3, 4, 5]]
     # If this fails, version 1 of the planner has changed, and stored runs would not resume.
@@ -173,7 +175,7 @@ def test_a_released_interrupted_run_ends_as_the_undisturbed_one_did(
     sample, command, monkeypatch, flags
 ):
     hubs = sample / "hubs"
-    monkeypatch.setitem(STOCK_MODELS, "gcn", replace(STOCK_MODELS["gcn"], dropout=0.1, layers=3))
+    monkeypatch.setitem(NodeTask.models, "gcn", replace(STOCK_MODELS["gcn"], dropout=0.1, layers=3))
     assert torch.load(hubs / "interrupted/checkpoint/last.ckpt")["global_step"] == 10
     command("train", hubs / "graph", "--out", hubs / "interrupted", "--resume", *flags)
     found, expected = (torch.load(hubs / run / "best.pt") for run in ("interrupted", "run"))
@@ -277,7 +279,7 @@ def test_like_takes_the_roles_of_a_released_graph(sample):
     )
     assert (newer.num_features, newer.num_edges) == (2, 1)
     alone = shutil.copytree(sample / "run", sample.parent / "alone")
-    with pytest.raises(RaygraphError, match="Give that graph to --like"):
+    with pytest.raises(RaygraphError, match="Give that graph to `like`"):
         Graph.from_tables(nodes, {"src": ["a"], "dst": ["b"]}, sample / "no", like=alone)
 
 

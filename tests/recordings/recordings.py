@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 from torchmetrics import MeanAbsoluteError, PearsonCorrCoef, SpearmanCorrCoef
 
 import raygraph
-from raygraph.training.lightning import pl
+from raygraph.streaming.lightning.package import pl
 
 INTERVALS = {
     "long": [(0, 20.3)],

@@ -15,7 +15,7 @@ import raygraph
 from raygraph import NodeWise, Pipeline, RaygraphError, Stitcher, WindowPipeline
 from raygraph.recordings.series import Series
 from raygraph.runtime.ranks import from_all_ranks
-from raygraph.training.lightning import pl
+from raygraph.streaming.lightning.package import pl
 from tests.conftest import ROOT
 from tests.recordings.recordings import INTERVALS, Data, Signal, evaluate, with_the_sampler
 

@@ -21,7 +21,7 @@ from raygraph.batching.plans import PlanRequest
 from raygraph.runtime.planning import obtain_plans
 from raygraph.runtime.ray import resources
 from raygraph.runtime.ray.actors import Actors
-from raygraph.runtime.ray.features import Features
+from raygraph.runtime.ray.features import HostedFeatures
 from raygraph.runtime.ray.runtime import RayRuntime
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location
@@ -33,7 +33,7 @@ pytestmark = pytest.mark.usefixtures("two_cpus")
 
 @pytest.fixture(scope="module")
 def features(two_cpus, numbered):
-    with closing(Features.serve(numbered._store)) as served:
+    with closing(HostedFeatures.serve(numbered._store)) as served:
         yield served
 
 
@@ -75,7 +75,7 @@ def test_only_a_plan_that_takes_a_while_gets_actors(numbered):
         with RayRuntime().executor(numbered._store, None, gpu=False, seconds=seconds) as executor:
             assert isinstance(executor, kind)
     quick, slow = (
-        PlanRequest.of(numbered._store, NodeWise(eps=eps), "all").recipe.seconds(20_000, 10**5)
+        PlanRequest.of(numbered._store, NodeWise(eps=eps), "all").planner.seconds(20_000, 10**5)
         for eps in (2e-4, 1e-5)
     )
     assert quick < 1 < 3 < slow
@@ -189,7 +189,7 @@ class SlowToLoad(GraphStore):
 def test_a_download_is_no_time_out(tmp_path):
     Graph.from_pyg(numbered_data(), tmp_path, partitions=1)
     store = SlowToLoad(Location.of(tmp_path))
-    with closing(Features.serve(store)) as features:
+    with closing(HostedFeatures.serve(store)) as features:
         features.await_ready()
         asked = store.nodes, [a for a in store.nodes.attributes if a.name == "x"], np.array([3])
         hasty = replace(features, timeout=1)

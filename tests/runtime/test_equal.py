@@ -8,8 +8,8 @@ import torch
 from pyarrow import parquet
 
 import raygraph
+from raygraph.learners.network.checkpoints import EverySoManySteps
 from raygraph.runtime.choice import choose_runtime
-from raygraph.training.checkpoints import EverySoManySteps
 from tests.graphs import generated_tables
 
 pytestmark = pytest.mark.usefixtures("two_cpus")
@@ -79,7 +79,7 @@ def test_weights_are_equal_though_rows_come_another_way(runs):
 
 
 def test_predictions_are_equal(runs, tmp_path, monkeypatch):
-    monkeypatch.setattr("raygraph.training.inference.job._BYTES_WORTH_A_WORKER", 0)
+    monkeypatch.setattr("raygraph.runtime.workers._BYTES_WORTH_A_WORKER", 0)
     for runtime, (run, _) in runs.items():
         run.predict(tmp_path / runtime, runtime=runtime, probabilities=True, embeddings=True)
     assert parquet.read_table(tmp_path / "local").equals(parquet.read_table(tmp_path / "ray"))

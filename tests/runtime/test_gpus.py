@@ -11,10 +11,10 @@ from raygraph import BatchWise, IBMBNodeLoader, NodeWise, Pipeline, RaygraphErro
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
 from raygraph.kernels.on_device import default_device
-from raygraph.runtime.choice import choose_runtime
-from raygraph.runtime.interface import require_workers
 from raygraph.runtime.ray import gpus, resources
 from raygraph.runtime.ray.actors import start_actors
+from raygraph.runtime.settings import Placement
+from raygraph.runtime.workers import Workers
 from raygraph.store.location import Location
 from tests.conftest import local_ray
 from tests.graphs import numbered_data
@@ -42,6 +42,10 @@ def test_each_actor_holds_a_gpu_of_its_own_and_plans_as_one_process_does(numbere
     assert resources.free() == {"CPU": 3, "GPU": 2}
 
 
+def have_gpus(count, device):
+    return Workers.start(Placement(workers=count, device=device, runtime="ray"), "worker").gpu
+
+
 def kind_of_plan(graph, folder, split, **options):
     with Pipeline(graph, plans=folder).prepare([split], **options) as pipeline:
         assert resources.free()["GPU"] == 2
@@ -53,7 +57,7 @@ def kind_of_plan(graph, folder, split, **options):
 def test_gpus_that_torch_cannot_use_are_not_taken(numbered, tmp_path, capsys, refusal):
     assert kind_of_plan(numbered, tmp_path, "train") == "cpu"
     assert "that torch cannot use" in capsys.readouterr().err
-    assert not require_workers(choose_runtime("ray"), 1, "auto", "worker")
+    assert not have_gpus(1, "auto")
     said = refusal("train", numbered.path, "--out", tmp_path / "run", "--device", "gpu")
     assert "torch cannot use those of the node" in said
 
@@ -64,11 +68,10 @@ def test_usable_gpus_are_taken_if_each_worker_gets_one(numbered, tmp_path, monke
     kind = partial(kind_of_plan, numbered, tmp_path)
     assert [kind("train"), kind("train", device="cpu")] == ["gpu", "cpu"]
     assert [kind("val", device="cpu"), kind("val")] == ["cpu", "cpu"]
-    runtime = choose_runtime("ray")
-    assert [require_workers(runtime, count, "auto", "worker") for count in (2, 3)] == [True, False]
+    assert [have_gpus(count, "auto") for count in (2, 3)] == [True, False]
     assert "With 2 GPUs for 3 workers, they use CPUs" in capsys.readouterr().err
-    with pytest.raises(RaygraphError, match="pass --device cpu"):
-        require_workers(runtime, 3, "gpu", "worker")
+    with pytest.raises(RaygraphError, match='pass device="cpu"'):
+        have_gpus(3, "gpu")
 
 
 def test_more_actors_than_gpus_are_refused(numbered, tmp_path, refusal):

@@ -10,11 +10,11 @@ from pyarrow import parquet
 from raygraph import Graph, NodeWise, Pipeline, RaygraphError, Run, train
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
+from raygraph.runtime.workers import Workers
 from raygraph.store import location, predictions, publish
 from raygraph.store.location import Location
 from raygraph.store.plan import find_plan
 from raygraph.store.run import RUN_FORMAT
-from raygraph.training.inference.job import Inference
 from tests.conftest import ROOT
 from tests.graphs import generated_tables, numbered_data
 from tests.s3 import BUCKET, HOME, PREFIX, READ_ONLY, keys, s3_server
@@ -89,8 +89,8 @@ def test_any_name_of_an_object(s3, tmp_path):
 
 def test_what_cannot_be_written_is_refused_before_the_work(s3, graph, run, monkeypatch):
     shelf = f"s3://{BUCKET}/{READ_ONLY}"
-    monkeypatch.setattr(PlanRequest, "build", lambda *_: pytest.fail("planned"))
-    monkeypatch.setattr(Inference, "_pieces", lambda *_: pytest.fail("predicted"))
+    monkeypatch.setattr(PlanRequest, "build", lambda *_, **__: pytest.fail("planned"))
+    monkeypatch.setattr(Workers, "predicting", lambda *_: pytest.fail("predicted"))
     for work in (
         lambda: Graph.from_tables(None, "there is no such file", f"{shelf}/graph"),
         lambda: Pipeline(graph, plans=f"{shelf}/plans").plan(runtime="local"),

@@ -91,5 +91,5 @@ def test_the_slower_of_two_builders_takes_the_others_plan(numbered, root):
 
 def test_a_place_that_cannot_be_written_names_the_flag(numbered, root):
     root.local.write_text("a file")
-    with pytest.raises(RaygraphError, match=r"Cannot write .* --plans"):
+    with pytest.raises(RaygraphError, match=r"Cannot write .* `plans`"):
         build(numbered, root)

@@ -6,12 +6,11 @@ import torch.nn.functional as F
 import torch_geometric.nn as gnn
 import torchmetrics
 
+from raygraph.models.settings import STOCK_MODELS
 from raygraph.store.schema import Attribute
 from raygraph.streaming.batch import to_batch
 from raygraph.streaming.filler import NoRows
-from raygraph.training.building import build_model
-from raygraph.training.settings import STOCK_MODELS
-from tests.graphs import plain_contents, plain_problem
+from tests.graphs import plain_contents, plain_model
 
 CONTENTS = plain_contents(
     [Attribute(name="x", dtype="float16", shape=[4])],
@@ -71,9 +70,9 @@ def test_a_pyg_model_gets_a_zero_gradient_and_keeps_its_statistics(name):
         assert key.endswith("num_batches_tracked") or torch.equal(value, before[key]), key
 
 
-@pytest.mark.parametrize("kind", STOCK_MODELS)
+@pytest.mark.parametrize("kind", ["sage", "gcn", "gat"])
 def test_a_stock_model_gets_a_zero_gradient(kind):
-    model, batch = build_model(STOCK_MODELS[kind], plain_problem(4, 3)), to_batch(CONTENTS, None)
+    model, batch = plain_model(STOCK_MODELS[kind], 4, 3), to_batch(CONTENTS, None)
     F.cross_entropy(model(batch), batch.y).backward()
     assert_zero_gradient(model)
 

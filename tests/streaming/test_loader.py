@@ -1,4 +1,4 @@
-"""The stream of one process, on each runtime. tests/training has it under Ray Train."""
+"""The stream of one process, on each runtime. test_ray_train.py has it under Ray Train."""
 
 import copy
 import json
@@ -84,6 +84,7 @@ def test_the_order_depends_on_the_seed_and_the_epoch_alone(pipeline):
 
 
 @pytest.mark.parametrize("order", ["order", "sample"])
+@pytest.mark.slow_on_ray
 def test_ranks_agree_on_orders_by_label(runtime, numbered, order):
     with Pipeline(numbered, BatchWise(batch_size=13), order=order).prepare(
         "train", runtime=runtime
@@ -99,6 +100,7 @@ def test_ranks_agree_on_orders_by_label(runtime, numbered, order):
     assert (epochs[0] == epochs[1] == epochs[2]) == (order == "order")
 
 
+@pytest.mark.slow_on_ray
 def test_gcn_weights_are_those_of_the_whole_graph(runtime, numbered):
     edges, weights = gcn_norm(numbered_data().edge_index, num_nodes=NUM_NODES)
     whole_graph = to_dense_adj(edges, edge_attr=weights)[0]
@@ -124,16 +126,14 @@ def test_a_pass_that_is_abandoned_leaves_no_thread(pipeline, monkeypatch):
 
 def test_the_next_batch_is_made_during_a_step_and_counts_only_once_it_is_taken(pipeline):
     loader, made = pipeline.loader("train"), threading.Semaphore(0)
-    source = loader._source
-    loader._source = source._replace(
-        finish=lambda arrays: (source.finish(arrays), made.release())[0]
-    )
+    finish = loader._finish
+    loader._finish = lambda arrays: (finish(arrays), made.release())[0]
     batches = iter(loader)
     first = next(batches)
     assert all(made.acquire(timeout=60) for _ in range(2))
     assert loader.state_dict()["position"] == 1
     assert rows_looked_up(loader) == first.num_nodes + first.num_edges
-    loader._source = source._replace(finish=lambda arrays: 1 / 0)
+    loader._finish = lambda arrays: 1 / 0
     next(batches)
     with pytest.raises(ZeroDivisionError):
         next(batches)
@@ -171,6 +171,7 @@ def test_a_change_in_place_does_not_reach_later_epochs(pipeline):
         torch.testing.assert_close(epoch(), first)
 
 
+@pytest.mark.slow_on_ray
 def test_global_random_state_is_left_alone(runtime, numbered, tmp_path):
     def state():
         return (
@@ -185,6 +186,7 @@ def test_global_random_state_is_left_alone(runtime, numbered, tmp_path):
     assert state() == before
 
 
+@pytest.mark.slow_on_ray
 def test_stored_plans_are_reused(runtime, shared, numbered, capsys):
     before = snapshot(numbered._store.location.local)
     with Pipeline(numbered.path, BATCHING).prepare(runtime=runtime):
@@ -193,6 +195,7 @@ def test_stored_plans_are_reused(runtime, shared, numbered, capsys):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.slow_on_ray
 def test_features_are_sent_in_half_precision_and_arrive_as_float32(runtime, tmp_path, dtype):
     graph = Graph.from_pyg(numbered_data(), tmp_path, dtype=dtype)
     with Pipeline(graph, attributes=["x"]).prepare("val", runtime=runtime) as pipeline:
@@ -202,6 +205,7 @@ def test_features_are_sent_in_half_precision_and_arrive_as_float32(runtime, tmp_
     assert ("odd" in batch, batch.edge_attr) == (False, None)
 
 
+@pytest.mark.slow_on_ray
 def test_a_plan_that_vanishes_is_a_clear_error(runtime, numbered, tmp_path):
     with Pipeline(numbered, plans=tmp_path).prepare("val", runtime=runtime) as pipeline:
         next(tmp_path.glob("*/batches.arrow")).unlink()

@@ -143,10 +143,10 @@ def test_the_processes_that_make_batches_outlast_a_pause(two_cpus):
 
 
 def test_what_is_ambiguous_is_refused(typed, tmp_path):
-    with pytest.raises(RaygraphError, match="edge_type must be one of"):
+    with pytest.raises(RaygraphError, match="`edge_type`: one of"):
         Pipeline(typed, Links())
     data = typed_data()
     data["author"].y = torch.arange(30) % 2
-    with pytest.raises(RaygraphError, match=r"\['author', 'paper'\] could be .* --node-type"):
+    with pytest.raises(RaygraphError, match=r"\['author', 'paper'\] could be .* `node_type`"):
         Pipeline(Graph.from_pyg(data, tmp_path)).prepare()
     assert Pipeline(tmp_path, node_type="author").graph.num_classes == 2

@@ -8,8 +8,8 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from raygraph.dropins.datamodules.dealt import DealtLoader, weighted
 from raygraph.runtime.ranks import rank_and_world_size
-from raygraph.training.lightning import pl
-from raygraph.training.precision import in_precision_of
+from raygraph.streaming.lightning.package import pl
+from raygraph.streaming.lightning.precision import in_precision_of
 
 Options = dict[str, Any]
 

@@ -19,7 +19,7 @@ from raygraph.dropins.stores.mapped_graph import MappedGraphStore
 from raygraph.errors import InputError, RaygraphError, require_integer
 from raygraph.runtime.interface import Traffic
 from raygraph.runtime.ray import keeper as keepers
-from raygraph.runtime.ray.features import Features, Lookup
+from raygraph.runtime.ray.features import HostedFeatures, HostedLookup
 from raygraph.store.graph import GraphStore
 from raygraph.store.schema import TARGET, Attribute, Group, NodeType, RowType, group_of
 from raygraph.store.source import check_rows
@@ -34,7 +34,7 @@ class RemoteFeatureStore(FeatureStore):
 
     _calls_ray = True
 
-    def __init__(self, features: Features, keeper: Any = None) -> None:
+    def __init__(self, features: HostedFeatures, keeper: Any = None) -> None:
         super().__init__(tensor_attr_cls=WholeByDefault)
         self._features, self._keeper = features, keeper
         source = features.source
@@ -147,7 +147,7 @@ class RemoteFeatureStore(FeatureStore):
 
     def _start(
         self, group: Group, names: list[str], ids: np.ndarray
-    ) -> tuple[list[Attribute], Lookup, dict[str, np.ndarray]]:
+    ) -> tuple[list[Attribute], HostedLookup, dict[str, np.ndarray]]:
         if os.getpid() != self._process:
             raise RaygraphError(
                 "A forked process, such as a DataLoader's worker, cannot call Ray. Look features "
@@ -169,7 +169,7 @@ class RemoteFeatureStore(FeatureStore):
 
     @staticmethod
     def _finish(
-        attributes: list[Attribute], lookup: Lookup, labels: dict[str, np.ndarray]
+        attributes: list[Attribute], lookup: HostedLookup, labels: dict[str, np.ndarray]
     ) -> dict[str, Tensor]:
         values = lookup.result() | labels
         return {each.name: from_stored(values[each.name], each.dtype) for each in attributes}

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from raygraph.importing.encoders.bags import bags_of, tokens_in
 from raygraph.importing.encoders.rows import is_word, notation_of, undecorated
 from raygraph.importing.features import holds_vectors, is_numeric
+from raygraph.importing.names import names_a_key
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.names import names_a_key
 from raygraph.importing.readers.table import Table
 from raygraph.importing.readers.times import holds_dates
 

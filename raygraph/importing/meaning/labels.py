@@ -17,10 +17,10 @@ from raygraph.importing.meaning.label_lists import (
     sets_of_labels,
 )
 from raygraph.importing.meaning.nulls import is_minus_one_null, settle_label_nulls
+from raygraph.importing.names import is_called
 from raygraph.importing.numbers import TextNumbers
 from raygraph.importing.options import USUAL_NAMES, TableOptions
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.names import is_called
 from raygraph.importing.readers.table import Table
 from raygraph.importing.splits import Splits
 from raygraph.store.columns import Column

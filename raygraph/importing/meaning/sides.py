@@ -8,9 +8,9 @@ import re
 
 from raygraph.errors import InputError
 from raygraph.importing.ids import Ids, ids_of_ends
+from raygraph.importing.names import is_called
 from raygraph.importing.options import ENDS_OF_LINKS, USUAL_NAMES
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.names import is_called
 from raygraph.importing.readers.table import Table
 from raygraph.progress import counted
 

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from raygraph.errors import InputError
+from raygraph.importing.names import is_called, names_a_key
 from raygraph.importing.options import NONE, USUAL_NAMES
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.names import is_called, names_a_key
 from raygraph.importing.readers.table import Table
 from raygraph.importing.readers.times import holds_dates
 from raygraph.progress import listed

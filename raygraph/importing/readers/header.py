@@ -6,9 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from raygraph.errors import InputError
+from raygraph.importing.names import spellings
 from raygraph.importing.options import TextOptions
 from raygraph.importing.readers import cells
-from raygraph.importing.readers.names import spellings
 
 COMMENT = r"^#(?:[ \t]|$)"  # "#tag" can be an id
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raygraph.errors import InputError
+from raygraph.importing.names import is_system_label, spellings
 from raygraph.importing.options import TextOptions
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.files import files_of
-from raygraph.importing.readers.names import is_system_label, spellings
 from raygraph.importing.readers.parts import ParquetPart, Part, parts_in_memory
 from raygraph.importing.readers.text import read_text
 from raygraph.progress import counted

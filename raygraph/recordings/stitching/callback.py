@@ -10,14 +10,14 @@ from raygraph.recordings.samplers import DistributedStitchingFixedWindowSampler
 from raygraph.recordings.stitching.scores import Metrics
 from raygraph.recordings.stitching.stitcher import Stitcher
 from raygraph.store.location import Location, PathLike
-from raygraph.training.lightning import pl
+from raygraph.streaming.lightning.package import pl
 
 
 class StitchingCallback(pl.Callback):
     """Stitches and scores what `validation_step` and `test_step` return.
 
     That is a dict of `Stitcher.update`'s arguments: `times`, `predictions`, `targets`, and maybe
-    `mask`. Scores are logged as `val_NAME` and `val_NAME/RECORDING`, and likewise for `test`.
+    `mask`. WindowScores are logged as `val_NAME` and `val_NAME/RECORDING`, and likewise for `test`.
 
     Args:
         metrics, tolerance: As for a `Stitcher`.

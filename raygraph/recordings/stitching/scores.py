@@ -15,7 +15,7 @@ Metrics = Metric | MetricCollection | Mapping[str, Metric] | None
 _OVERALL = ()  # among the recordings' ids
 
 
-class Scores:
+class WindowScores:
     def __init__(self, metrics: Metrics) -> None:
         named = (
             {type(metrics).__name__: metrics}

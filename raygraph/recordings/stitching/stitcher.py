@@ -13,7 +13,7 @@ from raygraph.recordings.grid import slack
 from raygraph.recordings.samplers import DistributedStitchingFixedWindowSampler
 from raygraph.recordings.stitching.output import StitchedRows
 from raygraph.recordings.stitching.pooling import moments, pool
-from raygraph.recordings.stitching.scores import Metrics, Scores
+from raygraph.recordings.stitching.scores import Metrics, WindowScores
 from raygraph.runtime.ranks import from_all_ranks
 from raygraph.store.location import Location, PathLike
 
@@ -52,7 +52,7 @@ class Stitcher:
         tolerance: float | None = None,
         across_ranks: bool = True,
     ) -> None:
-        self._scores, self._sampler, self._tolerance = Scores(metrics), sampler, tolerance
+        self._scores, self._sampler, self._tolerance = WindowScores(metrics), sampler, tolerance
         self._across_ranks = across_ranks and dist.is_available() and dist.is_initialized()
         self._place = (dist.get_rank(), dist.get_world_size()) if self._across_ranks else (0, 1)
         self._out = None if out is None else Location.of(out)

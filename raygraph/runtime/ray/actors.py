@@ -102,7 +102,7 @@ class Actors:
             self._warned = True
             progress.warn(
                 "Ray reports a GPU that torch cannot use, so the GPU kernels run on the CPU, "
-                'slowly. Install torch with CUDA, or pass --device cpu (device="cpu" in Python).'
+                "slowly. Install torch with CUDA, or pass --device cpu."
             )
 
     def await_all(self) -> None:

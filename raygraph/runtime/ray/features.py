@@ -32,7 +32,7 @@ class HotRows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Features:
+class HostedFeatures:
     """A picklable handle on the actors.
 
     Attributes:
@@ -48,18 +48,20 @@ class Features:
     timeout: float = DEFAULT_TIMEOUT
 
     @classmethod
-    def serve(cls, source: Source, nodes: Sequence[str] | None = None) -> "Features":
+    def serve(cls, source: Source, nodes: Sequence[str] | None = None) -> "HostedFeatures":
         """The actors end with the calling process."""
         return cls(source, start_partitions(source, nodes))
 
     def await_ready(self) -> None:
         self.rows_served()
 
-    def lookup(self, rows: RowType, attributes: Sequence[Attribute], ids: np.ndarray) -> "Lookup":
+    def lookup(
+        self, rows: RowType, attributes: Sequence[Attribute], ids: np.ndarray
+    ) -> "HostedLookup":
         """Sends one call to each other partition that owns any of `ids`, and returns at once."""
-        return Lookup(self, rows, attributes, ids)
+        return HostedLookup(self, rows, attributes, ids)
 
-    def with_cache(self, uses: RowUses, budget: int) -> "Features":
+    def with_cache(self, uses: RowUses, budget: int) -> "HostedFeatures":
         """Caches the remote rows that are used most, by one count for each row of some types."""
         uses = [use for use in uses if use[1]]
         if not uses:
@@ -113,11 +115,15 @@ class Features:
                 ray.kill(actor)
 
 
-class Lookup:
+class HostedLookup:
     """Calls in flight, and what else it takes to put each row in its place."""
 
     def __init__(
-        self, features: Features, rows: RowType, attributes: Sequence[Attribute], ids: np.ndarray
+        self,
+        features: HostedFeatures,
+        rows: RowType,
+        attributes: Sequence[Attribute],
+        ids: np.ndarray,
     ) -> None:
         self._features, self._rows, self._attributes = features, rows, attributes
         self._names, self._count = [attribute.name for attribute in attributes], len(ids)
@@ -180,6 +186,6 @@ class Lookup:
 
 @ray.remote(num_cpus=0)
 def _fetch(
-    features: Features, rows: RowType, attributes: Sequence[Attribute], ids: np.ndarray
+    features: HostedFeatures, rows: RowType, attributes: Sequence[Attribute], ids: np.ndarray
 ) -> Values:
     return features.lookup(rows, attributes, ids).result()

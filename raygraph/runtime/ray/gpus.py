@@ -31,7 +31,7 @@ def require_cuda(noun: str) -> None:
     if nodes := _nodes_without_cuda():
         raise RaygraphError(
             f"A {noun} needs a GPU, but torch cannot use those of the node at {nodes[0]}. Install "
-            'torch with CUDA there, or pass --device cpu (device="cpu" in Python).'
+            "torch with CUDA there, or pass --device cpu."
         )
 
 

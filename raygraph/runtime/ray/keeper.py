@@ -12,7 +12,7 @@ from ray.exceptions import RayError
 
 from raygraph.errors import InputError, RaygraphError
 from raygraph.runtime.ray import private
-from raygraph.runtime.ray.features import Features
+from raygraph.runtime.ray.features import HostedFeatures
 from raygraph.runtime.ray.joined import JoinedStores, Member, Rows
 from raygraph.runtime.ray.session import own_errors, scratch_folder
 from raygraph.runtime.ray.sharing import on_node
@@ -31,13 +31,13 @@ _SIGNS_OF_LIFE: list[ray.ObjectRef] = []
 
 class Keeper:
     def __init__(self) -> None:
-        self._features: Features | None = None
+        self._features: HostedFeatures | None = None
         self._arrivals: dict[int, Arrival] = {}
         self._count = 0
         self._fault: RaygraphError | None = None
 
-    def serve(self, source: Source) -> Features:
-        self._features = self._features or Features.serve(source)
+    def serve(self, source: Source) -> HostedFeatures:
+        self._features = self._features or HostedFeatures.serve(source)
         if self._features.source.fingerprint != source.fingerprint:
             raise InputError("Other features are served under that name. Close those first.")
         return self._features
@@ -59,7 +59,7 @@ class Keeper:
             if len(self._arrivals) == count:
                 members, ids, _ = zip(*(self._arrivals[k] for k in range(count)), strict=True)
                 nodes = [member.node for member in members]
-                self._features = Features.serve(JoinedStores.of(members, ids), nodes)
+                self._features = HostedFeatures.serve(JoinedStores.of(members, ids), nodes)
         except RaygraphError as fault:
             self._fault = fault
 
@@ -70,7 +70,7 @@ class Keeper:
             if not self._arrivals:
                 ray.kill(own)
 
-    def find(self) -> Features | list[int]:
+    def find(self) -> HostedFeatures | list[int]:
         """The features, or else the partitions that have yet to join."""
         if self._fault is not None:
             raise self._fault
@@ -108,10 +108,10 @@ def existing_keeper(name: str) -> Any:
         raise InputError(f'No features are served under the name "{name}".') from error
 
 
-def await_features(keeper: Any, timeout: float) -> Features:
+def await_features(keeper: Any, timeout: float) -> HostedFeatures:
     deadline = time.monotonic() + timeout
     with own_errors():
-        while not isinstance(found := ray.get(keeper.find.remote()), Features):
+        while not isinstance(found := ray.get(keeper.find.remote()), HostedFeatures):
             if time.monotonic() > deadline:
                 raise RaygraphError(
                     f"The stores with partition_idx {found} have not joined within {timeout:g} s. "
@@ -121,7 +121,7 @@ def await_features(keeper: Any, timeout: float) -> Features:
     return found
 
 
-def serve_named(name: str, source: Source) -> tuple[Features, Any]:
+def serve_named(name: str, source: Source) -> tuple[HostedFeatures, Any]:
     """The features, and their keeper."""
     keeper = keeper_named(name)
     with own_errors():
@@ -130,7 +130,7 @@ def serve_named(name: str, source: Source) -> tuple[Features, Any]:
 
 def join_named(
     name: str, partition: int, count: int, rows: Rows, *, stay: bool, timeout: float
-) -> tuple[Features, Any]:
+) -> tuple[HostedFeatures, Any]:
     """Brings this worker's rows, and waits until all `count` workers have."""
     member = Member.write(scratch_folder("features") / uuid.uuid4().hex, rows)
     _SIGNS_OF_LIFE.append(ray.put(None))

@@ -61,7 +61,7 @@ def _present(each: Resources, owner: str = "the cluster") -> str:
 
 
 def _never(count: int, each: Resources, noun: str, reason: str) -> RaygraphError:
-    on_cpus = ', pass --device cpu (device="cpu" in Python)' if "GPU" in each else ""
+    on_cpus = ", pass --device cpu" if "GPU" in each else ""
     return RaygraphError(
         f"The cluster can never run {_described(count, each, noun)}: {_present(each, 'it')}, which "
         f"is room for {room_for(each)}, and {reason}. Ask for less{on_cpus}, or use a larger "

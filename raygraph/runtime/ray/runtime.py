@@ -15,7 +15,7 @@ from raygraph.runtime.interface import Report, Resources, Search, Supplier, Tria
 from raygraph.runtime.local import LocalRuntime
 from raygraph.runtime.ray import gpus, private, resources, sharing
 from raygraph.runtime.ray.cache import ObjectStoreCache
-from raygraph.runtime.ray.features import Features
+from raygraph.runtime.ray.features import HostedFeatures
 from raygraph.runtime.ray.hidden import HostedRows, hosted_rows
 from raygraph.runtime.ray.hosts import dealt, hosts_for
 from raygraph.runtime.ray.session import InObjectStore, connect
@@ -98,9 +98,9 @@ class RayRuntime:
         source = graph if isinstance(graph, GraphStore) else InObjectStore(graph)
         return closing(start_actors(source, count, gpu=gpu, seconds=seconds))
 
-    def serve_features(self, store: GraphStore) -> Features:
+    def serve_features(self, store: GraphStore) -> HostedFeatures:
         hosts = hosts_for(self._workers_nodes, store.num_bytes)
-        return Features.serve(store, dealt(hosts, store.num_partitions))
+        return HostedFeatures.serve(store, dealt(hosts, store.num_partitions))
 
     def hidden_rows(self) -> AbstractContextManager[HostedRows]:
         return hosted_rows(list(hosts_for(self._workers_nodes)))

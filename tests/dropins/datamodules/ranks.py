@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import global_mean_pool
 
 import raygraph
-from raygraph.training.lightning import pl
+from raygraph.streaming.lightning.package import pl
 from tests.graphs import WROTE, numbered_data, typed_data
 
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}

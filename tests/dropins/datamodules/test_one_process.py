@@ -15,7 +15,7 @@ from raygraph import (
     LocalGraphStore,
     RaygraphError,
 )
-from raygraph.training.lightning import pl
+from raygraph.streaming.lightning.package import pl
 from tests.graphs import SPLITS, WROTE, numbered_data, typed_data
 
 pytestmark = [pytest.mark.lightning, pytest.mark.filterwarnings("ignore:.*pin_memory")]

@@ -1,0 +1,89 @@
+"""A graph as a forward pass reads it: the store, with any new rows and edges laid over it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from raygraph.importing.additions import Additions
+from raygraph.kernels.csr import CSR, offsets_of
+from raygraph.models.edge_inputs import EdgeInputs, EdgeValues
+from raygraph.runtime.interface import Features
+from raygraph.store.graph import GraphStore
+from raygraph.store.schema import FEATURES, EdgeType, NodeType
+
+LAYER_TABLES = "layer"  # The hidden rows of depth 2 are in tables whose names start "layer2-".
+
+
+@dataclass(frozen=True)
+class GraphView:
+    """Each method takes ascending, distinct nodes. New ones are numbered on from the stored."""
+
+    store: GraphStore
+    features: Features
+    additions: Additions = field(default_factory=Additions)
+
+    def incoming(self, edges: EdgeType, nodes: np.ndarray) -> CSR:
+        """A row of senders for each node. `indptr` may start anywhere in `indices`."""
+        stored = self.store.incoming(edges)
+        known = nodes[nodes < stored.num_rows]
+        places, senders = self._added(edges, nodes)
+        if len(known) == len(nodes) == nodes[-1] - nodes[0] + 1 and not len(places):
+            return CSR(stored.indptr[nodes[0] : nodes[-1] + 2], stored.indices)
+        lengths = stored.lengths_of(nodes)
+        entries = np.insert(
+            stored.entries_of(known).astype(np.int64), offsets_of(lengths)[places], senders
+        )
+        return CSR(offsets_of(lengths + np.bincount(places, minlength=len(nodes))), entries)
+
+    def edge_values(self, edges: EdgeType, nodes: np.ndarray, inputs: EdgeInputs) -> EdgeValues:
+        """For the edges of `incoming`, in their order."""
+        incoming = self.store.incoming(edges)
+        ids = incoming.places_of(nodes[nodes < incoming.num_rows])
+        attributes = [each for each in edges.attributes if each.name in inputs.columns]
+        rows = self.features.lookup(edges, attributes, ids).result() if attributes else {}
+        stored = inputs.of(edges.key, rows, len(ids))
+        if (pairs := self.additions.edges.get(edges.key)) is None:
+            return stored
+        added = inputs.of(edges.key, self.additions.edge_columns[edges.key], pairs.shape[1])
+        starts = offsets_of(incoming.lengths_of(nodes))
+        is_own, before = np.isin(pairs[1], nodes), starts[self._added(edges, nodes)[0]]
+        return EdgeValues(
+            *(np.insert(old, before, new[is_own]) for old, new in zip(stored, added, strict=True))
+        )
+
+    def in_degree(self, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
+        added = np.bincount(self._added(edges, nodes)[0], minlength=len(nodes))
+        return added + self.store.incoming(edges).lengths_of(nodes)
+
+    def loops(self, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
+        stored = self.store.incoming(edges)
+        known = nodes[nodes < stored.num_rows]
+        places, senders = self._added(edges, nodes)
+        count = np.bincount(places[senders == nodes[places]], minlength=len(nodes))
+        count[: len(known)] += stored.search(known, known + 1) - stored.search(known, known)
+        return count
+
+    def features_of(self, kind: NodeType, nodes: np.ndarray) -> np.ndarray:
+        """float32, with a row for each node."""
+        from raygraph.tensors import from_stored  # Loads torch, which a driver can spare.
+
+        (attribute,) = (each for each in kind.attributes if each.name == FEATURES)
+        known = nodes[nodes < kind.count]
+        stored = self.features.lookup(kind, [attribute], known).result()[FEATURES]
+        rows = from_stored(stored, attribute.dtype).float().numpy()  # numpy's own is much slower.
+        rows = rows.reshape(len(known), attribute.width)
+        if kind.name not in self.additions.features:
+            return rows
+        given, values = self.additions.features[kind.name]
+        rows = np.pad(rows, ((0, len(nodes) - len(known)), (0, 0)))
+        _, places, among_given = np.intersect1d(
+            nodes, given, assume_unique=True, return_indices=True
+        )
+        rows[places] = values[among_given]
+        return rows
+
+    def _added(self, edges: EdgeType, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For the new edges into these nodes: the places among them, ascending, and senders."""
+        src, dst = self.additions.edges.get(edges.key, np.empty((2, 0), np.int64))
+        places = nodes.searchsorted(dst).clip(max=len(nodes) - 1)
+        return places[nodes[places] == dst], src[nodes[places] == dst]

@@ -1,0 +1,1 @@
+"""What learns from a task's questions, and the search for its settings."""

@@ -1,0 +1,28 @@
+"""The plot of a run's learning curves."""
+
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from raygraph.metrics import headline
+
+
+def plot_curves(path: Path, metrics: dict[str, Any]) -> None:
+    epochs = metrics["epochs"]
+    figure = Figure((9, 3.4), layout="constrained")
+    for axes, name in zip(
+        figure.subplots(1, 2),
+        ("loss", headline(epochs[0], "train") or headline(epochs[0], "val")),
+        strict=True,
+    ):
+        for split in ("train", "val"):
+            if f"{split}_{name}" in epochs[0]:
+                values = [epoch[f"{split}_{name}"] for epoch in epochs]
+                axes.plot([epoch["epoch"] for epoch in epochs], values, ".-", label=split)
+        axes.axvline(metrics["best_epoch"], color="grey", linestyle=":", label="kept")
+        axes.set(xlabel="epoch", ylabel=name)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.legend()
+    figure.savefig(path, dpi=110)

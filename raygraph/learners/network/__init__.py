@@ -1,0 +1,1 @@
+"""The learner that trains a graph neural network under Lightning."""

@@ -1,0 +1,125 @@
+"""A trained network, and its three ways to outputs: layer by layer, from batches, and nearby.
+
+PyG takes seconds to import and a driver can spare it, so it is imported inside the functions.
+"""
+
+import io
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from raygraph import progress
+from raygraph.errors import InputError
+from raygraph.inference.batches import batch_outputs
+from raygraph.inference.view import GraphView
+from raygraph.inference.whole import Outputs, exact_outputs
+from raygraph.models.choice import ModelSettings
+from raygraph.models.edge_inputs import EdgeInputs
+from raygraph.models.own.factory import users_code
+from raygraph.runtime.interface import Features
+from raygraph.runtime.workers import Workers
+from raygraph.seams.learner import Fitted
+from raygraph.seams.settings import Request
+from raygraph.seams.task import Task
+from raygraph.streaming.stream import Split
+
+if TYPE_CHECKING:
+    from raygraph.inference.forward import Block, Forward
+    from raygraph.models.base import Model
+    from raygraph.models.heads import Head
+
+_NO_LAYERS = "The model does not offer its layers, or they differ from its forward pass."
+# Two threads that fork the one generator at once would not leave it as it was.
+_BUILDING = threading.Lock()
+
+
+def untrained_model(settings: ModelSettings, task: Task, seed: int = 0) -> "Model":
+    """Drawing its weights does not move the caller's generator."""
+    from raygraph.models.building import build_model
+    from raygraph.tensors import seeded
+
+    with _BUILDING, seeded(seed):
+        return task.network(partial(build_model, settings))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedNetwork(Fitted):
+    """`data` is a torch file of the weights. A process loads the model when it needs it."""
+
+    settings: ModelSettings
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @cached_property
+    def head(self) -> "Head":
+        head, weights = self.task.head(), self._weights()
+        with users_code("The run's weights do not fit its labels"):
+            head.load_state_dict({name: weights[f"task.{name}"] for name in head.state_dict()})
+        return head.eval()
+
+    @cached_property
+    def model(self) -> "Model":
+        model = untrained_model(self.settings, self.task)
+        with users_code(f"The run's weights do not fit the model {self.settings.kind}"):
+            model.load_state_dict(self._weights())
+        model.edge_inputs = EdgeInputs(self.task.signature, self.graph)
+        return model.eval().to(self._device)
+
+    @contextmanager
+    def outputs(
+        self, workers: Workers, features: Features, batches: Callable[[], Split], request: Request
+    ) -> Iterator[Outputs]:
+        with workers.runtime.hidden_rows() as hidden:
+            outputs = None
+            if request.inference == "exact":
+                forward_of = partial(self._forward, GraphView(self.store, features))
+                if (outputs := exact_outputs(workers, hidden, forward_of)) is None:
+                    progress.say(f"{_NO_LAYERS} So it predicts from batches.")
+            in_batch = partial(self.outputs_in, request=request)
+            yield outputs or batch_outputs(workers, hidden, batches(), in_batch)
+
+    def outputs_near(self, graph: GraphView, nodes: np.ndarray) -> Iterator["Block"]:
+        from raygraph.inference.nearby import outputs_near
+
+        if (forward := self._forward(graph)) is None:
+            raise InputError(f"{_NO_LAYERS} So it can only predict all nodes.")
+        for given in self.task.signature.inputs:
+            if given.kind == "embedding" and len(
+                new := graph.additions.new_ids.get(given.name, ())
+            ):
+                raise InputError(
+                    "The run has learned an embedding for each node of its graph, so it cannot "
+                    f'score with the new node "{new[0]}". Train with --node-features degree.'
+                )
+        return outputs_near(forward, graph, nodes)
+
+    def outputs_in(self, batch: Any, request: Request) -> "Block":
+        import torch
+
+        from raygraph.inference.forward import Block
+
+        nodes = self.model.nodes_of(batch).n_id[: batch.batch_size].numpy()
+        with torch.inference_mode():
+            out, hidden = self.model.embed(batch.to(self._device))
+        return Block(nodes, out, hidden if request.embeddings else hidden[:, :0])
+
+    @property
+    def _device(self) -> str:
+        return "cuda" if self.gpu else "cpu"
+
+    def _forward(self, graph: GraphView) -> "Forward | None":
+        from raygraph.inference.forward import Forward
+
+        return Forward.of(self.model, graph)
+
+    def _weights(self) -> dict[str, Any]:
+        import torch
+
+        with users_code("Cannot read the run's weights"):
+            return dict(torch.load(io.BytesIO(self.data), weights_only=True))

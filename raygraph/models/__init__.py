@@ -1,0 +1,1 @@
+"""Torch modules: inputs, convolutions, heads, the stock models and users' own."""

@@ -1,0 +1,39 @@
+"""From the user's flags to the settings of a model, stock or their own. It needs no torch."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from raygraph.errors import InputError, require_choice
+from raygraph.models.own.factory import Factory
+from raygraph.models.own.settings import OwnSettings
+from raygraph.models.settings import STOCK_MODELS, StockSettings
+from raygraph.settings import Flags, among, declared
+
+ModelSettings = StockSettings | OwnSettings
+
+
+def is_stock(model: object) -> bool:
+    return isinstance(model, str) and model in STOCK_MODELS
+
+
+def name_of(model: object) -> str:
+    return model if isinstance(model, str) else Factory.of(model).name
+
+
+def model_of(flags: Flags, stock: Mapping[str, StockSettings]) -> ModelSettings:
+    """The first of the task's `stock` models is the default. A user's model gets imported."""
+    if not is_stock(model := flags.get("model", next(iter(stock)))):
+        return OwnSettings.of(Factory.of(model), flags)
+    if flags.get("model_args"):
+        raise InputError(f"--model-arg is for your own models and PyG's, and not for {model}.")
+    require_choice("For this task, a stock --model", model, list(stock))
+    return replace(stock[model], **among(flags, declared(StockSettings)))
+
+
+def stored_model(entry: Mapping[str, Any]) -> ModelSettings:
+    if "args" not in entry:
+        return StockSettings(**entry)
+    return OwnSettings(
+        kind=str(entry["kind"]), args=dict(entry["args"]), source=entry.get("source")
+    )

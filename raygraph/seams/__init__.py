@@ -1,0 +1,1 @@
+"""The contracts between what is asked, a `Task`, and what learns it, a `Learner`."""

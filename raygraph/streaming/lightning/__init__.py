@@ -1,0 +1,1 @@
+"""What lets Lightning read raygraph's loaders, and resume them exactly."""

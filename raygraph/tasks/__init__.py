@@ -1,0 +1,1 @@
+"""What is asked of a graph. Each task has a folder, which only `lookup` and `settings` import."""

@@ -1,0 +1,1 @@
+"""Predicting a label for each node, or for each target in time."""

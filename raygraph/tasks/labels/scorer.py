@@ -1,0 +1,80 @@
+"""Scoring chosen nodes of one graph, again and again, in the calling process."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from raygraph.errors import InputError
+from raygraph.importing.additions import Additions, StoredTables
+from raygraph.inference.view import GraphView
+from raygraph.inference.writing import Piece, Rows, Work
+from raygraph.runtime.interface import Features
+from raygraph.runtime.workers import Workers
+from raygraph.seams.learner import Fitted
+from raygraph.seams.settings import Request
+from raygraph.tasks.labels.predictor import Predictor
+
+if TYPE_CHECKING:
+    from raygraph.tasks.labels.task import NodeTask
+
+
+@dataclass(frozen=True)
+class NodeScorer:
+    """Keeps the model and the index of the ids. A call changes neither, so threads can share it."""
+
+    task: "NodeTask"
+    fitted: Fitted
+
+    def table(self, ids: Any, nodes: Any, edges: Any, time: Any, request: Request) -> pa.Table:
+        asked = table_of_ids(ids)
+        if time is not None:
+            raise InputError("With this run, score takes no time, as its graph has no targets.")
+        additions = self._tables.additions(nodes, edges)
+        return pa.table(self._near(request, asked, additions, with_metrics=False).rows)
+
+    def rows(self, request: Request) -> Rows:
+        """For the ids in the table `request.nodes`, with the metrics among them."""
+        work = Work(Workers.here(), lambda piece: piece, [self._requested(request)])
+        metrics = Predictor(self.task, self.fitted, request).metrics
+        return Rows(work.workers.runtime, lambda: nullcontext(work), metrics)
+
+    def _requested(self, request: Request) -> Piece:
+        return self._near(request, request.nodes, Additions(), with_metrics=True)
+
+    def _near(
+        self, request: Request, table: Any, additions: Additions, *, with_metrics: bool
+    ) -> Piece:
+        """In the table's order. A node may be asked for twice."""
+        predictor = Predictor(self.task, self.fitted, request)
+        asked, ids = self._tables.asked_for(table, additions)
+        # With nothing asked, one node gives the columns their shapes.
+        nodes = np.unique(asked) if len(asked) else np.zeros(1, np.int64)
+        graph = GraphView(self.fitted.store, self._features, additions)
+        found, sums = predictor.answers(
+            self.fitted.outputs_near(graph, nodes),
+            with_metrics=with_metrics and len(asked) > 0,
+            id_of=lambda node: ids[int(np.argmax(asked == node))] if len(asked) else "",
+        )
+        in_order = {name: rows[nodes.searchsorted(asked)] for name, rows in found.items()}
+        return Piece(predictor.rows(in_order, ids), sums)
+
+    @cached_property
+    def _tables(self) -> StoredTables:
+        return StoredTables(self.fitted.store, self.task.signature.edge_columns)
+
+    @property
+    def _features(self) -> Features:
+        return Workers.here().runtime.serve_features(self.fitted.store)
+
+
+def table_of_ids(ids: Any) -> dict[str, pa.Array]:
+    if isinstance(ids, str | bytes) or not hasattr(ids, "__len__"):
+        raise InputError(f"ids must be a list or an array of ids, such as [{ids!r}].")
+    try:
+        return {"id": pa.array(ids.tolist() if hasattr(ids, "tolist") else ids)}
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot use the ids: {error}. Give integers, or strings.") from error

@@ -1,0 +1,196 @@
+"""The task of predicting a label for each node."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from raygraph.batching.plans import output_nodes
+from raygraph.batching.settings import Batching, BatchWise, Neighbors, NodeWise
+from raygraph.errors import InputError, require_choice
+from raygraph.inference.writing import Rows
+from raygraph.metrics import Metrics, described_by_split
+from raygraph.models.choice import is_stock
+from raygraph.models.settings import STOCK_MODELS
+from raygraph.models.signature import Signature, node_input
+from raygraph.progress import counted
+from raygraph.runtime.settings import Placement
+from raygraph.runtime.workers import Workers
+from raygraph.seams.learner import Fitted
+from raygraph.seams.settings import GraphSettings, Request
+from raygraph.seams.task import Prepared, Space, Task
+from raygraph.settings import Flags, among, flags_of
+from raygraph.spelling import as_flag
+from raygraph.store.graph import GraphStore
+from raygraph.store.job import PREDICTIONS
+from raygraph.store.run import RunRecord
+from raygraph.store.schema import FEATURES, NodeType
+from raygraph.tasks.labels.labels import Labels
+from raygraph.tasks.labels.predictor import Predictor
+from raygraph.tasks.labels.prepared import prepared_labels
+from raygraph.tasks.labels.scorer import NodeScorer
+from raygraph.tasks.labels.settings import LabelSettings
+
+if TYPE_CHECKING:
+    from raygraph.models.heads import Head
+
+_EDGE_FLAGS = ("edge_weight", "edge_kind")
+_STORED_WITH_FIT = ("order", "class_weight", "threshold")
+# Validation is noisy over a few steps, and also over a few epochs, however long they are.
+_PATIENCE_IN_STEPS, _LEAST_PATIENCE = 100, 6
+_SPACE: Space = {
+    "model": ["sage", "gcn", "gat"],
+    "layers": [2, 3, 4, 6],
+    "hidden": [64, 128, 256],
+    "dropout": [0.0, 0.2, 0.5],
+    "residual": [False, True],
+    "lr": (0.002, 0.03),
+    "weight_decay": (1e-6, 0.01),
+}
+_SPACE_OF_BATCHING: dict[str, Space] = {
+    NodeWise.kind: {"num_auxiliary_nodes": [8, 16, 32]},
+    BatchWise.kind: {"expand_ratio": [0.5, 1.0, 2.0]},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeTask(Task):
+    """`drawn_split` says how the import drew the split of the run's graph, if it did."""
+
+    settings_type = LabelSettings
+    models: ClassVar = {name: STOCK_MODELS[name] for name in ("sage", "gcn", "gat")}
+    batchings: ClassVar[Sequence[type[Batching]]] = (NodeWise, BatchWise, Neighbors)
+    defining = ("node_type",)
+    output, unit = PREDICTIONS, "nodes"
+    without_embeddings = ", or with --node-features degree"
+    has_exact_inference: ClassVar[bool] = True
+
+    settings: LabelSettings
+    labels: Labels
+    drawn_split: dict[str, Any] | None
+
+    @classmethod
+    def check_flags(cls, flags: Flags) -> None:
+        if not is_stock(flags.get("model", "sage")) and (given := list(among(flags, _EDGE_FLAGS))):
+            raise InputError(f"{as_flag(given[0])} is for the models {', '.join(cls.models)}.")
+        super().check_flags(flags)
+        if isinstance(cls.batching_of(flags), Neighbors):
+            require_choice(
+                "With --batching neighbor, --order", flags.get("order", "rand"), ["rand"]
+            )
+
+    @classmethod
+    def of(cls, store: GraphStore, flags: Flags, workers: int) -> Self:
+        if not any(nodes.target for nodes in store.node_types) and len(store.node_types) > 1:
+            raise InputError(
+                f"No node of {store.location} has a label. Predict its edges with --task link, or "
+                "import it with --label."
+            )
+        store = store.focused(flags.get("node_type"))
+        output_nodes(store, "train")  # It says why there are none.
+        settings = LabelSettings._among({**flags, "node_type": store.nodes.name})
+        labels = Labels.of(store, settings)
+        signature = cls._signature(store, GraphSettings._among(flags).node_features, labels.width)
+        return cls(
+            signature=signature.with_edges(store, settings.edge_weight, settings.edge_kind),
+            batching=cls.batching_of(flags),
+            fingerprint=store.fingerprint,
+            settings=settings,
+            labels=labels,
+            drawn_split=store.drawn_split(store.nodes),
+        )
+
+    @classmethod
+    def _signature(cls, store: GraphStore, node_features: str, width: int) -> Signature:
+        inputs = [
+            node_input(store, nodes, cls._input_without_features(store, nodes, node_features))
+            for nodes in store.node_types
+        ]
+        return Signature.of(store, inputs, store.nodes.name, width)
+
+    @staticmethod
+    def _input_without_features(store: GraphStore, nodes: NodeType, chosen: str) -> str:
+        """Beside real features, embeddings mostly memorise the training labels."""
+        has_any = any(other.attribute(FEATURES) for other in store.node_types)
+        return chosen if chosen != "auto" else "degree" if has_any else "embedding"
+
+    @classmethod
+    def stored(cls, record: RunRecord) -> Self:
+        problem = record.problem
+        details = among(problem, ("classes", "is_precise", "rare_class", "threshold"))
+        return cls(
+            **cls._stored_fields(record),
+            settings=LabelSettings._among(record.fit | among(problem, ("node_type", *_EDGE_FLAGS))),
+            labels=Labels(kind=problem["task"], width=problem["num_outputs"], **details),
+            drawn_split=record.drawn_split,
+        )
+
+    def entries(self) -> dict[str, Any]:
+        entries, labels = super().entries(), asdict(self.labels)
+        del labels["width"]
+        entries["problem"] |= {"task": labels.pop("kind"), **labels}
+        fit = among(flags_of(self.settings), _STORED_WITH_FIT)
+        return entries | {"fit": fit, "drawn_split": self.drawn_split}
+
+    def flags(self) -> dict[str, Any]:
+        return super().flags() | flags_of(self.settings)
+
+    @classmethod
+    def search_space(cls, flags: Flags) -> Space:
+        return {**_SPACE, **_SPACE_OF_BATCHING.get(cls.batching_of(flags).kind, {})}
+
+    def fit_defaults(self, store: GraphStore, workers: int) -> Flags:
+        count = len(output_nodes(store.focused(self.signature.node_type), "train"))
+        steps = -(-count // (self.batching.batch_size * workers))
+        return {
+            # Longer epochs call for more steps in all, but for fewer epochs.
+            "epochs": max(round(160 / math.sqrt(steps)), 20),
+            "patience": max(-(-_PATIENCE_IN_STEPS // steps), _LEAST_PATIENCE),
+            # A fixed Gaussian prior on the weights: against a mean loss, it fades as labels grow.
+            "weight_decay": 0.5 / count,
+        }
+
+    def head(self) -> "Head":
+        return self.labels.head()
+
+    def prepare(
+        self,
+        store: GraphStore,
+        workers: Workers,
+        placement: Placement,
+        batchings: Sequence[Batching] = (),
+        *,
+        is_resumed: bool = False,
+    ) -> AbstractContextManager[Prepared]:
+        store = store.focused(self.signature.node_type)
+        return prepared_labels(self, store, workers, placement, batchings, is_resumed=is_resumed)
+
+    def check_request(self, request: Request) -> None:
+        if request.recommends or request.pairs is not None:
+            what = "recommend" if request.recommends else "--pairs"
+            raise InputError(f"{what} needs a run that was trained with --task link.")
+        if request.nodes is not None and request.inference != "exact":
+            raise InputError("--nodes is always exact, so it does not go with --inference batches.")
+        if request.probabilities and self.labels.kind == "regression":
+            raise InputError("--probabilities needs classes, and this run predicts quantities.")
+
+    def key_of(self, request: Request) -> list[Any] | None:
+        key = [request.inference, request.probabilities, request.embeddings, request.labels]
+        return key if request.nodes is None else None
+
+    def rows(self, fitted: Fitted, request: Request, placement: Placement) -> Rows:
+        predictor = Predictor(self, fitted, request)
+        predictor.check_labels()
+        if request.nodes is not None:
+            return self.scorer(fitted).rows(request)
+        return predictor.of_all_nodes(Workers.start(placement, "prediction worker"), placement)
+
+    def scorer(self, fitted: Fitted) -> NodeScorer:
+        return NodeScorer(self, fitted)
+
+    def described_rows(self, request: Request, count: int) -> str:
+        return f"predictions for {counted(count, 'node')}"
+
+    def described_result(self, metrics: Metrics) -> list[str]:
+        return described_by_split(metrics)

@@ -1,0 +1,1 @@
+"""Predicting which links will appear, and recommending them."""

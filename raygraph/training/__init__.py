@@ -1,1 +1,0 @@
-"""The Lightning set-up, tasks, stock models, fitting and prediction."""
