@@ -6,6 +6,7 @@ TORCH ?= torch
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 SPARSE := $(VENV)/sparse
+LIGHTNING := $(VENV)/lightning
 
 # The tests start many Python processes, several of them at a time. None should compile the source
 # again, or keep a core busy while it waits.
@@ -29,14 +30,17 @@ demo: install
 test: install
 	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadgroup
 
-test-full: install
+test-full: $(SPARSE)/installed $(LIGHTNING)/installed
 	$(BIN)/pytest
 	$(MAKE) test-sparse test-lightning
 
 # Lightning comes as two packages, and the other tests use pytorch_lightning.
-test-lightning: install
-	$(BIN)/pip install --quiet --upgrade --no-deps --target $(VENV)/lightning 'lightning<2.7'
-	PYTHONPATH=$(abspath $(VENV))/lightning $(BIN)/pytest -m lightning
+test-lightning: $(LIGHTNING)/installed
+	PYTHONPATH=$(abspath $(LIGHTNING)) $(BIN)/pytest -m lightning
+
+$(LIGHTNING)/installed: $(INSTALLED)
+	$(BIN)/pip install --quiet --upgrade --no-deps --target $(LIGHTNING) 'lightning<2.7'
+	touch $@
 
 # Off the path of every other test, which thereby shows that nothing needs these packages.
 test-sparse: $(SPARSE)/installed

@@ -20,7 +20,7 @@ _MOST_ROWS_PER_CHUNK = 1 << 19
 
 
 class Engine:
-    """An empty database. Its `folder` is on this node's disk, and ends with it."""
+    """An empty database. Its `folder` is on this machine's disk, and ends with it."""
 
     def __init__(self, connection: Any, folder: Path, chunk_bytes: int) -> None:
         self._connection, self.folder, self._chunk_bytes = connection, folder, chunk_bytes

@@ -8,12 +8,15 @@ from matplotlib.ticker import MaxNLocator
 
 from raygraph.metrics import headline
 
+# Fixed, since an automatic layout draws the figure twice.
+_MARGINS = {"left": 0.08, "right": 0.98, "bottom": 0.14, "top": 0.95, "wspace": 0.25}
+
 
 def plot_curves(path: Path, metrics: dict[str, Any]) -> None:
     epochs = metrics["epochs"]
-    figure = Figure((9, 3.4), layout="constrained")
+    figure = Figure((9, 3.4))
     for axes, name in zip(
-        figure.subplots(1, 2),
+        figure.subplots(1, 2, gridspec_kw=_MARGINS),
         ("loss", headline(epochs[0], "train") or headline(epochs[0], "val")),
         strict=True,
     ):

@@ -56,7 +56,7 @@ class Features(Protocol):
         """Returns at once, so that several lookups can be under way."""
 
     def with_cache(self, uses: RowUses, budget: int) -> "Features":
-        """Keeps `budget` bytes of the most-used remote rows on each node."""
+        """Keeps `budget` bytes of the most-used remote rows on each machine."""
 
     def await_ready(self) -> None: ...
 

@@ -61,7 +61,7 @@ def _obtain(
         for request in missing:
             start = time.perf_counter()
             plan = find_plan(root, request.inputs(gpu=gpu))
-            # The executor may have brought up the first worker node.
+            # The executor may have brought up the first worker machine.
             plan = plan or executor.direct(partial(request.build, root=root))
             how = f"made in {time.perf_counter() - start:.1f} s"
             if gpu:

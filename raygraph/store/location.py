@@ -117,7 +117,7 @@ class Location:
 
     @contextmanager
     def on_disk(self, version: str | None = None) -> Iterator[Path]:
-        """The file itself, or this node's copy of it. A known `version` saves asking for one."""
+        """The file itself, or this machine's copy of it. A known `version` saves asking for one."""
         if self.local is not None:
             yield self.local
             return

@@ -1,6 +1,6 @@
-"""This node's copies of remote files, and its record of the files that it has checked.
+"""This machine's copies of remote files, and its record of the files that it has checked.
 
-All processes on a node share it. `RAYGRAPH_CACHE` says where it is, and `RAYGRAPH_CACHE_BYTES`
+All processes on a machine share it. `RAYGRAPH_CACHE` says where it is, and `RAYGRAPH_CACHE_BYTES`
 how large it may grow: by default to half of the room on its disk.
 """
 
@@ -41,7 +41,7 @@ def cached(key: str, size: Callable[[], int], download: Callable[[Path], None]) 
 
 
 def lock_for(address: str) -> Path:
-    """The file by which this node's processes lock a remote place."""
+    """The file by which this machine's processes lock a remote place."""
     return folder_for("locks") / _name(address)
 
 

@@ -139,7 +139,7 @@ def check_lasting(place: Location) -> None:
 
 
 def outbox_of(folder: Location, staged: Path) -> Location:
-    """Where other nodes put files that are to be published with `staged`."""
+    """Where other machines put files that are to be published with `staged`."""
     return (
         Location(staged.as_posix())
         if folder.local

@@ -1,4 +1,4 @@
-"""Tables of float32 rows that last for one prediction, as files on this node's disk."""
+"""Tables of float32 rows that last for one prediction, as files on this machine's disk."""
 
 import errno
 from contextlib import suppress
@@ -13,7 +13,7 @@ from raygraph.store.scratch import ScratchFolder
 
 
 class RowFiles:
-    """One process writes, and any on its node can read. A pickled one maps its files anew."""
+    """One process writes, and any on its machine can read. A pickled one maps its files anew."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -56,7 +56,7 @@ class RowFiles:
 
 
 class RowFolder(ScratchFolder):
-    """A new folder for `files` in this node's cache."""
+    """A new folder for `files` in this machine's cache."""
 
     def __init__(self) -> None:
         super().__init__(node_cache.folder_for("rows"))

@@ -31,7 +31,7 @@ class Workspace:
 
     Attributes:
         folder: For the files that tasks share.
-        spill: For the files of a single task, on its node's disk. None is the node's cache.
+        spill: For the files of a single task, on its machine's disk. None is the machine's cache.
         memory: The bytes that one process may use.
         workers: Yields each task's result in order, from other processes.
     """
@@ -75,7 +75,7 @@ class Workspace:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder on this node's disk that ends with the block."""
+        """A folder on this machine's disk that ends with the block."""
         root = self.spill or node_cache.folder_for("spill")
         with closing(ScratchFolder(root)) as scratch:
             try:

@@ -59,7 +59,7 @@ def test_gpus_that_torch_cannot_use_are_not_taken(numbered, tmp_path, capsys, re
     assert "that torch cannot use" in capsys.readouterr().err
     assert not have_gpus(1, "auto")
     said = refusal("train", numbered.path, "--out", tmp_path / "run", "--device", "gpu")
-    assert "torch cannot use those of the node" in said
+    assert "torch cannot use those of the machine" in said
 
 
 @pytest.mark.slow

@@ -78,7 +78,7 @@ class RemoteFeatureStore(FeatureStore):
         return type(self)(features, self._keeper)
 
     def graph_store(self) -> MappedGraphStore:
-        """A served graph store's edges, which all processes on a node map from the same files."""
+        """A served graph store's edges, which all processes on a machine map from one file."""
         if not isinstance(self._features.source, GraphStore):
             raise InputError("Only a raygraph.Graph has its edges in one place. Import the graph.")
         return MappedGraphStore(self._features.source)

@@ -1,4 +1,4 @@
-"""Planning on Ray actors. Each maps the topology, so a node holds one copy for all of them."""
+"""Planning on Ray actors. Each maps the topology, so a machine holds one copy for all of them."""
 
 import math
 from collections import Counter
@@ -22,7 +22,7 @@ from raygraph.store.graph import GraphStore
 # An actor has its next piece waiting while it works on one.
 _SLOTS_PER_ACTOR = 2
 _RESULTS_AHEAD_PER_ACTOR = 8
-# A cloud takes minutes to start a node.
+# A cloud takes minutes to start a machine.
 _SECONDS_WORTH_A_NEW_CORE = 300.0
 _MOST_NEW_CORES = 256
 
@@ -125,6 +125,6 @@ def start_actors(source: Source, count: int | None, *, gpu: bool, seconds: float
     if not resources.room_for(each):
         resources.bring_up(1, each, "planning actor")
     worthwhile = max(min(math.ceil(seconds), resources.room_for(each)), 1)
-    if not gpu and private.has_autoscaler():  # Actors that wait for a CPU make it add nodes.
+    if not gpu and private.has_autoscaler():  # Actors that wait for a CPU make it add machines.
         worthwhile = max(worthwhile, min(int(seconds / _SECONDS_WORTH_A_NEW_CORE), _MOST_NEW_CORES))
     return Actors(source, count or worthwhile, gpu=gpu)

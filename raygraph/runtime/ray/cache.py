@@ -1,6 +1,6 @@
-"""Assembled batches, kept in each node's object store within a byte budget.
+"""Assembled batches, kept in each machine's object store within a byte budget.
 
-A batch changes rank between epochs, so the ranks on a node share one cache.
+A batch changes rank between epochs, so the ranks on a machine share one cache.
 """
 
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ _DEFAULT_SHARE_OF_OBJECT_STORE = 0.3
 
 
 class CacheIndex:
-    """Knows what each node has cached. The batches belong to the processes that stored them."""
+    """Knows what each machine has cached. The batches belong to the processes that stored them."""
 
     def __init__(self, budget: int | None) -> None:
         self._budget = budget
@@ -51,7 +51,7 @@ class CacheIndex:
 
 @dataclass(frozen=True)
 class ObjectStoreCache:
-    """A picklable `BatchCache`. Each method acts on the cache of the caller's node."""
+    """A picklable `BatchCache`. Each method acts on the cache of the caller's machine."""
 
     index: Any
     # What this process has heard of, so that a warm pass starts without a call.

@@ -59,7 +59,7 @@ def dataset_of(supplier: Supplier, epoch: int, numbers: Sequence[int]) -> ray.da
         compute=ray.data.TaskPoolStrategy(size=min(_TASKS_PER_RANK, len(tasks))),
         # Trainers may hold every CPU, and then a task that claimed one would never run.
         num_cpus=0,
-        # Made on another node, a batch's rows would cross the network twice.
+        # Made on another machine, a batch's rows would cross the network twice.
         label_selector={NODE_LABEL: ray.get_runtime_context().get_node_id()},
     )
     dataset.context.execution_options.preserve_order = True

@@ -24,7 +24,7 @@ Values = dict[str, np.ndarray]
 
 
 class HotRows(NamedTuple):
-    """Some rows of one type, in the object store, where each node has one copy for everybody."""
+    """Some rows of one type, in the object store, where each machine has one copy for everybody."""
 
     ids: ray.ObjectRef  # ascending
     values: ray.ObjectRef
@@ -101,7 +101,7 @@ class HostedFeatures:
         except GetTimeoutError as error:
             raise RaygraphError(
                 f"Feature partition {partition} has not answered for {self.timeout:g} s. Its "
-                "actor may have no node to restart on."
+                "actor may have no machine to restart on."
             ) from error
         except RayActorError as error:
             raise RaygraphError(

@@ -30,7 +30,7 @@ def are_there_for(workers: int) -> bool:
 def require_cuda(noun: str) -> None:
     if nodes := _nodes_without_cuda():
         raise RaygraphError(
-            f"A {noun} needs a GPU, but torch cannot use those of the node at {nodes[0]}. Install "
+            f"A {noun} needs a GPU, but torch cannot use those of the machine {nodes[0]}. Install "
             "torch with CUDA there, or pass --device cpu."
         )
 

@@ -1,6 +1,6 @@
-"""A layer's rows on Ray: one actor on each node hosts a run of them, on that node's disk.
+"""A layer's rows on Ray: one actor on each machine hosts a run of them, on that machine's disk.
 
-A worker maps the rows of its own node, and asks the actors for the others, each row once a call.
+A worker maps the rows of its own machine, and asks the actors for the others, each row once a call.
 """
 
 from collections.abc import Iterator
@@ -87,7 +87,7 @@ class HostedRows:
 
 @contextmanager
 def hosted_rows(nodes: list[str]) -> Iterator[HostedRows]:
-    # Like the feature actors, they claim no CPU. Their rows are on one node, so they never move.
+    # Like the feature actors, they claim no CPU. Their rows are on one machine, so they never move.
     actor: Any = ray.remote(num_cpus=0, memory=1 << 20)(RowsActor)
     actors = [actor.options(scheduling_strategy=on_node(node)).remote() for node in nodes]
     try:
@@ -114,4 +114,4 @@ def _losses() -> Iterator[None]:
     try:
         yield
     except (RayActorError, ActorUnschedulableError, FileNotFoundError) as error:
-        raise RowsLostError("A node or an actor that hosted a layer's rows was lost.") from error
+        raise RowsLostError("A machine or an actor that hosted a layer's rows was lost.") from error

@@ -1,4 +1,4 @@
-"""Which nodes host a graph's rows."""
+"""Which machines host a graph's rows."""
 
 import heapq
 from collections.abc import Collection, Mapping
@@ -31,7 +31,7 @@ def hosts_for(wanted: Collection[str] = (), num_bytes: int = 0) -> dict[str, flo
 
 
 def dealt(hosts: Mapping[str, float], count: int) -> list[str]:
-    """A node for each of `count` equal parts, in proportion to their memory."""
+    """A machine for each of `count` equal parts, in proportion to their memory."""
     turns = (((n + 0.5) / memory, node) for node, memory in hosts.items() for n in range(count))
     return [node for _, node in heapq.nsmallest(count, turns)]
 

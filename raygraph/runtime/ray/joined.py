@@ -1,6 +1,6 @@
 """Stores that workers built in memory, as one `Source`.
 
-Each worker writes its rows to a folder on its own node. Its actor maps them from there, so it can
+Each worker writes its rows to a folder on its machine. Its actor maps them from there, so it can
 restart, and go on serving after the worker has left.
 """
 
@@ -52,7 +52,7 @@ class Member:
             return np.asarray(np.load(self.folder / f"{stem}.npy", mmap_mode="r"))
         except OSError as error:
             raise RaygraphError(
-                f"A worker's features were lost with its node {self.node[:8]}, which had the only "
+                f"A worker's rows were lost with its machine {self.node[:8]}, which had the only "
                 "copy. Build and serve them again, or serve them from shared storage."
             ) from error
 

@@ -93,7 +93,7 @@ class Keeper:
 
 
 def keeper_named(name: str) -> Any:
-    """Starts it if need be, on the head node, without which no cluster lives."""
+    """Starts it if need be, on the head machine, without which no cluster lives."""
     actor: Any = ray.remote(num_cpus=0, resources={private.HEAD_NODE: 0.001})(Keeper)
     options = actor.options(
         name=name, namespace=_NAMESPACE, lifetime="detached", get_if_exists=True

@@ -48,7 +48,7 @@ class PartitionActor:
 
 
 def start_partitions(source: Source, nodes: Sequence[str] | None = None) -> list[Any]:
-    """One actor for each partition, on its node, which by default is any that runs work."""
+    """One actor for each partition, on its machine, which by default is any that runs work."""
     actor: Any = ray.remote(**_GROUPS)(PartitionActor)
     nodes = nodes or dealt(hosts_for(), source.num_partitions)
     head = spared_head()

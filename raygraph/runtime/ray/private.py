@@ -29,7 +29,7 @@ def has_autoscaler() -> bool:
     from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
     client = internal_kv_get_gcs_client()
-    # Autoscaler v2 knows each node by its cloud instance.
+    # Autoscaler v2 knows each machine by its cloud instance.
     if any(node.instance_id for node in get_cluster_resource_state(client).node_states):
         return True
     # Autoscaler v1 also watches fixed clusters, whose node types it calls "node_<id>".

@@ -12,7 +12,7 @@ from raygraph.progress import counted
 from raygraph.runtime.interface import Resources
 from raygraph.runtime.ray import private
 
-# Leaves the rest of a large node to Ray Data, the feature actors and other jobs.
+# Leaves the rest of a large machine to Ray Data, the feature actors and other jobs.
 _MOST_CPUS_PER_WORKER = 8
 _RELEASE_SECONDS = 3.0
 
@@ -33,7 +33,7 @@ def require(count: int, each: Resources, noun: str) -> None:
 
 
 def bring_up(count: int, each: Resources, noun: str) -> list[str]:
-    """Waits until an autoscaler has made room for the workers. Returns the nodes that have it."""
+    """Waits until an autoscaler has made room for the workers. Returns their machines."""
     each = _claimed(each)
     if not each or not private.has_autoscaler():
         return []
@@ -100,7 +100,7 @@ def _node_totals() -> list[Resources]:
 
 
 def _room(nodes: Iterable[Resources], each: Resources) -> int:
-    """How many workers fit, when none may span two nodes."""
+    """How many workers fit, when none may span two machines."""
     return sum(
         min(int(node.get(name, 0) / amount + 1e-9) for name, amount in each.items() if amount)
         for node in nodes

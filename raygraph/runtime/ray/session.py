@@ -120,7 +120,7 @@ def stay_warm() -> None:
 
 
 def scratch_folder(name: str) -> Path:
-    """A folder on this node's disk, beside the cluster's logs and spilled objects."""
+    """A folder on this machine's disk, beside the cluster's logs and spilled objects."""
     return Path(private.session_folder(), "raygraph", name)
 
 

@@ -1,4 +1,4 @@
-"""Whether all of a cluster's nodes see the same files."""
+"""Whether all of a cluster's machines see the same files."""
 
 import uuid
 from contextlib import suppress
@@ -18,14 +18,14 @@ from raygraph.store.publish import SCRATCH_PREFIX
 
 
 def require_shared(location: Location, noun: str) -> None:
-    """Refuses a local folder, present or future, that another node does not have as well."""
+    """Refuses a local folder, present or future, that another machine does not have as well."""
     if location.local is None:
         return
     here = ray.get_runtime_context().get_node_id()
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
     if not others:
         if private.has_autoscaler():
-            progress.warn(f"{location} is local, so nodes that join later must mount it too.")
+            progress.warn(f"{location} is local, so machines that join later must mount it too.")
         return
     folder = next(path for path in (location.local, *location.local.parents) if path.is_dir())
     sign = probe = folder / f"{SCRATCH_PREFIX}{uuid.uuid4().hex}"
@@ -38,10 +38,10 @@ def require_shared(location: Location, noun: str) -> None:
             _reads.options(scheduling_strategy=on_node(n["NodeID"])).remote(sign) for n in others
         ]
         for node, answer in zip(others, answers, strict=True):
-            with suppress(RayError):  # The node has left.
+            with suppress(RayError):  # The machine has left.
                 if ray.get(answer) != _read(sign):
                     raise RaygraphError(
-                        f"The node at {node['NodeManagerAddress']} cannot see {location}, which is "
+                        f"Machine {node['NodeManagerAddress']} cannot see {location}, which is "
                         f"for {noun}. Use a URI such as s3://bucket/path, or a shared file system."
                     )
     finally:
@@ -50,7 +50,7 @@ def require_shared(location: Location, noun: str) -> None:
 
 
 def on_node(node: str | None = None) -> NodeAffinitySchedulingStrategy:
-    """By default this process's node, which lasts as long as whatever this process waits for."""
+    """By default this process's machine, which lasts as long as whatever this process waits for."""
     return NodeAffinitySchedulingStrategy(
         node or ray.get_runtime_context().get_node_id(), soft=False
     )

@@ -1,6 +1,6 @@
-"""A map over Ray tasks that does not wait for a node which has been cut off.
+"""A map over Ray tasks that does not wait for a machine which has been cut off.
 
-Ray declares such a node dead within a minute. But it repeats the node's tasks only when their
+Ray declares such a machine dead within a minute. But it repeats the machine's tasks only when their
 connections time out, which takes seven.
 """
 
@@ -23,7 +23,7 @@ _SECONDS_BETWEEN_LOOKS = 3.0
 class _Call(NamedTuple):
     piece: Any
     tries: list[ray.ObjectRef]
-    losses: int  # the nodes that were known to be lost when it was made
+    losses: int  # the machines that were known to be lost when it was made
 
 
 def map_tasks(
@@ -53,7 +53,7 @@ def map_tasks(
 
 
 def off_head(work: Callable[[], Result]) -> Result:
-    """Calls `work` on a worker node, if one is up and this is a head without CPUs."""
+    """Calls `work` on a worker machine, if one is up and this is a head without CPUs."""
     head = ray.get_runtime_context().get_node_id()
     if head != spared_head() or sum(node["Alive"] for node in ray.nodes()) == 1:
         return work()

@@ -37,7 +37,7 @@ def launch(
         while True:
             least = workers, {"CPU": 1, "GPU": int(gpu)}, "training worker"
             resources.require(*least)
-            resources.bring_up(*least)  # Before its nodes are up, a worker's share is unknown.
+            resources.bring_up(*least)  # Before its machines are up, a worker's share is unknown.
             each = resources.share_for_each(workers, gpu=gpu)
             trainer = TorchTrainer(
                 _train_loop(work, relay, gpu),
@@ -76,7 +76,7 @@ def _own_error(error: Exception) -> RaygraphError | None:
 
 
 def _would_recur(error: Exception) -> bool:
-    """A lost peer, node or connection never shows as one of these."""
+    """A lost peer, machine or connection never shows as one of these."""
     faults = ArithmeticError, AttributeError, ImportError, IndexError, TypeError
     return any(isinstance(each, faults) for each in getattr(error, "worker_failures", {}).values())
 

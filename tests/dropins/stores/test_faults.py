@@ -65,9 +65,9 @@ def test_a_partition_that_cannot_come_back_is_an_error_in_time(cluster, tmp_path
         return serve_features(LocalFeatureStore.from_data(torch.arange(3), torch.ones(3)), name="a")
 
     features = ray.get(serve.remote()).for_worker()
-    features._features.source.members[0].discard()  # as its node's disk would go
+    features._features.source.members[0].discard()  # as its machine's disk would go
     cluster.remove_node(doomed)
-    with pytest.raises(RaygraphError, match="lost with its node"):
+    with pytest.raises(RaygraphError, match="lost with its machine"):
         serve_features(name="a").lookup_features([1]).wait()
 
     data = Data(x=torch.ones(4), edge_index=torch.zeros(2, 1).long())
