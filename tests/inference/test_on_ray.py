@@ -41,7 +41,7 @@ def test_a_lost_host_costs_only_time(cluster, numbered, tmp_path, monkeypatch, c
 
     def kill_once(self, prefix):
         drop(self, prefix)
-        if prefix == "0-" and not killed:
+        if prefix == "layer0-" and not killed:
             killed.append(processes_of("RowsActor")[-1])
             os.kill(killed[0], signal.SIGKILL)
 
