@@ -221,9 +221,8 @@ def test_a_run_imports_nothing_that_it_names(graph, name, command, refusal, monk
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["GIN", "GAT", "models.py:Net"])
-@pytest.mark.parametrize("workers", [1, 2])
-def test_from_tables_to_predictions_with_a_kill(tmp_path, model, workers, command, request):
-    """Two workers are on Ray."""
+def test_from_tables_to_predictions_with_a_kill(tmp_path, model, runtime, command, request):
+    workers = 2 if runtime == "ray" else 1
     nodes, edges = generated_tables(tmp_path, 1000)
     words = f"run --nodes {nodes} --edges {edges} --model {model} --workers {workers} --epochs 30"
     words = [*words.split(), "--batch-size=250", "--checkpoint-steps=4"]
