@@ -296,7 +296,7 @@ def test_ray_equals_local_and_two_workers_learn(two_cpus, graph, tmp_path, batch
 @pytest.mark.slow
 def test_a_killed_command_resumes_to_the_same_weights(graph, tmp_path):
     words = [sys.executable, "-m", "raygraph", "train", graph.path, "--task=link", "--resume"]
-    words += ["--epochs=60", "--checkpoint-steps=3", "holdout must", "0", "0.1", "--out"]
+    words += ["--epochs=60", "--checkpoint-steps=3", "--holdout", "0", "0.1", "--out"]
     with subprocess.Popen([*words, tmp_path / "killed"]) as process:
         while not (tmp_path / "killed/checkpoint/last.ckpt").exists() and process.poll() is None:
             time.sleep(0.01)
