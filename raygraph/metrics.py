@@ -27,6 +27,7 @@ METRIC_TITLES = _HEADLINES | {
     "mrr": "MRR",
     "loss": "loss",
 }
+LOWER_IS_BETTER = ("rmse", "mae", "loss")
 SPLIT_TITLES = {"train": "training", "val": "validation", "test": "test"}
 
 
@@ -46,7 +47,7 @@ def merit(metrics: Mapping[str, float], metric: str | None = None) -> tuple[floa
     """Greater for a better epoch. The lower loss breaks a tie; without validation, later wins."""
     if (name := watched(metrics, metric)) is None:
         return (metrics["epoch"],)
-    sign = -1 if name in ("rmse", "mae", "loss") else 1
+    sign = -1 if name in LOWER_IS_BETTER else 1
     score = sign * metrics[f"val_{name}"]
     if metric is None and name == "roc_auc" and _gives_one_answer(metrics):
         score -= _ROC_AUC_FOR_ONE_ANSWER * (1 - metrics["val_accuracy"])

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -92,7 +93,10 @@ class Run:
         `model(batch)` takes a `Pipeline`'s batch, and gives a row for each of its output nodes.
         Your own module is its `net`.
         """
-        return replace(self._fitted).model
+        fitted = replace(self._fitted)
+        with suppress(RaygraphError):  # Most models need no graph.
+            fitted = self._fitted_for(None)
+        return fitted.model
 
     def predictions(self, *, graph: Graph | PathLike | None = None, **options: Any) -> pa.Table:
         """The table that `raygraph run` writes: predictions, or for links the recommendations.
@@ -285,7 +289,9 @@ class Run:
                 raise RaygraphError(
                     f"The run was trained on {graph}, which is gone. Say where it is with --graph."
                 )
-        return replace(self._fitted, graph=self._task.applied_to(store_of(graph)))
+        fitted = replace(self._fitted, graph=self._task.applied_to(store_of(graph)))
+        fitted.tell_what_it_lacks()
+        return fitted
 
     def _check_learner(self, request: Request) -> None:
         """Once for each kind of request, since it builds a user's model."""

@@ -9,7 +9,7 @@ from raygraph.batching.settings import BATCHING_FLAGS, BATCHINGS, Batching
 from raygraph.errors import InputError, require_choice
 from raygraph.learners.lookup import learner_for, stored_learner
 from raygraph.learners.network.settings import FitSettings
-from raygraph.models.choice import name_of
+from raygraph.models.choice import chosen_model, name_of
 from raygraph.models.own.settings import as_arguments
 from raygraph.models.settings import ModelChoice, StockSettings
 from raygraph.seams.learner import Learner
@@ -44,7 +44,7 @@ def check_flags(task: type[Task], flags: Flags) -> None:
     """Refuses what would be wrong for any graph."""
     refuse_foreign_flags(task, flags)
     task.check_flags(flags)
-    learner_for(flags).check_flags(flags)
+    learner_for(task, flags).check_flags(flags)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Setup:
     def of(cls, store: GraphStore, flags: Flags, workers: int) -> "Setup":
         check_flags(kind := task_for(store, flags), flags)
         task = kind.of(store, flags, workers)
-        return cls(task, learner_for(flags).of(task, store, flags, workers))
+        return cls(task, learner_for(kind, flags).of(task, store, flags, workers))
 
     @classmethod
     def stored(cls, record: RunRecord, folder: Location) -> "Setup":
@@ -82,7 +82,7 @@ class Setup:
             setup.learner.check(setup.task)
             given["model_args"] = stored["model_args"] | as_arguments(flags.get("model_args", {}))
         elif "model" in given:
-            given["model"] = name_of(given["model"])
+            given["model"] = name_of(chosen_model(given, setup.task.models))
         if given.get("node_features") == "auto" or "node_features" not in stored:
             given.pop("node_features", None)
         for name, value in _as_stored(given).items():

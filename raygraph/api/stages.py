@@ -10,6 +10,7 @@ from raygraph.api.pipeline import Pipeline
 from raygraph.api.run import Run
 from raygraph.api.training import train
 from raygraph.errors import InputError, RaygraphError
+from raygraph.leaderboard import described_leaderboard
 from raygraph.metrics import described
 from raygraph.runtime.settings import Placement
 from raygraph.seams.settings import Request
@@ -54,7 +55,7 @@ def train_stage(
     run = train(graph, out, **flags)
     if run.metrics == before:
         progress.conclude(f"The run in {run.path} is finished already.")
-    for line in run._task.described_metrics(run.metrics):
+    for line in run._task.described_metrics(run.metrics) + described_leaderboard(run.metrics):
         progress.conclude(line)
     kept = f"Kept epoch {run.metrics['best_epoch']}{scores_of(run, flags)}"
     progress.conclude(f"{kept}. The run is in {shown or run.path}")

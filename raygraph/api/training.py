@@ -11,6 +11,7 @@ from raygraph.api.run import ModelName, Run
 from raygraph.api.setup import Setup, given_flags
 from raygraph.errors import RaygraphError
 from raygraph.learners.loggers import Loggers
+from raygraph.learners.lookup import contenders
 from raygraph.learners.settings import Watching
 from raygraph.metrics import Metrics
 from raygraph.runtime.interface import Runtime
@@ -105,7 +106,8 @@ def train(
                     checkpoint.start(setup.record(store, plans, started.count))
                 saving = Saving(checkpoint.file, steps)
                 fitted, metrics = setup.learner.fit(prepared, started, loggers.log_epoch, saving)
-                task, exact = prepared.evaluate(fitted, started)
+                rows = contenders(setup.learner, fitted, prepared, started)
+                task, exact = prepared.evaluate(fitted, started, rows)
             loggers.log_result(metrics := exact | metrics)
             record = replace(setup, task=task).record(store, plans, started.count)
             publish_run(folder, store, record, fitted.data, metrics, overwrite=replacing)

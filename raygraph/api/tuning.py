@@ -168,7 +168,7 @@ class _Trials:
         setup, here = self.setup_for(trial.settings), Workers.here(gpu=self.gpu)
         prepared = replace(self.prepared, task=setup.task)
         fitted, metrics = setup.learner.fit(prepared, here, on_epoch, None)
-        task, exact = prepared.evaluate(fitted, here)
+        task, exact = prepared.evaluate(fitted, here, {})
         record = replace(setup, task=task).record(self.store, prepared.placement.plans, 1)
         place = trial_folder(self.folder, trial.number)
         with publish_folder(place, RUN_FORMAT, overwrite=True) as staged:

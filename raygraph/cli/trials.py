@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from raygraph.leaderboard import aligned
 from raygraph.metrics import as_figure
 
 
@@ -15,5 +16,4 @@ def trials_as_text(trials: Sequence[Mapping[str, Any]], best: int) -> str:
         figure = "" if trial["state"] == "failed" else as_figure(metric, trial["value"])
         state = "best" if trial["number"] == best else trial["state"]
         rows.append([str(trial["number"]), *settings, str(trial.get("epoch", 0)), figure, state])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(aligned(rows))

@@ -35,14 +35,20 @@ class Additions:
     features: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # nodes, rows
     edges: dict[EdgeKey, np.ndarray] = field(default_factory=dict)  # [2, E], by dst
     edge_columns: dict[EdgeKey, dict[str, pa.Array]] = field(default_factory=dict)
+    are_reverses: dict[EdgeKey, np.ndarray] = field(default_factory=dict)
 
 
 class StoredTables:
     """Reads tables against one store. Threads can share it."""
 
-    def __init__(self, store: GraphStore, edge_columns: Collection[str] = ()) -> None:
-        """New edges must have those of `edge_columns` that the stored ones of their type have."""
-        self._store, self._edge_columns = store, edge_columns
+    def __init__(
+        self, store: GraphStore, edge_columns: Collection[str] = (), optional: Collection[str] = ()
+    ) -> None:
+        """New edges must have those of `edge_columns` that the stored ones of their type have.
+
+        The `optional` columns are read if the new edges have them.
+        """
+        self._store, self._edge_columns, self._optional = store, edge_columns, optional
         self._searches: dict[str, IdSearch] = {}
         self._encoders: dict[str, list[Encoder]] = {}
 
@@ -148,12 +154,14 @@ class StoredTables:
             ends.append(self._nodes_in(table, column, kind, additions))
         pairs, read_as = np.stack(ends), self._store.roles(edges)
         rows, date_format = np.arange(table.num_rows), read_as.get("date_format")
-        names = [name for name in self._edge_columns if edges.attribute(name)]
+        given = [name for name in self._optional if table.find([name], "its exact name")]
+        names = [name for name in (*self._edge_columns, *given) if edges.attribute(name)]
+        count = table.num_rows  # of the pairs that are no reverses
         columns = {name: _values_of(table, name, date_format) for name in names}
         if "directed" in read_as:  # Edges that came from no table were kept exactly as given.
             is_symmetric = edges.src == edges.dst and not read_as["directed"]
             rows = without_repeats(store, edges, pairs, table, date_format, symmetric=is_symmetric)
-            pairs = pairs[:, rows]
+            pairs, count = pairs[:, rows], len(rows)
             if is_symmetric:
                 rows = np.concatenate([rows, rows[pairs[0] != pairs[1]]])
                 pairs = np.concatenate([pairs, pairs[::-1, pairs[0] != pairs[1]]], 1)
@@ -163,6 +171,7 @@ class StoredTables:
                 own = pairs[::-1] if is_reverse else pairs
                 order = own[1].argsort(kind="stable")
                 additions.edges[other.key] = own[:, order]
+                additions.are_reverses[other.key] = order >= count
                 additions.edge_columns[other.key] = {
                     name: values.take(rows[order]) for name, values in columns.items()
                 }

@@ -1,7 +1,7 @@
 """A model's outputs from batches, where a node's context is the batch that it falls into.
 
-Each worker takes a share of the batches, and leaves their outputs among the hidden rows. A span
-of nodes is then put together from all shares.
+Each worker takes a share of the batches, and leaves their outputs among the hidden rows. The rows
+of any nodes are then put together from all shares.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,13 +13,13 @@ import numpy as np
 from raygraph import progress
 from raygraph.batching.executor import Shared
 from raygraph.errors import RaygraphError
-from raygraph.inference.whole import Outputs, Span
+from raygraph.inference.whole import Outputs
 from raygraph.runtime.interface import HiddenRows, Runtime
 from raygraph.runtime.workers import Workers
 from raygraph.streaming.stream import Split
 
 if TYPE_CHECKING:
-    from raygraph.inference.forward import Block
+    from raygraph.inference.layered import Block
 
 _NODES_PER_SHARE = 1 << 18
 
@@ -70,20 +70,23 @@ def _computed(
     return _Share(table, runtime.share(ids[order]), len(ids), block.values.shape[1])
 
 
-def _gathered(hidden: HiddenRows, shares: Sequence[_Share], span: Span) -> Iterator["Block"]:
+def _gathered(
+    hidden: HiddenRows, shares: Sequence[_Share], wanted: np.ndarray
+) -> Iterator["Block"]:
     import torch
 
-    from raygraph.inference.forward import Block
+    from raygraph.inference.layered import Block
 
     nodes, rows = [np.empty(0, np.int64)], []
     for share in shares:
         ids = share.nodes.get()
-        if len(places := np.arange(*ids.searchsorted(span))):
+        places = ids.searchsorted(wanted).clip(max=len(ids) - 1)
+        if len(places := places[ids[places] == wanted]):
             matrix, at = hidden.gather(share.table, share.size, places)
             nodes.append(ids[places])
             rows.append(matrix.take(at, axis=0))
     order = (found := np.concatenate(nodes)).argsort()
-    if not np.array_equal(found[order], np.arange(*span)):
+    if not np.array_equal(found[order], wanted):
         raise RaygraphError("The plan does not hold each node once. Delete it and retry.")
     values, width = torch.from_numpy(np.concatenate(rows)[order]), shares[0].width
     yield Block(found[order], values[:, :width].contiguous(), values[:, width:])

@@ -6,7 +6,7 @@ Depth 0 is the inputs, and depth `d` what layer `d` gives. Between two depths, r
 from collections.abc import Iterator
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,22 +15,12 @@ from torch import Tensor
 from raygraph.inference.device_rows import rows_on
 from raygraph.inference.halves import HALVES, INPUT, Halves
 from raygraph.inference.incoming import Incoming
+from raygraph.inference.layered import Block, Tables
 from raygraph.inference.view import LAYER_TABLES, GraphView
 from raygraph.models.base import Layer, Model
 from raygraph.store.schema import EdgeType, NodeType
 
 _NODES_PER_BLOCK = 8192
-
-
-class Tables(Protocol):
-    def gather(self, name: str, count: int, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A matrix and each id's row in it, from a table that has `count` rows in all."""
-
-
-class Block(NamedTuple):
-    nodes: np.ndarray
-    values: Tensor
-    inputs: Tensor  # what the layer was given for these nodes, which may be a mapped file
 
 
 class Forward:
@@ -120,6 +110,8 @@ class Forward:
         elif inputs[place].kind == "degree":
             into = [edges for edges in graph.store.edge_types if edges.dst == kind.name]
             fields["in_degree"] = sum((graph.in_degree(e, nodes) for e in into), 0 * nodes)
+        if self._model.signature.context_width(kind.name):
+            fields["context"] = self._model.context.of(graph, kind, nodes)
         tensors = {name: self._on.tensor(rows) for name, rows in fields.items()}
         return self._model.inputs[place](SimpleNamespace(**tensors), len(nodes))
 

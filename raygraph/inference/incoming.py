@@ -41,13 +41,7 @@ class Incoming:
         return self.on.tensor(np.diff(self.edges.indptr)).float().unsqueeze(1)
 
     def chunks(self) -> Iterator[Chunk]:
-        indptr = self.edges.indptr
-        for low in range(indptr[0], indptr[-1], _EDGES_PER_CHUNK):
-            high = min(low + _EDGES_PER_CHUNK, indptr[-1])
-            first = int(indptr.searchsorted(low, "right")) - 1
-            last = int(indptr.searchsorted(high))
-            offsets = indptr[first : last + 1].clip(low, high) - low
-            yield Chunk(slice(first, last), offsets, self.edges.indices[low:high])
+        return chunks_of(self.edges)
 
     def table(self, column: str, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
         """A matrix, and each node's row in it."""
@@ -64,6 +58,15 @@ class Incoming:
             offsets = self.on.tensor(chunk.offsets)
             total[chunk.receivers] += bag_sums(*self.table(column, chunk.senders), offsets)
         return total
+
+
+def chunks_of(edges: CSR) -> Iterator[Chunk]:
+    indptr = edges.indptr
+    for low in range(indptr[0], indptr[-1], _EDGES_PER_CHUNK):
+        high = min(low + _EDGES_PER_CHUNK, indptr[-1])
+        first, last = int(indptr.searchsorted(low, "right")) - 1, int(indptr.searchsorted(high))
+        offsets = indptr[first : last + 1].clip(low, high) - low
+        yield Chunk(slice(first, last), offsets, edges.indices[low:high])
 
 
 def bag_sums(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from raygraph.inference.forward import Block, Forward
+from raygraph.inference.layered import Block, Layered
 from raygraph.inference.view import GraphView
 
 
@@ -26,7 +26,7 @@ class _InMemory:
         return self.rows[name], self.nodes[name].searchsorted(ids)
 
 
-def outputs_near(forward: Forward, graph: GraphView, nodes: np.ndarray) -> Iterator[Block]:
+def outputs_near(forward: Layered, graph: GraphView, nodes: np.ndarray) -> Iterator[Block]:
     """`nodes` ascend, and are of the predicted type."""
     needed, tables = _needed(forward, graph, nodes), _InMemory()
     for depth, by_type in enumerate(needed[:-1]):
@@ -41,7 +41,7 @@ def outputs_near(forward: Forward, graph: GraphView, nodes: np.ndarray) -> Itera
     return forward.blocks(forward.depth, graph.store.nodes, nodes, tables)
 
 
-def _needed(forward: Forward, graph: GraphView, nodes: np.ndarray) -> list[dict[str, np.ndarray]]:
+def _needed(forward: Layered, graph: GraphView, nodes: np.ndarray) -> list[dict[str, np.ndarray]]:
     """For each depth and node type, the nodes whose values reach those asked for."""
     needed = [{graph.store.nodes.name: nodes}]
     for depth in range(forward.depth, 0, -1):

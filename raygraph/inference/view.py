@@ -1,6 +1,8 @@
 """A graph as a forward pass reads it: the store, with any new rows and edges laid over it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from raygraph.kernels.csr import CSR, offsets_of
 from raygraph.models.edge_inputs import EdgeInputs, EdgeValues
 from raygraph.runtime.interface import Features
 from raygraph.store.graph import GraphStore
+from raygraph.store.plan import Arrays
 from raygraph.store.schema import FEATURES, EdgeType, NodeType
 
 LAYER_TABLES = "layer"  # The hidden rows of depth 2 are in tables whose names start "layer2-".
@@ -37,19 +40,29 @@ class GraphView:
 
     def edge_values(self, edges: EdgeType, nodes: np.ndarray, inputs: EdgeInputs) -> EdgeValues:
         """For the edges of `incoming`, in their order."""
-        incoming = self.store.incoming(edges)
-        ids = incoming.places_of(nodes[nodes < incoming.num_rows])
-        attributes = [each for each in edges.attributes if each.name in inputs.columns]
-        rows = self.features.lookup(edges, attributes, ids).result() if attributes else {}
+        ids, rows = self.stored_edges(edges, nodes, inputs.columns)
         stored = inputs.of(edges.key, rows, len(ids))
         if (pairs := self.additions.edges.get(edges.key)) is None:
             return stored
         added = inputs.of(edges.key, self.additions.edge_columns[edges.key], pairs.shape[1])
-        starts = offsets_of(incoming.lengths_of(nodes))
-        is_own, before = np.isin(pairs[1], nodes), starts[self._added(edges, nodes)[0]]
-        return EdgeValues(
-            *(np.insert(old, before, new[is_own]) for old, new in zip(stored, added, strict=True))
-        )
+        return EdgeValues(*map(partial(self.with_added, edges, nodes), stored, added))
+
+    def stored_edges(
+        self, edges: EdgeType, nodes: np.ndarray, columns: Collection[str]
+    ) -> tuple[np.ndarray, Arrays]:
+        """The ids of the stored edges into the nodes, and those of the columns that they have."""
+        incoming = self.store.incoming(edges)
+        ids = incoming.places_of(nodes[nodes < incoming.num_rows])
+        attributes = [each for each in edges.attributes if each.name in columns]
+        return ids, self.features.lookup(edges, attributes, ids).result() if attributes else {}
+
+    def with_added(
+        self, edges: EdgeType, nodes: np.ndarray, stored: np.ndarray, added: np.ndarray
+    ) -> np.ndarray:
+        """A value for each edge of `incoming`, from those of `stored_edges` and the new edges."""
+        starts = offsets_of(self.store.incoming(edges).lengths_of(nodes))
+        is_own = np.isin(self.additions.edges[edges.key][1], nodes)
+        return np.insert(stored, starts[self._added(edges, nodes)[0]], added[is_own])
 
     def in_degree(self, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
         added = np.bincount(self._added(edges, nodes)[0], minlength=len(nodes))

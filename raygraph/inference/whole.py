@@ -19,19 +19,19 @@ from raygraph.store.columns import ranges
 from raygraph.store.schema import NodeType
 
 if TYPE_CHECKING:
-    from raygraph.inference.forward import Block, Forward
+    from raygraph.inference.layered import Block, Layered
 
 _NODES_PER_PIECE = 1 << 16
 
 Span = tuple[int, int]  # a start and a stop among the nodes of one type
-ForwardOf = Callable[[], "Forward | None"]  # It is called in a worker, where it loads the model.
+ForwardOf = Callable[[], "Layered | None"]  # It is called in a worker, where it loads the model.
 
 
 class Outputs(NamedTuple):
-    """A model's outputs for all nodes: `blocks` computes those of a span, on one of `workers`."""
+    """On one of `workers`, `blocks` gives a model's outputs for any ascending nodes."""
 
     workers: Workers
-    blocks: Callable[[Span], Iterator["Block"]]
+    blocks: Callable[[np.ndarray], Iterator["Block"]]
 
 
 def spans_of(count: int) -> list[Span]:
@@ -72,7 +72,7 @@ def _keep(
         pass
 
 
-def _last_layer(forward_of: ForwardOf, hidden: HiddenRows, span: Span) -> Iterator["Block"]:
+def _last_layer(forward_of: ForwardOf, hidden: HiddenRows, nodes: np.ndarray) -> Iterator["Block"]:
     forward = forward_of()
     assert forward is not None
-    return forward.blocks(forward.depth, forward.types[-1][0], np.arange(*span), hidden)
+    return forward.blocks(forward.depth, forward.types[-1][0], nodes, hidden)

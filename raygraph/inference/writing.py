@@ -5,7 +5,7 @@ with its hidden rows, the work starts again.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,13 +15,17 @@ import pyarrow as pa
 
 from raygraph import progress
 from raygraph.batching.executor import Result
+from raygraph.inference.layered import Block
+from raygraph.inference.whole import Outputs
 from raygraph.metrics import Metrics
 from raygraph.runtime.interface import RowsLostError, Runtime
 from raygraph.runtime.workers import Workers
+from raygraph.store.columns import ranges
 from raygraph.store.location import Location
 from raygraph.store.predictions import publish_parts, publish_predictions, write_part
 
 _TRIES = 3
+_NODES_PER_MATRIX = 1 << 14
 
 Sums = dict[str, np.ndarray]  # what metrics are made of, such as each split's counts
 
@@ -67,6 +71,34 @@ class Rows:
 
 def total_of(start: Starter) -> Sums:
     return _retried(start, list)[2]
+
+
+def matrix_of(
+    start: Callable[[], AbstractContextManager[Outputs]], nodes: np.ndarray
+) -> np.ndarray:
+    """The outputs of some ascending nodes, in this process."""
+
+    @contextmanager
+    def work() -> Iterator[Work]:
+        with start() as outputs:
+            pieces = [nodes[low:high] for low, high in ranges(0, len(nodes), _NODES_PER_MATRIX)]
+            yield Work(outputs.workers, partial(_as_piece, outputs.blocks), pieces)
+
+    def filled(batches: Iterator[pa.RecordBatch]) -> np.ndarray:
+        matrix, done = np.empty((0, 0), np.float32), 0
+        for batch in batches:
+            rows = batch["row"].values.to_numpy().reshape(len(batch), -1)
+            matrix = matrix if done else np.empty((len(nodes), rows.shape[1]), np.float32)
+            matrix[done : (done := done + len(rows))] = rows
+        return matrix
+
+    return _retried(work, filled)[0]
+
+
+def _as_piece(blocks: Callable[[np.ndarray], Iterator[Block]], nodes: np.ndarray) -> Piece:
+    rows = np.concatenate([block.values.cpu().numpy() for block in blocks(nodes)])
+    column = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+    return Piece(pa.record_batch({"row": column}), {})
 
 
 def added(sums: Iterable[Sums]) -> Sums:

@@ -1,4 +1,4 @@
-"""The sparse matrix of GraphSAGE's layer, and its transpose."""
+"""Sums over edges: the sparse matrix of GraphSAGE's layer, and exact aggregates for trees."""
 
 from typing import NamedTuple
 
@@ -81,3 +81,39 @@ def _scatter(
             place = cursor[columns[entry]]
             new_columns[place], new_values[place] = row, values[entry]
             cursor[columns[entry]] += 1
+
+
+def add_rows(
+    offsets: np.ndarray,
+    places: np.ndarray,
+    matrix: np.ndarray,
+    totals: np.ndarray,
+    extremes: np.ndarray,
+) -> None:
+    """Adds `matrix[places[offsets[i] : offsets[i + 1]]]` to `totals[i]`. A place of -1 is skipped.
+
+    `totals` is float64, so that a sum rounds to the same float32 in almost any order. `extremes` is
+    `[receivers, 2, width]`, and gets the least and the greatest of the first `width` columns.
+    """
+    _add_rows(frozen(offsets, np.int64), frozen(places, np.int64), frozen(matrix), totals, extremes)
+
+
+@kernel
+def _add_rows(
+    offsets: np.ndarray,
+    places: np.ndarray,
+    matrix: np.ndarray,
+    totals: np.ndarray,
+    extremes: np.ndarray,
+) -> None:
+    for receiver in range(len(offsets) - 1):
+        total, least, greatest = totals[receiver], extremes[receiver, 0], extremes[receiver, 1]
+        for place in places[offsets[receiver] : offsets[receiver + 1]]:
+            if place < 0:
+                continue
+            row = matrix[place]
+            for column in range(len(total)):
+                total[column] += row[column]
+            for column in range(len(least)):
+                least[column] = min(least[column], row[column])
+                greatest[column] = max(greatest[column], row[column])

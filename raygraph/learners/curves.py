@@ -15,11 +15,9 @@ _MARGINS = {"left": 0.08, "right": 0.98, "bottom": 0.14, "top": 0.95, "wspace": 
 def plot_curves(path: Path, metrics: dict[str, Any]) -> None:
     epochs = metrics["epochs"]
     figure = Figure((9, 3.4))
-    for axes, name in zip(
-        figure.subplots(1, 2, gridspec_kw=_MARGINS),
-        ("loss", headline(epochs[0], "train") or headline(epochs[0], "val")),
-        strict=True,
-    ):
+    names = ["loss", *filter(None, [headline(epochs[0], "train") or headline(epochs[0], "val")])]
+    (panels,) = figure.subplots(1, len(names), squeeze=False, gridspec_kw=_MARGINS)
+    for axes, name in zip(panels, names, strict=True):
         for split in ("train", "val"):
             if f"{split}_{name}" in epochs[0]:
                 values = [epoch[f"{split}_{name}"] for epoch in epochs]

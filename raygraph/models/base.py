@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
+from raygraph.errors import RaygraphError
 from raygraph.models.edge_inputs import EdgeInputs
 from raygraph.models.heads import Head
-from raygraph.models.inputs import WithAge, input_layer
+from raygraph.models.inputs import WithAge, WithContext, input_layer
 from raygraph.models.signature import Signature
 from raygraph.store.schema import EdgeKey
 
@@ -38,9 +40,13 @@ class Model(nn.Module):
             input_layer(given, embedding_width, embedding_std, among_types=among_types)
             for given in signature.inputs
         )
-        self.inputs = nn.ModuleList(
-            layer if scale is None else WithAge(layer, scale) for layer in layers
-        )
+        self.inputs = nn.ModuleList()
+        for given, layer in zip(signature.inputs, layers, strict=True):
+            if extra := signature.context_width(given.name):
+                self.inputs.append(WithContext(layer, extra))
+            else:
+                self.inputs.append(layer if scale is None else WithAge(layer, scale))
+        self.context: Any = None  # an `inference.context.Context`, if the inputs need one
 
     @property
     def head(self) -> Head:
@@ -71,10 +77,23 @@ class Model(nn.Module):
 
     def with_sparse_edges(self, batch: Any) -> Any:
         """Replaces the batch's edges by `sparse`, the form that sparse products train on."""
-        if (layouts := self._sparse_edges(batch)) is not None:
+        if (layouts := self._sparse_edges(self.with_context(batch))) is not None:
             batch.sparse = layouts
             for edges in batch.edge_stores:
                 del edges.edge_index, edges.e_id
+        return batch
+
+    def with_context(self, batch: Any) -> Any:
+        """Gives the batch's nodes the field `context`, if the model reads it and they lack it."""
+        for given in self.signature.inputs if self.signature.readings is not None else ():
+            nodes = self.nodes_of(batch, given.name)
+            if "context" not in nodes:
+                if self.context is None:
+                    raise RaygraphError("This model reads the graph of its run, which is gone.")
+                ids = nodes.n_id.as_subclass(Tensor)
+                outputs = batch.batch_size * (given.name == self.signature.node_type)
+                rows = self.context.in_batch(given.name, ids.cpu().numpy(), outputs)
+                nodes.context = torch.from_numpy(rows).to(ids.device)
         return batch
 
     def nodes_of(self, batch: Any, name: str | None = None) -> Any:

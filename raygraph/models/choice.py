@@ -21,9 +21,15 @@ def name_of(model: object) -> str:
     return model if isinstance(model, str) else Factory.of(model).name
 
 
+def chosen_model(flags: Flags, stock: Mapping[str, StockSettings]) -> Any:
+    """The first of a task's `stock` models is its default, for which "auto" stands too."""
+    model = flags.get("model", "auto")
+    return next(iter(stock)) if isinstance(model, str) and model == "auto" else model
+
+
 def model_of(flags: Flags, stock: Mapping[str, StockSettings]) -> ModelSettings:
-    """The first of the task's `stock` models is the default. A user's model gets imported."""
-    if not is_stock(model := flags.get("model", next(iter(stock)))):
+    """A user's model gets imported."""
+    if not is_stock(model := chosen_model(flags, stock)):
         return OwnSettings.of(Factory.of(model), flags)
     if flags.get("model_args"):
         raise InputError(f"--model-arg is for your own models and PyG's, and not for {model}.")

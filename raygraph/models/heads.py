@@ -27,6 +27,10 @@ class Head(nn.Module):
         """The mean over the nodes."""
         raise NotImplementedError
 
+    def surprise(self, out: Tensor, y: Tensor) -> Tensor:
+        """A node's mean negative log-likelihood, up to a constant."""
+        return self.loss(out, y)
+
     def counts(self, out: Tensor, y: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -36,6 +40,14 @@ class Head(nn.Module):
     def predict(self, out: Tensor) -> Tensor:
         """Probabilities, or quantities."""
         raise NotImplementedError
+
+    def targets(self, y: Tensor, width: int) -> Tensor:
+        """What each output should be: 0 or 1, or a standardised quantity. NaN is unknown."""
+        return as_matrix(y)
+
+    def target_weights(self, y: Tensor) -> Tensor | None:
+        """The class weights, for each of the `targets`."""
+        return None
 
     def sums(self, loss: Tensor, out: Tensor, y: Tensor) -> Tensor:
         """The total loss, the number of nodes, and the counts."""
@@ -63,6 +75,13 @@ class Multiclass(Head):
         if (weights := self._weights(out)) is None:
             return cross_entropy(out, y)
         return cross_entropy(out, y, weights, reduction="sum") / max(len(y), 1)
+
+    def targets(self, y: Tensor, width: int) -> Tensor:
+        return torch.zeros(len(y), width).scatter_(1, y[:, None], 1)
+
+    def target_weights(self, y: Tensor) -> Tensor | None:
+        weights = self.class_weights
+        return None if weights is None else weights[y, None].expand(-1, len(weights))
 
     def decide(self, out: Tensor) -> Tensor:
         return out.argmax(1)
@@ -158,6 +177,9 @@ class Multilabel(Head):
         )
         return (each * known).sum() / max(len(y), 1)
 
+    def target_weights(self, y: Tensor) -> Tensor | None:
+        return None if self.class_weights is None else torch.where(y == 1, self.class_weights, 1)
+
     def counts(self, out: Tensor, y: Tensor) -> Tensor:
         """The right choices, and the choices plus the true labels: in all, and then by label."""
         chosen, true = (out > 0) & ~y.isnan(), y == 1
@@ -189,6 +211,9 @@ class Regression(Head):
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         return self._errors(out, y).square().sum() / max(out.numel(), 1)
 
+    def surprise(self, out: Tensor, y: Tensor) -> Tensor:
+        return (self.loss(out, y) + 1e-12).log() / 2
+
     def counts(self, out: Tensor, y: Tensor) -> Tensor:
         errors = self._errors(out, y).double() * self.std
         return torch.stack([errors.square().sum(), errors.abs().sum(), (~y.isnan()).sum()])
@@ -199,8 +224,11 @@ class Regression(Head):
     def predict(self, out: Tensor) -> Tensor:
         return out * self.std + self.mean
 
+    def targets(self, y: Tensor, width: int) -> Tensor:
+        return (as_matrix(y, self.mean.dtype) - self.mean).float() / self.std
+
     def _errors(self, out: Tensor, y: Tensor) -> Tensor:
-        wanted = (as_matrix(y, self.mean.dtype) - self.mean).float() / self.std
+        wanted = self.targets(y, len(self.std))
         return (out - wanted.nan_to_num()) * ~wanted.isnan()
 
 

@@ -16,6 +16,7 @@ _SHORTEST_ROW_AMONG_TYPES = 4.0
 # Rows that all lie this close to their mean barely move a layer's output. Word shares do not.
 _LEAST_SPREAD = 0.2
 _HALVINGS_OF_AGE = 16
+_SIZE_OF_A_CONTEXT_COLUMN, _LENGTH_OF_A_CONTEXT = 0.3, 2.0
 
 
 class Standardized(nn.Module):
@@ -91,6 +92,26 @@ class WithAge(nn.Module):
         knots = torch.arange(_HALVINGS_OF_AGE, device=age.device)
         shares = (1 - (place - knots).abs()).clamp(min=0).nan_to_num()
         return torch.cat([self.inner(nodes, rows), 2 * shares, degree.log1p() / 2], 1)
+
+
+class WithContext(nn.Module):
+    """Another input, beside what a node's edges and its known label say of it."""
+
+    def __init__(self, inner: Standardized | Degree | Embedding, extra: int) -> None:
+        super().__init__()
+        self.inner, self.width = inner, inner.width + extra
+        self.shift = nn.Parameter(torch.zeros(extra), requires_grad=False)
+        self.scale = nn.Parameter(torch.ones(extra), requires_grad=False)
+
+    def standardize(self, mean: Tensor, std: Tensor) -> None:
+        """For the first columns. Together they get no longer than a row of features usually is."""
+        size = min(_SIZE_OF_A_CONTEXT_COLUMN, _LENGTH_OF_A_CONTEXT / max(len(mean), 1) ** 0.5)
+        self.shift[: len(mean)] = mean
+        self.scale[: len(mean)] = size / std.clamp(min=_LEAST_SPREAD)
+
+    def forward(self, nodes: Any, rows: int) -> Tensor:
+        context = (nodes.context[:rows].as_subclass(Tensor) - self.shift) * self.scale
+        return torch.cat([self.inner(nodes, rows), context], 1)
 
 
 def input_layer(

@@ -16,8 +16,8 @@ class ModelChoice(Settings):
     model: Any = setting(
         None,
         text("NAME"),
-        "sage, gcn, gat, one of PyG's such as GIN, or yours as FILE.py:NAME or MODULE:NAME "
-        "(default: sage; for links lightgcn)",
+        "auto, trees, sage, gcn, gat, one of PyG's such as GIN, or yours as FILE.py:NAME or "
+        "MODULE:NAME (default: auto, a blend of a network and trees)",
     )
     model_args: dict[str, Any] | None = setting(
         None,
@@ -62,6 +62,8 @@ class StockSettings(Settings):
 
 
 STOCK_MODELS = {
+    "auto": StockSettings(kind="auto", residual=True),  # the network of the blend
+    "trees": StockSettings(kind="trees"),  # They have none of these settings.
     "sage": StockSettings(),
     "gcn": StockSettings(kind="gcn", layers=2, hidden=64, dropout=0.5, layer_norm=False),
     "gat": StockSettings(kind="gat"),

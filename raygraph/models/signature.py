@@ -6,6 +6,7 @@ from typing import Any
 
 from raygraph.errors import InputError
 from raygraph.models.edge_inputs import check_kinds, check_weights, kinds_in
+from raygraph.models.structure import EdgeReading, structure_columns
 from raygraph.settings import among
 from raygraph.store.graph import GraphStore
 from raygraph.store.recipe import digest
@@ -40,6 +41,8 @@ class Signature:
     shared_names: list[str] | None = None  # those of the two edge columns that nodes have too
     time_scale: float | None = None  # if the model reads ages, the length of the training period
     time_unit: str | None = None
+    readings: list[EdgeReading] | None = None  # if each node's edges are summed up for the model
+    label_width: int = 0  # the columns in which a network reads the known labels of other nodes
 
     @classmethod
     def of(
@@ -52,6 +55,8 @@ class Signature:
     def stored(cls, entry: Mapping[str, Any]) -> "Signature":
         known = among(entry, [each.name for each in fields(cls)])
         known["inputs"] = [NodeInput(**each) for each in entry["inputs"]]
+        if entry.get("readings") is not None:
+            known["readings"] = [EdgeReading(**each) for each in entry["readings"]]
         return cls(**known)
 
     def with_edges(self, store: GraphStore, weight: str | None, kind: str | None) -> "Signature":
@@ -76,6 +81,17 @@ class Signature:
     @property
     def edge_columns(self) -> list[str]:
         return list(dict.fromkeys(filter(None, [self.edge_weight, self.edge_kind])))
+
+    @property
+    def summed_columns(self) -> list[str]:
+        """The edges' columns that the `readings` sum up."""
+        names = (name for reading in self.readings or () for name in reading.columns)
+        return list(dict.fromkeys(filter(None, names)))
+
+    def context_width(self, node_type: str) -> int:
+        """The columns that a network gets for a node beside its input: its edges', then labels."""
+        labels = self.label_width * (node_type == self.node_type)
+        return len(structure_columns(self.readings or [], node_type)) + labels
 
     def types_at(self, layers: int) -> list[list[str]]:
         """For the inputs and after each layer, the node types that can still reach an output."""
@@ -110,6 +126,8 @@ class Signature:
                 f"{store.location} has other features than the run was trained on: {theirs} and "
                 f"not {ours}. Import it with --like, or with the same --features in the same order."
             )
+        for reading in self.readings or ():
+            reading.check_applies_to(store)
         if self.edge_weight is not None:
             check_weights(store, self.edge_weight)
         if self.edge_kind is not None:

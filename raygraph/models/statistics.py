@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from raygraph.models.base import Model
-from raygraph.models.inputs import Standardized, WithAge, as_matrix
+from raygraph.models.inputs import Standardized, WithAge, WithContext, as_matrix
+from raygraph.models.structure import structure_columns
 from raygraph.runtime.interface import Features
 from raygraph.runtime.ranks import from_all_ranks, rank_and_world_size
 from raygraph.store.graph import GraphStore
@@ -23,11 +24,19 @@ def scale_inputs(
 ) -> None:
     """`rows_of` gives the nodes of a type whose features count. Every rank has to call this."""
     for layer, given in zip(model.inputs, model.signature.inputs, strict=True):
-        layer = layer.inner if isinstance(layer, WithAge) else layer
+        nodes = store.node_type(given.name)
+        if isinstance(layer, WithContext):
+            width = len(structure_columns(model.signature.readings or [], given.name))
+            of_edges = partial(_structure_of, model, nodes, width)
+            layer.standardize(*moments(of_edges, rows_of(nodes), width))
+        layer = layer.inner if isinstance(layer, WithAge | WithContext) else layer
         if isinstance(layer, Standardized):
-            nodes = store.node_type(given.name)
             read = partial(_features_of, features, nodes)
             layer.standardize(*moments(read, rows_of(nodes), given.size))
+
+
+def _structure_of(model: Model, nodes: NodeType, width: int, ids: np.ndarray) -> Tensor:
+    return torch.from_numpy(model.context.in_batch(nodes.name, ids, len(ids))[:, :width])
 
 
 def _features_of(features: Features, nodes: NodeType, ids: np.ndarray) -> Tensor:
@@ -40,7 +49,7 @@ def moments(
 ) -> tuple[Tensor, Tensor]:
     """Each column's mean and standard deviation, without NaN. The ranks share the reading."""
     rank, world_size = rank_and_world_size()
-    size = max(_VALUES_PER_CHUNK // width, 1)
+    size = max(_VALUES_PER_CHUNK // max(width, 1), 1)
     sums = torch.zeros(3, width, dtype=torch.float64)
     for start in range(rank * size, len(ids), world_size * size):
         values = as_matrix(rows_of(ids[start : start + size])).double()

@@ -11,7 +11,6 @@ from raygraph.models.attributed import Attributed
 from raygraph.models.base import Layer, Model, within
 from raygraph.models.cpu_layers import ReluDropout, combine, convolve, gather
 from raygraph.models.heads import Head
-from raygraph.models.inputs import Standardized
 from raygraph.models.settings import ATTENTION_HEADS, StockSettings
 from raygraph.models.signature import Signature
 from raygraph.models.sparse import mean_edges, sparse_sage
@@ -55,7 +54,8 @@ class StockModel(Model):
 
     def precompute(self, batch: Any) -> Any:
         """GraphSAGE's first aggregation of the features takes their place."""
-        if isinstance(self.inputs[0], Standardized) and not self._is_typed and self._layers[1:]:
+        batch, is_fixed = self.with_context(batch), self.signature.inputs[0].kind == "features"
+        if is_fixed and not self._is_typed and self._layers[1:]:
             conv, x = self._layers[0].convs[PLAIN_EDGES], self._inputs_of(batch)[PLAIN_NODES]
             gathered = gather(conv, x, self._rows(batch, PLAIN_NODES, 1), batch.edge_index)
             if gathered is not None:
@@ -64,6 +64,8 @@ class StockModel(Model):
         return batch
 
     def embed(self, batch: Any) -> tuple[Tensor, Tensor]:
+        if self.signature.readings is not None:
+            batch = self.with_context(copy.copy(batch))
         if "sparse" not in batch and self.signature.edge_columns:  # These have no other form.
             batch = self.with_sparse_edges(copy.copy(batch)).to(next(self.parameters()).device)
         if start := int("gathered" in batch):

@@ -1,7 +1,7 @@
 """What a learner is. docs/architecture.md shows how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -22,7 +22,9 @@ from raygraph.store.run import RunRecord
 from raygraph.streaming.stream import Split
 
 if TYPE_CHECKING:
-    from raygraph.inference.forward import Block
+    from torch import Tensor
+
+    from raygraph.inference.layered import Block
     from raygraph.models.base import Model
     from raygraph.models.heads import Head
 
@@ -99,6 +101,17 @@ class Fitted(ABC):
     def store(self) -> GraphStore:
         assert self.graph is not None
         return self.graph
+
+    @property
+    def members(self) -> Mapping[str, "Fitted"]:
+        """By name, those whose outputs `combined` makes into its own. Only a blend has any."""
+        return {}
+
+    def combined(self, outputs: Sequence["Tensor"]) -> "Tensor":
+        raise NotImplementedError
+
+    def tell_what_it_lacks(self) -> None:  # noqa: B027 - Most lack nothing.
+        """Tells the user if its graph gives it less to go by than the one that it learned on."""
 
     @property
     @abstractmethod

@@ -51,6 +51,11 @@ class Questions(NamedTuple):
     labels: Any  # a row for each: a class, numbers, or the node that it links to
 
 
+class Answered(NamedTuple):
+    outputs: "Tensor"
+    labels: "Tensor"
+
+
 class Scorer(Protocol):
     def table(self, ids: Any, nodes: Any, edges: Any, time: Any, request: Request) -> pa.Table:
         """See `Run.score`."""
@@ -268,8 +273,22 @@ class Prepared(ABC):
         """Every rank calls it. If the model `is_new`, it also sets the scales of its head."""
 
     @abstractmethod
-    def evaluate(self, fitted: "Fitted", workers: Workers) -> tuple[Task, Metrics]:
-        """The task with whatever validation was to choose, and the exact metrics."""
+    def evaluate(
+        self, fitted: "Fitted", workers: Workers, contenders: Mapping[str, "Fitted"]
+    ) -> tuple[Task, Metrics]:
+        """The task with whatever validation was to choose, and the exact metrics.
+
+        Those have a `leaderboard` of the task's own baselines and the `contenders`, of which
+        `fitted` is the last. A trial has no contenders, and gets no leaderboard.
+        """
+
+    def fitted_head(self) -> "Head":
+        """A new head with its scales and class weights. Only for a task that has trees."""
+        raise NotImplementedError
+
+    def held_out(self, fitted: "Fitted", workers: Workers) -> Mapping[str, Answered]:
+        """For "val" and "test", if they have labels, or a large sample of each. Likewise."""
+        raise NotImplementedError
 
     @property
     def has_validation(self) -> bool:

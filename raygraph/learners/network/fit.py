@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from raygraph.inference.context import Context
+from raygraph.inference.view import GraphView
 from raygraph.learners.network.checkpoints import EverySoManySteps
 from raygraph.learners.network.fitted import untrained_model
 from raygraph.learners.network.loop import TrainingLoop
+from raygraph.learners.weights import known_labels
 from raygraph.models.base import Model
 from raygraph.models.statistics import scale_inputs
 from raygraph.runtime.interface import Report
@@ -44,6 +47,9 @@ def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
         last = job.saving.file if job.saving.file.is_file() else None
     loaders = prepared.batches()
     model = untrained_model(job.model, prepared.task, job.settings.seed)
+    if (signature := prepared.task.signature).readings is not None:
+        graph = GraphView(prepared.store, prepared.features)
+        model.context = Context(signature, graph, known_labels(prepared))
     if last is None:
         scale_inputs(model, prepared.store, prepared.features, prepared.scaling_rows)
     objective = prepared.objective(model, is_new=last is None)

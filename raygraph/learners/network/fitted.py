@@ -3,11 +3,10 @@
 PyG takes seconds to import and a driver can spare it, so it is imported inside the functions.
 """
 
-import io
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,22 +15,23 @@ import numpy as np
 from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.inference.batches import batch_outputs
+from raygraph.inference.context import Context
 from raygraph.inference.view import GraphView
 from raygraph.inference.whole import Outputs, exact_outputs
+from raygraph.learners.weights import BLEND, KNOWN, TREES, FromWeights
 from raygraph.models.choice import ModelSettings
 from raygraph.models.edge_inputs import EdgeInputs
 from raygraph.models.own.factory import users_code
 from raygraph.runtime.interface import Features
 from raygraph.runtime.workers import Workers
-from raygraph.seams.learner import Fitted
 from raygraph.seams.settings import Request
 from raygraph.seams.task import Task
 from raygraph.streaming.stream import Split
 
 if TYPE_CHECKING:
-    from raygraph.inference.forward import Block, Forward
+    from raygraph.inference.forward import Forward
+    from raygraph.inference.layered import Block
     from raygraph.models.base import Model
-    from raygraph.models.heads import Head
 
 _NO_LAYERS = "The model does not offer its layers, or they differ from its forward pass."
 # Two threads that fork the one generator at once would not leave it as it was.
@@ -48,26 +48,20 @@ def untrained_model(settings: ModelSettings, task: Task, seed: int = 0) -> "Mode
 
 
 @dataclass(frozen=True, kw_only=True)
-class FittedNetwork(Fitted):
-    """`data` is a torch file of the weights. A process loads the model when it needs it."""
+class FittedNetwork(FromWeights):
+    """Its weights are the model's `state_dict`."""
 
     settings: ModelSettings
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
-
-    @cached_property
-    def head(self) -> "Head":
-        head, weights = self.task.head(), self._weights()
-        with users_code("The run's weights do not fit its labels"):
-            head.load_state_dict({name: weights[f"task.{name}"] for name in head.state_dict()})
-        return head.eval()
 
     @cached_property
     def model(self) -> "Model":
         model = untrained_model(self.settings, self.task)
         with users_code(f"The run's weights do not fit the model {self.settings.kind}"):
-            model.load_state_dict(self._weights())
+            names = (name for name in self._weights if not name.startswith((KNOWN, TREES, BLEND)))
+            model.load_state_dict({name: self._weights[name] for name in names})
+        if self.graph is not None and self.task.signature.readings is not None:
+            graph = GraphView(self.store, Workers.here().runtime.serve_features(self.store))
+            model.context = Context(self.task.signature, graph, self._known)
         model.edge_inputs = EdgeInputs(self.task.signature, self.graph)
         return model.eval().to(self._device)
 
@@ -102,7 +96,7 @@ class FittedNetwork(Fitted):
     def outputs_in(self, batch: Any, request: Request) -> "Block":
         import torch
 
-        from raygraph.inference.forward import Block
+        from raygraph.inference.layered import Block
 
         nodes = self.model.nodes_of(batch).n_id[: batch.batch_size].numpy()
         with torch.inference_mode():
@@ -117,9 +111,3 @@ class FittedNetwork(Fitted):
         from raygraph.inference.forward import Forward
 
         return Forward.of(self.model, graph)
-
-    def _weights(self) -> dict[str, Any]:
-        import torch
-
-        with users_code("Cannot read the run's weights"):
-            return dict(torch.load(io.BytesIO(self.data), weights_only=True))

@@ -8,6 +8,7 @@ from raygraph.errors import InputError
 from raygraph.learners.network.fitted import FittedNetwork, untrained_model
 from raygraph.learners.network.launch import Job
 from raygraph.learners.network.settings import FitSettings
+from raygraph.learners.weights import KNOWN, as_data, known_labels, prefixed, weights_in
 from raygraph.metrics import Metrics
 from raygraph.models.choice import ModelSettings, model_of, name_of, stored_model
 from raygraph.models.own.settings import OwnSettings
@@ -71,6 +72,9 @@ class Network(Learner):
     ) -> tuple[Fitted, Metrics]:
         job, start = Job(self.model, self.settings, prepared, saving), time.perf_counter()
         weights, metrics = job.launch(workers, report) if saving else job(report, workers.gpu)
+        if prepared.task.signature.readings is not None:
+            known = known_labels(prepared).stored(prepared.store, prepared.store.nodes)
+            weights = as_data(weights_in(weights) | prefixed(KNOWN, known))
         fitted = replace(self.load(prepared.task, weights), graph=prepared.store, gpu=workers.gpu)
         return fitted, {"seconds": time.perf_counter() - start, **metrics}
 

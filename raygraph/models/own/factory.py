@@ -88,8 +88,8 @@ class Factory:
         if module_name:
             raise InputError(f'--model {self.name}: {module_name} has no model "{name}".')
         raise InputError(
-            '--model must be "gcn", "sage", "gat", one of PyG\'s such as "GIN", or your own as '
-            f"MODULE:NAME or FILE.py:NAME, not {name!r}."
+            '--model must be "auto", "trees", "sage", "gcn", "gat", one of PyG\'s such as "GIN", '
+            f"or your own as MODULE:NAME or FILE.py:NAME, not {name!r}."
         )
 
     def digest(self) -> str | None:

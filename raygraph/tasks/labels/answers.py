@@ -13,7 +13,7 @@ from raygraph.seams.settings import Request
 from raygraph.store.plan import Arrays
 
 if TYPE_CHECKING:
-    from raygraph.inference.forward import Block
+    from raygraph.inference.layered import Block
 
 
 def answers_of(

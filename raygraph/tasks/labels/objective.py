@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from raygraph.models.base import Model
-from raygraph.models.heads import Regression
+from raygraph.models.heads import Head, Regression
 from raygraph.models.statistics import moments
 from raygraph.runtime.ranks import Place
 from raygraph.store.graph import GraphStore
@@ -32,10 +32,9 @@ class LabelObjective:
         """Validation has batches of its own."""
 
 
-def label_objective(
-    task: "NodeTask", store: GraphStore, model: Model, *, is_new: bool
-) -> LabelObjective:
-    if is_new and isinstance(model.head, Regression):
+def fit_head(head: Head, task: "NodeTask", store: GraphStore, *, is_new: bool) -> None:
+    """Sets its class weights, and the scales of a new one. Every rank has to call this."""
+    if is_new and isinstance(head, Regression):
         target, training = (
             np.asarray(store.target(store.nodes)),
             store.labelled(store.nodes, "train"),
@@ -45,7 +44,6 @@ def label_objective(
         mean, std = moments(
             lambda ids: torch.tensor(target[ids] - origin), training, task.labels.width
         )
-        model.head.standardize(mean + torch.tensor(origin), std)
+        head.standardize(mean + torch.tensor(origin), std)
     if task.settings.class_weight is not None:
-        model.head.class_weights = torch.tensor(task.labels.balanced_weights(store))
-    return LabelObjective(model)
+        head.class_weights = torch.tensor(task.labels.balanced_weights(store))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from raygraph import progress
 from raygraph.batching.settings import ALL_NODES
 from raygraph.errors import InputError
-from raygraph.inference.whole import Span, spans_of
+from raygraph.inference.whole import Outputs, Span, spans_of
 from raygraph.inference.writing import Piece, Rows, Sums, Work, added, total_of
 from raygraph.metrics import Metrics
 from raygraph.runtime.interface import Features
@@ -28,7 +28,7 @@ from raygraph.streaming.stream import Split
 from raygraph.tasks.labels.planning import planned_splits
 
 if TYPE_CHECKING:
-    from raygraph.inference.forward import Block
+    from raygraph.inference.layered import Block
     from raygraph.tasks.labels.task import NodeTask
 
 
@@ -108,9 +108,9 @@ class Predictor:
         return rows
 
     @contextmanager
-    def _work(
+    def outputs(
         self, workers: Workers, placement: Placement, served: Features | None = None
-    ) -> Iterator[Work]:
+    ) -> Iterator[Outputs]:
         store, request = self.store, self.request
         if not self.task.has_exact_inference:
             request = replace(request, inference="batches")
@@ -121,11 +121,18 @@ class Predictor:
                 return planned_splits(self.task, store, [ALL_NODES], *where)[0][ALL_NODES]
 
             with self.fitted.outputs(workers, features, batches, request) as outputs:
-                make = partial(self._piece, outputs.blocks)
-                yield Work(outputs.workers, make, spans_of(store.nodes.count))
+                yield outputs
 
-    def _piece(self, blocks: Callable[[Span], Iterator["Block"]], span: Span) -> Piece:
-        (found, sums), store = self.answers(blocks(span)), self.store
+    @contextmanager
+    def _work(
+        self, workers: Workers, placement: Placement, served: Features | None = None
+    ) -> Iterator[Work]:
+        with self.outputs(workers, placement, served) as outputs:
+            make = partial(self._piece, outputs.blocks)
+            yield Work(outputs.workers, make, spans_of(self.store.nodes.count))
+
+    def _piece(self, blocks: Callable[[np.ndarray], Iterator["Block"]], span: Span) -> Piece:
+        (found, sums), store = self.answers(blocks(np.arange(*span))), self.store
         if not self.keeps_rows:
             return Piece(None, sums)
         nodes = found["node"]

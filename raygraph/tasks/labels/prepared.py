@@ -1,23 +1,26 @@
 """A label task with its plans made and its features served, and its final evaluation."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from raygraph import progress
 from raygraph.batching.in_time import training_period
+from raygraph.batching.schedule import permutation
 from raygraph.batching.settings import Batching
-from raygraph.inference.writing import Sums
+from raygraph.inference.writing import Sums, matrix_of
 from raygraph.metrics import Metrics
 from raygraph.runtime.interface import BatchCache
 from raygraph.runtime.settings import Placement
 from raygraph.runtime.workers import Workers
 from raygraph.seams.learner import Fitted
 from raygraph.seams.settings import Request
-from raygraph.seams.task import Objective, Prepared, Questions, Task, thinned
+from raygraph.seams.task import Answered, Objective, Prepared, Questions, Task, thinned
 from raygraph.store.graph import GraphStore
 from raygraph.store.schema import NodeType
 from raygraph.streaming.stream import Split
@@ -28,8 +31,14 @@ from raygraph.tasks.labels.predictor import Predictor
 
 if TYPE_CHECKING:
     from raygraph.models.base import Model
+    from raygraph.models.heads import Head
     from raygraph.streaming.loader import Loader
     from raygraph.tasks.labels.task import NodeTask
+
+
+_HELD_OUT = ("val", "test")
+# Of each held-out split, the driver holds the outputs for so many nodes.
+_MOST_HELD_OUT_CELLS, _FEWEST_HELD_OUT_ROWS = 1 << 21, 5000
 
 
 @contextmanager
@@ -45,7 +54,7 @@ def prepared_labels(
     if not is_resumed:
         task.labels.check_splits(store)
         check_unused_times(store, task.batching, task.signature.attributes)
-    warn_of_unused_attributes(store, task.signature.edge_columns)
+    warn_of_unused_attributes(store, [*task.signature.edge_columns, *task.signature.summed_columns])
     names = ["train", "val"] if len(store.labelled(store.nodes, "val")) else ["train"]
     runtime, splits, plans = workers.runtime, {}, []
     runtime.require_shared(store.location, "the graph")
@@ -76,6 +85,10 @@ class PreparedLabels(Prepared):
     task: "NodeTask"
     splits: dict[Batching, dict[str, Split]]
     cache: BatchCache
+    _held_out: dict[bytes, dict[str, Answered]] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_held_out": {}}
 
     def questions(self, split: str) -> Questions:
         return Questions(self.store.labelled(self.store.nodes, split), labels_in(self.store, split))
@@ -96,22 +109,80 @@ class PreparedLabels(Prepared):
         return thinned(range(nodes.count))
 
     def objective(self, model: "Model", *, is_new: bool) -> Objective:
-        from raygraph.tasks.labels.objective import label_objective
+        from raygraph.tasks.labels.objective import LabelObjective, fit_head
 
-        return label_objective(self.task, self.store, model, is_new=is_new)
+        fit_head(model.head, self.task, self.store, is_new=is_new)
+        return LabelObjective(model)
 
-    def evaluate(self, fitted: Fitted, workers: Workers) -> tuple[Task, Metrics]:
-        predictor = Predictor(self.task, fitted, Request(), keeps_rows=False)
-        sums = predictor.sums(workers, self.placement, self.features)
-        task = self.task
+    def fitted_head(self) -> "Head":
+        from raygraph.tasks.labels.objective import fit_head
+
+        fit_head(head := self.task.head(), self.task, self.store, is_new=True)
+        return head
+
+    def held_out(self, fitted: Fitted, workers: Workers) -> dict[str, Answered]:
+        import torch
+
+        questions = {split: self._sample_of(split) for split in _HELD_OUT}
+        questions = {split: own for split, own in questions.items() if len(own.nodes)}
+        if fitted.members:
+            found = [self.held_out(member, workers) for member in fitted.members.values()]
+            return {
+                split: Answered(fitted.combined([each[split].outputs for each in found]), labels)
+                for split, (_, labels) in found[0].items()
+            }
+        if (key := hashlib.sha256(fitted.data).digest()) not in self._held_out and questions:
+            nodes = np.unique(np.concatenate([own.nodes for own in questions.values()], dtype="i8"))
+            outputs = Predictor(self.task, fitted, Request()).outputs
+            matrix = matrix_of(partial(outputs, workers, self.placement, self.features), nodes)
+            self._held_out[key] = {
+                split: Answered(*map(torch.from_numpy, (matrix[nodes.searchsorted(own)], labels)))
+                for split, (own, labels) in questions.items()
+            }
+        return self._held_out.get(key, {})
+
+    def evaluate(
+        self, fitted: Fitted, workers: Workers, contenders: Mapping[str, Fitted]
+    ) -> tuple[Task, Metrics]:
+        from raygraph.tasks.labels.leaderboard import constant_outputs, leaderboard
+
+        task, sums = self.task, self._sums(fitted, workers)
         if task.settings.threshold == "auto":
             task = _with_best_threshold(task, sums)
-            predictor = replace(predictor, task=task, fitted=replace(fitted, task=task))
-            sums = predictor.sums(workers, self.placement, self.features)
+            sums = replace(self, task=task)._sums(fitted := replace(fitted, task=task), workers)
         _warn_of_one_answer(task, sums)
-        metrics = predictor.metrics({name: sums[name] for name in sums if name != "train"})
-        threshold = task.labels.threshold
-        return task, metrics | ({} if threshold is None else {"threshold": threshold})
+        unseen = {split: sums[split] for split in sums if split != "train"}
+        metrics = Predictor(task, fitted, Request()).metrics(unseen)
+        if task.labels.threshold is not None:
+            metrics["threshold"] = task.labels.threshold
+        if contenders and unseen:
+            found = {name: self.held_out(each, workers) for name, each in contenders.items()}
+            constant = constant_outputs(
+                fitted.head, labels_in(self.store, "train"), task.labels.width
+            )
+            metrics |= leaderboard(fitted.head, constant, found, metrics, task.settings.metric)
+        return task, metrics
+
+    def _sums(self, fitted: Fitted, workers: Workers) -> Sums:
+        """Over all held-out nodes, or without any over the training nodes."""
+        sizes = [len(self.questions(split).nodes) for split in _HELD_OUT]
+        if not 0 < max(sizes) <= self._sample_size:
+            predictor = Predictor(self.task, fitted, Request(), keeps_rows=False)
+            return predictor.sums(workers, self.placement, self.features)
+        head = fitted.head.cpu()
+        return {
+            split: head.sums(head.loss(*answered), *answered).numpy()
+            for split, answered in self.held_out(fitted, workers).items()
+        }
+
+    def _sample_of(self, split: str) -> Questions:
+        nodes, labels = self.questions(split)
+        chosen = np.sort(permutation(len(nodes), 0)[: self._sample_size])
+        return Questions(nodes[chosen], labels[chosen])
+
+    @property
+    def _sample_size(self) -> int:
+        return max(_MOST_HELD_OUT_CELLS // self.task.labels.width, _FEWEST_HELD_OUT_ROWS)
 
 
 def _with_best_threshold(task: "NodeTask", sums: Sums) -> "NodeTask":

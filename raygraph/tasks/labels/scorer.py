@@ -64,7 +64,8 @@ class NodeScorer:
 
     @cached_property
     def _tables(self) -> StoredTables:
-        return StoredTables(self.fitted.store, self.task.signature.edge_columns)
+        signature = self.task.signature
+        return StoredTables(self.fitted.store, signature.edge_columns, signature.summed_columns)
 
     @property
     def _features(self) -> Features:

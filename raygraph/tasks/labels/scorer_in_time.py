@@ -29,7 +29,7 @@ from raygraph.tasks.labels.predictor import Predictor
 from raygraph.tasks.labels.scorer import NodeScorer, table_of_ids
 
 if TYPE_CHECKING:
-    from raygraph.inference.forward import Block
+    from raygraph.inference.layered import Block
 
 
 @dataclass(frozen=True)

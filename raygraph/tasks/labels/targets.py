@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 from raygraph.batching.in_time import training_period
 from raygraph.batching.settings import BATCHINGS, LATEST, Batching, Neighbors, batching_in_time
 from raygraph.errors import require_choice
+from raygraph.models.settings import STOCK_MODELS
 from raygraph.models.signature import Signature
 from raygraph.seams.learner import Fitted
 from raygraph.settings import Flags
@@ -21,6 +22,7 @@ from raygraph.tasks.labels.task import NodeTask
 class TargetTask(NodeTask):
     """Targets are stored as nodes of their own type. A target's context is what its batch has."""
 
+    models: ClassVar = {name: STOCK_MODELS[name] for name in ("sage", "gcn", "gat")}
     batchings: ClassVar[Sequence[type[Batching]]] = (Neighbors,)
     has_exact_inference = False
 

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from raygraph.batching.plans import output_nodes
 from raygraph.batching.settings import Batching, BatchWise, Neighbors, NodeWise
 from raygraph.errors import InputError, require_choice
+from raygraph.inference.known import MOST_LABEL_COLUMNS
 from raygraph.inference.writing import Rows
 from raygraph.metrics import Metrics, described_by_split
-from raygraph.models.choice import is_stock
+from raygraph.models.choice import chosen_model, is_stock
 from raygraph.models.settings import STOCK_MODELS
 from raygraph.models.signature import Signature, node_input
+from raygraph.models.structure import EdgeReading
 from raygraph.progress import counted
 from raygraph.runtime.settings import Placement
 from raygraph.runtime.workers import Workers
@@ -39,6 +41,7 @@ _EDGE_FLAGS = ("edge_weight", "edge_kind")
 _STORED_WITH_FIT = ("order", "class_weight", "threshold")
 # Validation is noisy over a few steps, and also over a few epochs, however long they are.
 _PATIENCE_IN_STEPS, _LEAST_PATIENCE = 100, 6
+_LEAST_BATCHES_FOR_LABELS = 4
 _SPACE: Space = {
     "model": ["sage", "gcn", "gat"],
     "layers": [2, 3, 4, 6],
@@ -59,7 +62,9 @@ class NodeTask(Task):
     """`drawn_split` says how the import drew the split of the run's graph, if it did."""
 
     settings_type = LabelSettings
-    models: ClassVar = {name: STOCK_MODELS[name] for name in ("sage", "gcn", "gat")}
+    models: ClassVar = {
+        name: STOCK_MODELS[name] for name in ("auto", "trees", "sage", "gcn", "gat")
+    }
     batchings: ClassVar[Sequence[type[Batching]]] = (NodeWise, BatchWise, Neighbors)
     defining = ("node_type",)
     output, unit = PREDICTIONS, "nodes"
@@ -88,13 +93,22 @@ class NodeTask(Task):
                 "import it with --label."
             )
         store = store.focused(flags.get("node_type"))
-        output_nodes(store, "train")  # It says why there are none.
+        count = len(output_nodes(store, "train"))
         settings = LabelSettings._among({**flags, "node_type": store.nodes.name})
         labels = Labels.of(store, settings)
         signature = cls._signature(store, GraphSettings._among(flags).node_features, labels.width)
+        batching = cls.batching_of(flags)
+        if chosen_model(flags, cls.models) in ("auto", "trees"):
+            # A batch hides its outputs' labels, so with few batches a network would see few.
+            sees_labels = count >= _LEAST_BATCHES_FOR_LABELS * batching.batch_size
+            signature = replace(
+                signature,
+                readings=[EdgeReading.of(store, edges) for edges in store.edge_types],
+                label_width=(min(labels.width, MOST_LABEL_COLUMNS) + 1) * sees_labels,
+            )
         return cls(
             signature=signature.with_edges(store, settings.edge_weight, settings.edge_kind),
-            batching=cls.batching_of(flags),
+            batching=batching,
             fingerprint=store.fingerprint,
             settings=settings,
             labels=labels,

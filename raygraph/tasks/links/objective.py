@@ -43,7 +43,7 @@ class LinkObjective:
         with progress.redirected(lambda _: None, stages=False):
             sums = ranker.sums(Workers.here(), sample[rank::world_size], settings)
         self.model.train()
-        return torch.tensor(sums[0])
+        return torch.tensor(sums[0].sum(0))
 
     @cached_property
     def _whole_graph(self) -> Any:

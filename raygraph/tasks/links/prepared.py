@@ -1,6 +1,6 @@
 """The link task with its links split and its features served."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -121,13 +121,15 @@ class PreparedLinks(Prepared):
 
         return LinkObjective(self, model)
 
-    def evaluate(self, fitted: Fitted, workers: Workers) -> tuple[Task, Metrics]:
+    def evaluate(
+        self, fitted: Fitted, workers: Workers, contenders: Mapping[str, Fitted]
+    ) -> tuple[Task, Metrics]:
         with workers.predicting(self.store, self.features) as (workers, features):
             rankers = {
                 split: Ranker(self.task.settings, self.store, features, stage, fitted)
                 for split, stage in self.stages.items()
             }
-            settings, metrics = evaluated(rankers, workers)
+            settings, metrics = evaluated(rankers, workers, [*contenders][-1:])
         return replace(self.task, settings=settings), metrics
 
     def _finisher(self) -> Callable[[Arrays | None], Any]:

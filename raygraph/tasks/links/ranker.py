@@ -22,7 +22,8 @@ from raygraph.store.schema import EdgeType
 from raygraph.tasks.links.settings import LinkSettings
 
 if TYPE_CHECKING:
-    from raygraph.inference.forward import Block, Forward
+    from raygraph.inference.forward import Forward
+    from raygraph.inference.layered import Block
     from raygraph.tasks.links.scores import PairScores
     from raygraph.tasks.links.vectors import Vectors
 
@@ -49,7 +50,7 @@ class Ranker:
     owner: HasModel
 
     def sums(self, workers: Workers, sources: np.ndarray, *scorings: LinkSettings) -> np.ndarray:
-        """A row of `PairScores.metric_sums` for each way of scoring."""
+        """`PairScores.metric_sums` for each way of scoring."""
         spans = source_ranges(len(sources), self.links.top)
         pieces = [sources[low:high] for low, high in spans] or [sources]
         make = partial(_metric_sums, scorings)
@@ -76,10 +77,13 @@ class Ranker:
         return self._vectors().forward()
 
     def _keep(
-        self, hidden: HiddenRows, blocks: Callable[[Span], Iterator["Block"]] | None, span: Span
+        self,
+        hidden: HiddenRows,
+        blocks: Callable[[np.ndarray], Iterator["Block"]] | None,
+        span: Span,
     ) -> None:
         vectors = self._vectors()
-        for block in blocks(span) if blocks else [vectors.all_at_once()]:
+        for block in blocks(np.arange(*span)) if blocks else [vectors.all_at_once()]:
             vectors.keep(block, hidden)
 
 

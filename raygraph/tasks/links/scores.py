@@ -7,8 +7,10 @@ import numpy as np
 import torch
 
 from raygraph.batching.link_graph import Stage
+from raygraph.batching.schedule import mixed
 from raygraph.kernels.csr import CSR, offsets_of
 from raygraph.kernels.ranking import Ranking
+from raygraph.leaderboard import GROUPS
 from raygraph.runtime.interface import HiddenRows
 from raygraph.store.columns import ranges
 from raygraph.store.graph import GraphStore
@@ -40,9 +42,12 @@ class PairScores:
         return self._ranked(sources, k, np.zeros(len(sources)), np.full(len(sources), np.inf))
 
     def metric_sums(self, sources: np.ndarray, k: int) -> np.ndarray:
-        """Of `RANKING_METRICS`, and the number of sources. Each must have a wanted link."""
+        """For each group of sources: those of `RANKING_METRICS`, and the number of sources.
+
+        Each source must have a wanted link.
+        """
         if not len(sources):
-            return np.zeros(4)
+            return np.zeros((GROUPS, 4))
         wanted, count = _rows_of(self.stage.wanted, sources), len(self.stage.popularity)
         owners, sizes = wanted.row_of_each_entry().astype(np.int64), np.diff(wanted.indptr)
         scores = self.of_pairs(sources[owners], wanted.indices)
@@ -53,8 +58,9 @@ class PairScores:
         gains = 1 / np.log2(np.arange(hits.shape[1]) + 2)
         ndcg = (hits * gains).sum(1) / gains.cumsum()[np.minimum(sizes, len(gains)) - 1]
         reciprocal = np.isfinite(scores[first]) / (ranking.ahead + 1)
+        groups = (mixed(sources.astype(np.uint64) + np.uint64(1)) % GROUPS).astype(np.int64)
         by_source = hits.sum(1) / sizes, ndcg, reciprocal, np.ones(len(sources))
-        return np.array([each.sum() for each in by_source])
+        return np.stack([np.bincount(groups, each, GROUPS) for each in by_source], 1)
 
     def vectors(self, end: int, nodes: np.ndarray) -> torch.Tensor:
         """`end` is 0 for sources and 2 for destinations."""

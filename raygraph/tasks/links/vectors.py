@@ -12,7 +12,8 @@ from torch.nn.functional import normalize
 
 from raygraph.batching.link_graph import Stage
 from raygraph.errors import RaygraphError
-from raygraph.inference.forward import Block, Forward
+from raygraph.inference.forward import Forward
+from raygraph.inference.layered import Block
 from raygraph.inference.view import GraphView
 from raygraph.kernels.csr import CSR
 from raygraph.runtime.interface import Features, HiddenRows

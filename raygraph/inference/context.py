@@ -1,0 +1,45 @@
+"""What the network of `--model auto` reads of a node beside its features."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from raygraph.inference.known import KnownLabels
+from raygraph.inference.structure import structure_of
+from raygraph.inference.view import GraphView
+from raygraph.models.signature import Signature
+from raygraph.store.columns import ranges
+from raygraph.store.schema import NodeType
+
+_NODES_PER_BLOCK = 8192
+
+
+@dataclass(frozen=True)
+class Context:
+    """A node's row has its edges' counts and statistics, and then any known label."""
+
+    signature: Signature
+    graph: GraphView
+    known: KnownLabels
+    _tables: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def of(self, graph: GraphView, kind: NodeType, nodes: np.ndarray) -> np.ndarray:
+        """For ascending nodes of a graph that may have new rows."""
+        rows = structure_of(graph, self.signature.readings or [], kind, nodes)
+        return self._with_labels(rows, kind.name, nodes)
+
+    def in_batch(self, name: str, nodes: np.ndarray, num_outputs: int) -> np.ndarray:
+        """The batch's outputs come first, and their labels are hidden."""
+        if name not in self._tables:  # Batches share most of their nodes, so it is made once.
+            kind, readings = self.graph.store.node_type(name), self.signature.readings or []
+            blocks = (np.arange(*span) for span in ranges(0, kind.count, _NODES_PER_BLOCK))
+            self._tables[name] = np.vstack(
+                [structure_of(self.graph, readings, kind, b) for b in blocks]
+            )
+        visible = np.where(np.arange(len(nodes)) < num_outputs, -1, nodes)
+        return self._with_labels(self._tables[name][nodes], name, visible)
+
+    def _with_labels(self, rows: np.ndarray, name: str, nodes: np.ndarray) -> np.ndarray:
+        if name != self.signature.node_type or not self.signature.label_width:
+            return rows
+        return np.hstack([rows, self.known.rows(nodes)[0]])

@@ -1,0 +1,116 @@
+"""What its edges say of a node: how many there are each way, and their columns' statistics.
+
+Every number is on a signed log scale, so that a network and a linear model can read it too.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raygraph.errors import InputError
+from raygraph.inference.view import GraphView
+from raygraph.models.structure import EdgeReading
+from raygraph.store.schema import EdgeKey, EdgeType, NodeType
+
+# Of the latest graph in this process. Each takes a pass over all edges, and ends with a 0.
+_out_degrees: dict[tuple[str, EdgeKey], np.ndarray] = {}
+
+
+def structure_of(
+    graph: GraphView, readings: list[EdgeReading], kind: NodeType, nodes: np.ndarray
+) -> np.ndarray:
+    """float32, with the `structure_columns` for each of the ascending nodes."""
+    by_key = {edges.key: edges for edges in graph.store.edge_types}
+    read = [
+        (reading, by_key[reading.key[0], reading.key[1], reading.key[2]]) for reading in readings
+    ]
+    parts = [np.empty((len(nodes), 0))]
+    parts += [
+        _into(graph, reading, edges, nodes) for reading, edges in read if edges.dst == kind.name
+    ]
+    parts += [
+        _out_degree(graph, edges, nodes)[:, None]
+        for reading, edges in read
+        if edges.src == kind.name and reading.has_out_degree
+    ]
+    values = np.hstack(parts)
+    return (np.sign(values) * np.log1p(np.abs(values))).astype(np.float32)
+
+
+def _into(graph: GraphView, reading: EdgeReading, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
+    degree, sides = graph.in_degree(edges, nodes), 1 + reading.has_sides
+    if len(reading.columns) == 1:
+        return degree[:, None]
+    is_reverse, columns = _edge_columns(graph, reading, edges, nodes)
+    groups = np.repeat(np.arange(len(nodes)) * sides, degree) + (is_reverse & reading.has_sides)
+    count = len(nodes) * sides
+    parts = [np.bincount(groups, minlength=count)[:, None]]
+    for name, (centre, spread) in reading.numbers.items():
+        values, is_known = (columns[name] - centre) / spread, np.isfinite(columns[name])
+        parts.append(_statistics(groups[is_known], values[is_known], count, centre / spread))
+    for name, kinds in reading.kinds.items():
+        places = groups * (len(kinds) + 1) + columns[name] + 1
+        parts.append(
+            np.bincount(places, minlength=count * (len(kinds) + 1)).reshape(count, -1)[:, 1:]
+        )
+    return np.hstack(parts).reshape(len(nodes), -1)
+
+
+def _statistics(groups: np.ndarray, values: np.ndarray, count: int, centre: float) -> np.ndarray:
+    """The `STATISTICS` of each group's values, which are counted from `centre`. 0 without any."""
+    sizes = np.bincount(groups, minlength=count)
+    mean = np.bincount(groups, values, count) / sizes.clip(1)
+    variance = np.bincount(groups, np.square(values - mean[groups]), count) / sizes.clip(1)
+    least, greatest = np.full(count, np.inf), np.full(count, -np.inf)
+    np.minimum.at(least, groups, values)
+    np.maximum.at(greatest, groups, values)
+    spread = np.sqrt(variance) * (least < greatest)
+    found = np.stack([(mean + centre) * sizes, mean, spread, least, greatest], 1)
+    return np.where(sizes[:, None] > 0, found, 0)
+
+
+def _edge_columns(
+    graph: GraphView, reading: EdgeReading, edges: EdgeType, nodes: np.ndarray
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """For each edge into the nodes: whether it is a reverse, its numbers, and its kinds' places."""
+    store, additions = graph.store, graph.additions
+    ids, stored = graph.stored_edges(edges, nodes, [*reading.numbers, *reading.kinds])
+    is_reverse = store.origin(edges)[1][ids]
+    columns = {name: stored[name].astype(np.float64) for name in reading.numbers}
+    for name, kinds in reading.kinds.items():
+        columns[name] = np.append(_places(store.categories(edges, name), kinds), -1)[stored[name]]
+    if edges.key not in additions.edges:
+        return is_reverse, columns
+    are_reverses = additions.are_reverses[edges.key]
+    for name in columns:
+        given = additions.edge_columns[edges.key].get(name, pa.nulls(len(are_reverses)))
+        is_kind = name in reading.kinds
+        new = _places(given, reading.kinds[name]) if is_kind else _numbers(given, name)
+        columns[name] = graph.with_added(edges, nodes, columns[name], new)
+    return graph.with_added(edges, nodes, is_reverse, are_reverses), columns
+
+
+def _places(values: pa.Array, kinds: list[str]) -> np.ndarray:
+    """-1 for none, or for an unknown one."""
+    places = pc.index_in(values.cast(pa.string()), pa.array(kinds, pa.string()))
+    return places.fill_null(-1).to_numpy().astype(np.int64)
+
+
+def _numbers(values: pa.Array, name: str) -> np.ndarray:
+    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+        raise InputError(f'The new edges have strings in "{name}", where the graph has numbers.')
+    return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _out_degree(graph: GraphView, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
+    key = graph.store.fingerprint, edges.key
+    if (stored := _out_degrees.get(key)) is None:
+        if any(other[0] != key[0] for other in list(_out_degrees)):
+            _out_degrees.clear()
+        count = graph.store.node_type(edges.src).count
+        stored = _out_degrees[key] = np.bincount(
+            graph.store.incoming(edges).indices, minlength=count + 1
+        )
+    added = np.sort(graph.additions.edges.get(edges.key, np.empty((2, 0)))[0])
+    new = added.searchsorted(nodes, "right") - added.searchsorted(nodes)
+    return stored.take(nodes, mode="clip") + new

@@ -1,0 +1,129 @@
+"""Fitting the trees, in this process, on the table's rows for a bounded sample of the nodes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from raygraph.batching.schedule import permutation
+from raygraph.errors import InputError
+from raygraph.importing.leaks import LabelSample
+from raygraph.inference.view import GraphView
+from raygraph.inference.whole import Outputs, exact_outputs
+from raygraph.inference.writing import matrix_of
+from raygraph.learners.trees.aggregates import WIDEST_OWN, WIDEST_SENT, Aggregates
+from raygraph.learners.trees.booster import Booster, Examples
+from raygraph.learners.trees.linear import projection_of
+from raygraph.learners.weights import HEAD, KNOWN, TREES, as_data, known_labels, prefixed
+from raygraph.models.heads import Multiclass, Regression
+from raygraph.models.structure import structure_columns
+from raygraph.runtime.workers import Workers
+from raygraph.seams.task import Prepared, Questions
+
+_MOST_CELLS = 1 << 25  # of the table, and of the targets
+_FEWEST_ROWS, _MOST_ROWS, _MOST_VALIDATION_ROWS = 10_000, 150_000, 20_000
+_CELLS_FOR_A_PROJECTION = 1 << 23
+_ROWS_FOR_A_LEAK = 4000
+
+
+def fit_trees(
+    prepared: Prepared, workers: Workers, hops: int, seed: int
+) -> tuple[bytes, list[dict[str, float]], int]:
+    """The weights, the losses after each tree, and the number of trees that are kept."""
+    signature, store, head = prepared.task.signature, prepared.store, prepared.fitted_head()
+    known, width = known_labels(prepared), signature.num_outputs
+    with workers.on_cpus().predicting(store, prepared.features) as (workers, features):
+        graph = GraphView(store, features)
+        projections = _projections(prepared, graph, hops)
+        aggregates = Aggregates(signature, graph, known, projections, hops)
+
+        @contextmanager
+        def start() -> Iterator[Outputs]:
+            with workers.runtime.hidden_rows() as hidden:
+                outputs = exact_outputs(workers, hidden, lambda: aggregates)
+                assert outputs is not None
+                yield outputs
+
+        most = np.clip(_MOST_CELLS // max(aggregates.width, width), _FEWEST_ROWS, _MOST_ROWS)
+        train = _sample(prepared.questions("train"), most, seed)
+        val = _sample(prepared.questions("val"), min(most // 3, _MOST_VALIDATION_ROWS), seed)
+        nodes = np.union1d(train.nodes, val.nodes)
+        table = matrix_of(start, nodes)
+
+    def examples(table: np.ndarray, questions: Questions) -> Examples:
+        y = torch.from_numpy(questions.labels)
+        rows, weights = table[nodes.searchsorted(questions.nodes)], head.target_weights(y)
+        targets = head.targets(y, width).numpy()
+        return Examples(rows, targets, None if weights is None else weights.numpy())
+
+    training, validation = examples(table, train), examples(table, val) if len(val.nodes) else None
+    del table
+    picks_one = isinstance(head, Multiclass)
+    if hops:
+        _check_edge_columns(aggregates, training, train.labels if picks_one else None)
+    booster, history = Booster.fit(
+        training,
+        validation,
+        _vote_columns(aggregates, width),
+        picks_one=picks_one,
+        are_quantities=isinstance(head, Regression),
+        seed=seed,
+    )
+    names = [given.name for given in signature.inputs]
+    trees = booster.stored() | {f"projections.{names.index(k)}": v for k, v in projections.items()}
+    weights = prefixed(HEAD, head.state_dict()) | prefixed(TREES, trees)
+    weights |= prefixed(KNOWN, known.stored(store, store.nodes))
+    return as_data(weights), history, len(booster.forest.roots)
+
+
+def _sample(questions: Questions, count: int, seed: int) -> Questions:
+    """In random order."""
+    chosen = permutation(len(questions.nodes), seed)[:count]
+    return Questions(questions.nodes[chosen].astype(np.int64), questions.labels[chosen])
+
+
+def _projections(prepared: Prepared, graph: GraphView, hops: int) -> dict[str, np.ndarray]:
+    """For the types whose features are too wide to send, or to be a node's own columns."""
+    signature, projections = prepared.task.signature, {}
+    widest, reached = WIDEST_SENT if hops else WIDEST_OWN, signature.types_at(hops)[0]
+    for given in signature.inputs:
+        if given.kind == "features" and given.size > widest and given.name in reached:
+            kind = graph.store.node_type(given.name)
+            step = -(-kind.count * given.size // _CELLS_FOR_A_PROJECTION)
+            x = graph.features_of(kind, np.arange(0, kind.count, step))
+            projections[given.name] = projection_of(x, min(WIDEST_SENT, len(x)))
+    return projections
+
+
+def _vote_columns(aggregates: Aggregates, width: int) -> np.ndarray:
+    """For `Booster.votes`."""
+    outputs, groups = aggregates.known.outputs, aggregates.num_votes
+    starts = aggregates.width - (len(outputs) + 1) * np.arange(groups, 0, -1)
+    columns = np.full((groups, width), -1)
+    columns[:, outputs] = starts[:, None] + np.arange(len(outputs))
+    return columns
+
+
+def _check_edge_columns(
+    aggregates: Aggregates, train: Examples, classes: np.ndarray | None
+) -> None:
+    """The import has checked the nodes' own columns in the same way."""
+    signature, rows = aggregates.signature, np.arange(min(len(train.table), _ROWS_FOR_A_LEAK))
+    y = np.nan_to_num(train.targets[rows]).astype(np.float64) if classes is None else classes[rows]
+    labels = LabelSample(rows, y, np.ones(len(rows)), are_classes=classes is not None)
+    names = structure_columns(signature.readings or [], signature.node_type)
+    for name in dict.fromkeys(filter(None, names)):
+        places = [aggregates.own_width + at for at, other in enumerate(names) if other == name]
+        x = train.table[: len(rows), places]
+        counts = [aggregates.own_width + at for at, other in enumerate(names) if other is None]
+        if (
+            name not in signature.edge_columns
+            and labels.are_given_away_by(x, rows)
+            and not labels.are_given_away_by(train.table[: len(rows), counts], rows)
+        ):
+            raise InputError(
+                f'The edges\' "{name}" alone gives the label away. If it will not be known when '
+                f'you predict, import with --encode "{name}=skip". If it will, name it '
+                "with --edge-weight or --edge-kind."
+            )

@@ -1,0 +1,92 @@
+"""A run's weights: one torch file of named tensors, in which each learner has its own prefix."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from raygraph import progress
+from raygraph.inference.known import KnownLabels, has_the_same_nodes
+from raygraph.models.own.factory import users_code
+from raygraph.seams.learner import Fitted
+from raygraph.seams.task import Prepared
+from raygraph.store.plan import Arrays
+
+if TYPE_CHECKING:
+    from raygraph.models.heads import Head
+
+HEAD, KNOWN, TREES, BLEND = "task.", "known.", "trees.", "blend."
+
+
+def weights_in(data: bytes) -> dict[str, Any]:
+    import torch
+
+    with users_code("Cannot read the run's weights"):
+        return dict(torch.load(io.BytesIO(data), weights_only=True))
+
+
+def as_data(weights: Mapping[str, Any]) -> bytes:
+    """The values are tensors or arrays."""
+    import torch
+
+    tensors = {
+        name: torch.tensor(values) if isinstance(values, np.ndarray) else values
+        for name, values in weights.items()
+    }
+    torch.save(tensors, file := io.BytesIO())
+    return file.getvalue()
+
+
+def prefixed(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {prefix + name: values for name, values in arrays.items()}
+
+
+def known_labels(prepared: Prepared) -> KnownLabels:
+    from raygraph.models.heads import Multiclass
+
+    (nodes, labels), task = prepared.questions("train"), prepared.task
+    are_classes = isinstance(task.head(), Multiclass)
+    return KnownLabels.of(nodes, labels, task.signature.num_outputs, are_classes=are_classes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FromWeights(Fitted):
+    """Each process loads what it needs from `data`, when it first needs it."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @cached_property
+    def head(self) -> "Head":
+        head = self.task.head()
+        with users_code("The run's weights do not fit its labels"):
+            head.load_state_dict({name: self._weights[HEAD + name] for name in head.state_dict()})
+        return head.eval()
+
+    def tell_what_it_lacks(self) -> None:
+        if self.store.fingerprint == self.task.fingerprint or not (known := self._arrays(KNOWN)):
+            return
+        if not has_the_same_nodes(known, self.store, self.store.nodes):
+            progress.say(
+                f"The ids of {self.store.location} are other nodes than the run's, since they have "
+                "few of the same edges. So the model knows no label of a neighbour."
+            )
+
+    @cached_property
+    def _known(self) -> KnownLabels:
+        is_own = self.store.fingerprint == self.task.fingerprint
+        with users_code("The run's known labels are damaged"):
+            return KnownLabels.load(
+                self._arrays(KNOWN), self.store, self.store.nodes, is_own=is_own
+            )
+
+    @cached_property
+    def _weights(self) -> dict[str, Any]:
+        return weights_in(self.data)
+
+    def _arrays(self, prefix: str) -> Arrays:
+        own = (name for name in self._weights if name.startswith(prefix))
+        return {name.removeprefix(prefix): self._weights[name].numpy() for name in own}
