@@ -13,13 +13,13 @@ PARTS = [
     *["job", "ray", "import", "tune", "predict", "score", "products", "context"],
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
-    *["raw", "encoding", "embeddings", "links", "lightgcn", "f1", "temporal", "gpu"],
+    *["raw", "encoding", "embeddings", "links", "lightgcn", "f1", "temporal", "gpu", "answer"],
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling", "temporal"},
     "data": {
         *["job", "ray", "import", "tune", "accuracy", "final", "cache", "score"],
-        *["raw", "encoding", "links", "lightgcn", "f1", "temporal"],
+        *["raw", "encoding", "links", "lightgcn", "f1", "temporal", "answer"],
     },
     "script": {"job"},
 }
@@ -41,6 +41,7 @@ def main() -> None:
     )
     parser.add_argument("--peer", type=Path, help="a Python with PyG's compiled extras")
     parser.add_argument("--script", type=Path, help="a PyG script from tables to predictions")
+    parser.add_argument("--trees", type=Path, help="a script of boosted trees on neighbourhoods")
     parser.add_argument("--plot", type=Path, help="where to draw the time to accuracy")
     args = parser.parse_args()
     logging.getLogger("raygraph").setLevel(logging.WARNING)
@@ -104,6 +105,9 @@ def main() -> None:
             "lightgcn": lambda: module("links").beside_pyg(args.data, scratch),
             "f1": lambda: module("in_time").accuracy(args.data, scratch),
             "temporal": lambda: module("in_time").beside_pyg(args.data, args.peer, scratch),
+            "answer": lambda: module("answers").beside_trees(
+                args.data, args.trees and args.trees.resolve(), scratch
+            ),
             "gpu": lambda: module("gpu").on_device(scratch),
         }
         missed = [

@@ -9,7 +9,7 @@ from raygraph.batching.settings import BATCHING_FLAGS, BATCHINGS, Batching
 from raygraph.errors import InputError, require_choice
 from raygraph.learners.lookup import learner_for, stored_learner
 from raygraph.learners.network.settings import FitSettings
-from raygraph.models.choice import chosen_model, name_of
+from raygraph.models.choice import is_stock, name_of
 from raygraph.models.own.settings import as_arguments
 from raygraph.models.settings import ModelChoice, StockSettings
 from raygraph.seams.learner import Learner
@@ -77,12 +77,13 @@ class Setup:
             )
         setup = cls.stored(record, folder)
         stored, given = setup.flags(), dict(flags)
-        if "model_args" in stored:  # The model is the user's own.
+        if not is_stock(stored["model"]):
             setup = replace(setup, learner=setup.learner.with_model(given.pop("model", None)))
             setup.learner.check(setup.task)
-            given["model_args"] = stored["model_args"] | as_arguments(flags.get("model_args", {}))
         elif "model" in given:
-            given["model"] = name_of(chosen_model(given, setup.task.models))
+            given["model"] = name_of(given["model"])
+        if "model_args" in stored:
+            given["model_args"] = stored["model_args"] | as_arguments(flags.get("model_args", {}))
         if given.get("node_features") == "auto" or "node_features" not in stored:
             given.pop("node_features", None)
         for name, value in _as_stored(given).items():

@@ -12,6 +12,7 @@ from raygraph.api.run import ModelName, Run
 from raygraph.api.setup import Setup, check_flags, given_flags
 from raygraph.api.training import publish_run
 from raygraph.errors import InputError, RaygraphError
+from raygraph.learners.lookup import contenders
 from raygraph.learners.search import ENDED_EARLY, FAILED, FINISHED, StoredSearch
 from raygraph.learners.settings import SearchSettings
 from raygraph.learners.space import (
@@ -22,22 +23,25 @@ from raygraph.learners.space import (
     plain,
     with_settings,
 )
-from raygraph.metrics import merit, watched
+from raygraph.metrics import Metrics, merit, watched
 from raygraph.models.choice import is_stock
 from raygraph.models.own.factory import Factory
 from raygraph.runtime.interface import Runtime, Standing, Trial
 from raygraph.runtime.settings import Placement
 from raygraph.runtime.workers import Workers
+from raygraph.seams.learner import Fitted
 from raygraph.seams.task import Prepared, Space
 from raygraph.settings import Flags, flags_of
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
 from raygraph.store.lock import one_writer
 from raygraph.store.publish import check_destination, publish_folder
-from raygraph.store.run import RUN_FORMAT, read_metrics, read_run, write_run
+from raygraph.store.run import RUN_FORMAT, RunRecord, read_metrics, read_run, write_run
 from raygraph.store.search import BEST, SEARCH_FORMAT, trial_folder
 from raygraph.store.successor import Successor
 from raygraph.tasks.lookup import refuse_foreign_flags, task_for
+
+_TRIALS_IN_A_BLEND = 3
 
 
 def tune(
@@ -80,7 +84,7 @@ def tune(
     named = model if model is None or is_stock(model) else Factory.of(model)
     flags, store, folder = given_flags(flags | {"model": named}), store_of(graph), Location.of(out)
     task, from_defaults = task_for(store, flags), space is None
-    space = default_space(task, flags) if space is None else plain(space)
+    space = default_space(task, store, flags) if space is None else plain(space)
     check_space(space, task, flags)
     refuse_foreign_flags(task, flags_of(placement))
     for settings in one_at_a_time(space):
@@ -89,33 +93,37 @@ def tune(
     work = _Trials(store, flags, factories, folder)
     first, *_ = [work.setup_for(each) for each in ([{}] if from_defaults else one_at_a_time(space))]
     first.learner.check(first.task)
-    epochs, seed = (first.flags()[name] for name in ("epochs", "seed"))
+    epochs, seed = first.flags().get("epochs"), first.flags()["seed"]
     search = StoredSearch(folder, space, epochs, seed, from_defaults=from_defaults)
     with one_writer(folder):
         own = [each for each in (named, *factories.values()) if isinstance(each, Factory)]
         search.open(store, flags, [each.digest() for each in own], overwrite=overwrite)
-        if (count := search.left_of(trials)) > 0:
-            started = Workers.start(placement, "trial")
-            started.runtime.require_shared(folder, "the search")
-            batchings = [task.batching_of({**flags, **each}) for each in batchings_in(space)]
-            with first.task.prepare(store, started, placement, batchings) as prepared:
-                if not prepared.has_validation:
-                    raise InputError(
-                        f"A search needs labelled validation nodes or held-out links, which "
-                        f"{store.location} lacks. See --split-shares, or for links --holdout."
-                    )
-                work = replace(work, folder=search.folder, gpu=started.gpu, prepared=prepared)
+        count, started = search.left_of(trials), Workers.start(placement, "trial")
+        started.runtime.require_shared(folder, "the search")
+        batchings = [task.batching_of({**flags, **each}) for each in batchings_in(space)]
+        with first.task.prepare(store, started, placement, batchings) as prepared:
+            if not prepared.has_validation:
+                raise InputError(
+                    f"A search needs labelled validation nodes or held-out links, which "
+                    f"{store.location} lacks. See --split-shares, or for links --holdout."
+                )
+            work = replace(work, folder=search.folder, gpu=started.gpu, prepared=prepared)
+            if count > 0:
                 with search.running():
                     started.runtime.search(search, work, count, workers=started.count, gpu=work.gpu)
-        best = search.best()
-        record, weights = read_run(source := trial_folder(search.folder, best["number"]))
+            best, *others = search.ranked()[:_TRIALS_IN_A_BLEND]
+            record, data, metrics = work.blended(best, others, started)
         table = [{k: v for k, v in each.items() if "score" not in k} for each in search.trials]
-        metrics = read_metrics(source) | {"trial": best["number"], "trials": table}
-        publish_run(search.folder / BEST, store, record, weights, metrics, overwrite=True)
+        metrics |= {"trial": best["number"], "trials": table}
+        publish_run(search.folder / BEST, store, record, data, metrics, overwrite=True)
         if search.folder != folder:
             check_destination(folder, SEARCH_FORMAT, overwrite=True)
             Successor(folder).take_over([])
     return Run(folder / BEST, best["settings"].get("model", model))
+
+
+def _is_no_worse(metrics: Metrics, other: Metrics, metric: str | None) -> bool:
+    return merit(metrics, metric) >= merit(other, metric)
 
 
 @dataclass(frozen=True)
@@ -143,7 +151,7 @@ class _Trials:
             name = watched(metrics, metric)
             return {
                 "state": state,
-                "epoch": len(bests),
+                "epoch": len(bests) or len(metrics.get("epochs", ())),
                 "seconds": time.perf_counter() - start,
                 "metric": name,
                 "value": metrics.get(f"val_{name}"),
@@ -162,6 +170,38 @@ class _Trials:
             is_ours = isinstance(error, RaygraphError)  # Its flags are spelled when it is shown.
             message = error.args[0] if is_ours else f"{type(error).__name__}: {error}"
             return standing(FAILED, {}) | {"error": message}
+
+    def blended(
+        self, best: Standing, others: list[Standing], workers: Workers
+    ) -> tuple[RunRecord, bytes, Metrics]:
+        """The best trial with its leaderboard, and blended with the others unless that is worse."""
+        assert self.prepared is not None
+        (setup, fitted), metric = self._stored(best, workers), self.flags.get("metric")
+        prepared = replace(self.prepared, task=setup.task)
+        metrics = read_metrics(trial_folder(self.folder, best["number"]))
+        rest = {f"network of trial {t['number']}": self._stored(t, workers) for t in others}
+        pairs = {name: (other.learner, its) for name, (other, its) in rest.items()}
+        if joined := setup.learner.joined(fitted, pairs, prepared, workers):
+            with progress.redirected(lambda _: None):
+                scores = prepared.evaluate(joined[1], workers, {})[1]
+            if _is_no_worse(scores, metrics, metric):
+                setup, fitted, metrics = (
+                    replace(setup, learner=joined[0]),
+                    joined[1],
+                    metrics | joined[2],
+                )
+        rows = contenders(setup.learner, fitted, prepared, workers)
+        task, exact = prepared.evaluate(fitted, workers, rows)
+        record = replace(setup, task=task).record(self.store, prepared.placement.plans, 1)
+        return record, fitted.data, metrics | exact
+
+    def _stored(self, trial: Standing, workers: Workers) -> tuple[Setup, Fitted]:
+        assert self.prepared is not None
+        setup = self.setup_for(trial["settings"])
+        fitted = setup.learner.load(
+            setup.task, read_run(trial_folder(self.folder, trial["number"]))[1]
+        )
+        return setup, replace(fitted, graph=self.prepared.store, gpu=workers.gpu)
 
     def _run(self, trial: Trial, on_epoch: Callable[[dict[str, float]], None]) -> dict[str, Any]:
         assert self.prepared is not None

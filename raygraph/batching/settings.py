@@ -186,7 +186,7 @@ class Links(Neighbors):
 
 @dataclass(frozen=True, kw_only=True)
 class WholeGraph(Batching):
-    """For the link task: each step propagates over all edges, for `batch_size` links."""
+    """Each step propagates over all edges that reach its `batch_size` outputs."""
 
     kind: ClassVar[str] = "whole"
 

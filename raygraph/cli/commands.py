@@ -9,6 +9,7 @@ import raygraph
 from raygraph.api.stages import import_stage, plan_stage, scores_of, train_stage, write_stage
 from raygraph.cli.info import as_text
 from raygraph.cli.trials import trials_as_text
+from raygraph.leaderboard import described_leaderboard
 from raygraph.runtime.choice import choose_runtime
 from raygraph.seams.settings import Request
 from raygraph.settings import among
@@ -46,6 +47,8 @@ def tune(flags: Given) -> None:
     with _runtime(flags):
         best = raygraph.tune(**flags)
     print(trials_as_text(best.metrics["trials"], best.metrics["trial"]))
+    for line in described_leaderboard(best.metrics):
+        print(line)
     print(f"Kept trial {best.metrics['trial']}{scores_of(best, flags)}. The run is in {best.path}")
 
 

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,12 +14,13 @@ from raygraph.inference.view import GraphView
 from raygraph.inference.whole import Outputs
 from raygraph.learners.network.learner import Network
 from raygraph.learners.trees.learner import Trees
-from raygraph.learners.weights import BLEND, FromWeights, as_data, weights_in
+from raygraph.learners.trees.settings import TreeSettings
+from raygraph.learners.weights import BLEND, TREES, FromWeights, as_data, weights_in
 from raygraph.metrics import Metrics
 from raygraph.runtime.interface import Features, Report
 from raygraph.runtime.workers import Workers
 from raygraph.seams.learner import Fitted, Learner, Saving
-from raygraph.seams.settings import CommonSettings, Request
+from raygraph.seams.settings import Request
 from raygraph.seams.task import Prepared, Task
 from raygraph.settings import Flags
 from raygraph.store.graph import GraphStore
@@ -32,33 +33,41 @@ if TYPE_CHECKING:
     from raygraph.models.base import Model
     from raygraph.models.heads import Head
 
-# The standard deviation of a prior around equal weights. With few validation rows it decides.
+# The standard deviation of a prior around the usual weights. With few validation rows it decides.
 _SPREAD_OF_A_WEIGHT = 0.2
 
 
 @dataclass(frozen=True)
 class Blend(Learner):
-    """Its settings are its network's."""
+    """A search adds the networks of its next best trials as `others`, by their names."""
 
     network: Network
+    trees: Trees
+    others: Mapping[str, Network] = field(default_factory=dict)
 
     @classmethod
     def check_flags(cls, flags: Flags) -> None:
         Network.check_flags(flags)
+        TreeSettings.of(flags.get("model_args"))
 
     @classmethod
     def of(cls, task: Task, store: GraphStore, flags: Flags, workers: int) -> Self:
-        return cls(Network.of(task, store, flags, workers))
+        return cls(Network.of(task, store, flags, workers), Trees.of(task, store, flags, workers))
 
     @classmethod
     def stored(cls, record: RunRecord) -> Self:
-        return cls(Network.stored(record))
+        others = record.model.get("others", {}).items()
+        networks = {name: Network.stored(replace(record, **entries)) for name, entries in others}
+        return cls(Network.stored(record), Trees.stored(record), networks)
 
     def entries(self) -> dict[str, Any]:
-        return self.network.entries()
+        entries = self.network.entries()
+        entries["model"] |= {"trees": asdict(self.trees.settings)}
+        entries["model"]["others"] = {name: each.entries() for name, each in self.others.items()}
+        return entries
 
     def flags(self) -> dict[str, Any]:
-        return self.network.flags()
+        return self.network.flags() | {"model_args": asdict(self.trees.settings)}
 
     def with_model(self, model: object, *, may_differ: bool = False) -> Self:
         return replace(self, network=self.network.with_model(model))
@@ -69,53 +78,85 @@ class Blend(Learner):
     def fit(
         self, prepared: Prepared, workers: Workers, report: Report, saving: Saving | None
     ) -> tuple[Fitted, Metrics]:
-        """The trees come first, since they are quick, and may find a leak."""
+        """The trees come first, since they may find a leak. A trial may not get as far as them."""
         start = time.perf_counter()
-        trees, _ = self._trees.fit(prepared, workers, lambda _: None, None)
+        grow = cache(lambda: self.trees.fit(prepared, workers, lambda _: None, saving)[0])
+        if saving:
+            grow()
         network, metrics = self.network.fit(prepared, workers, report, saving)
-        members = {"network": network, "trees": trees}
-        weights = np.full(len(members), 1 / len(members))
-        if prepared.has_validation:
-            found = [prepared.held_out(member, workers)["val"] for member in members.values()]
-            weights = _best_weights(network.head, [each.outputs for each in found], found[0].labels)
-        data = as_data(
-            weights_in(trees.data) | weights_in(network.data) | {f"{BLEND}weights": weights}
-        )
-        fitted = FittedBlend(
-            task=prepared.task, data=data, parts=members, graph=prepared.store, gpu=workers.gpu
-        )
-        blend = dict(zip(members, weights.tolist(), strict=True))
+        weights = weights_in(grow().data) | weights_in(network.data)
+        fitted, blend = _blended({"network": network, "trees": grow()}, weights, prepared, workers)
         return fitted, metrics | {"seconds": time.perf_counter() - start, "blend": blend}
 
+    def joined(
+        self,
+        fitted: Fitted,
+        others: Mapping[str, tuple[Learner, Fitted]],
+        prepared: Prepared,
+        workers: Workers,
+    ) -> tuple[Self, Fitted, Metrics] | None:
+        networks, members, weights = {}, dict(fitted.members), weights_in(fitted.data)
+        for name, (learner, other) in others.items():
+            if isinstance(learner, Blend) and other.task.signature == fitted.task.signature:
+                own = {k: v for k, v in weights_in(other.data).items() if not k.startswith(TREES)}
+                members[name] = replace(
+                    other.members["network"], task=fitted.task, data=as_data(own)
+                )
+                networks[name] = learner.network
+                weights[BLEND + name] = np.frombuffer(members[name].data, np.uint8)
+        if not networks:
+            return None
+        fitted, blend = _blended(members, weights, prepared, workers)
+        return replace(self, others=networks), fitted, {"blend": blend}
+
     def load(self, task: Task, data: bytes) -> Fitted:
-        parts = {"network": self.network.load(task, data), "trees": self._trees.load(task, data)}
+        parts = {"network": self.network.load(task, data), "trees": self.trees.load(task, data)}
+        weights = weights_in(data) if self.others else {}
+        for name, network in self.others.items():
+            if BLEND + name not in weights:
+                raise ValueError(f"its weights lack {name}")
+            parts[name] = network.load(task, weights[BLEND + name].numpy().tobytes())
         return FittedBlend(task=task, data=data, parts=parts)
 
-    @property
-    def _trees(self) -> Trees:
-        return Trees(CommonSettings(seed=self.network.settings.seed))
+
+def _blended(
+    members: Mapping[str, Fitted], weights: dict[str, Any], prepared: Prepared, workers: Workers
+) -> tuple[Fitted, dict[str, float]]:
+    """`weights` are those that the members are stored in. Also returns each member's share."""
+    shares = np.array([0.5 if name == "trees" else 0.5 / (len(members) - 1) for name in members])
+    if prepared.has_validation:
+        found = [prepared.held_out(member, workers)["val"] for member in members.values()]
+        head = members["network"].head.cpu()
+        shares = _best_weights(head, [each.outputs for each in found], found[0].labels, shares)
+    data = as_data(weights | {f"{BLEND}weights": shares})
+    fitted = FittedBlend(
+        task=prepared.task, data=data, parts=members, graph=prepared.store, gpu=workers.gpu
+    )
+    return fitted, dict(zip(members, shares.tolist(), strict=True))
 
 
-def _best_weights(head: "Head", outputs: Sequence["Tensor"], labels: "Tensor") -> np.ndarray:
-    """The likeliest on validation. They need not add up to 1, so they also calibrate the blend.
+def _best_weights(
+    head: "Head", outputs: Sequence["Tensor"], labels: "Tensor", usual: np.ndarray
+) -> np.ndarray:
+    """The likeliest on validation, given a prior around the `usual` ones.
 
-    The likelihood tells two models apart with far fewer rows than their accuracies would.
+    They need not add up to 1, so they also calibrate the blend. The likelihood tells two models
+    apart with far fewer rows than their accuracies would.
     """
     import torch
     from scipy.optimize import minimize
 
-    stacked, equal = torch.stack(list(outputs)), 1 / len(outputs)
+    stacked, centre = torch.stack(list(outputs)), torch.tensor(usual)
 
     def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
         weights = torch.tensor(values, requires_grad=True)
         with torch.enable_grad():
             blended = torch.tensordot(weights.float(), stacked, 1)
-            prior = ((weights - equal) / _SPREAD_OF_A_WEIGHT).square().sum() / 2
+            prior = ((weights - centre) / _SPREAD_OF_A_WEIGHT).square().sum() / 2
             total = head.surprise(blended, labels) + prior / len(labels)
             return total.item(), torch.autograd.grad(total, weights)[0].numpy()
 
-    start, bounds = np.full(len(outputs), equal), [(0, None)] * len(outputs)
-    return minimize(cost, start, jac=True, bounds=bounds, tol=1e-5).x.round(3)
+    return minimize(cost, usual, jac=True, bounds=[(0, None)] * len(usual), tol=1e-5).x.round(3)
 
 
 @dataclass(frozen=True, kw_only=True)

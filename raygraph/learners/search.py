@@ -33,9 +33,9 @@ class StoredSearch:
     """
 
     def __init__(
-        self, folder: Location, space: Space, epochs: int, seed: int, *, from_defaults: bool
+        self, folder: Location, space: Space, epochs: int | None, seed: int, *, from_defaults: bool
     ) -> None:
-        self.first_rung = max(round(epochs * _SHARE_OF_EPOCHS_BEFORE_ENDING), 2)
+        self.first_rung = max(round((epochs or 0) * _SHARE_OF_EPOCHS_BEFORE_ENDING), 2)
         self.trials: list[dict[str, Any]] = []
         self.folder, self._space, self._seed = folder, space, seed
         self._from_defaults = self._wants_defaults = from_defaults
@@ -150,10 +150,10 @@ class StoredSearch:
         self._write()
         progress.say(f"Trial {trial.number}: {described_settings(trial.settings)}: {_end(entry)}")
 
-    def best(self) -> dict[str, Any]:
-        """The earliest of those with the best validation score."""
+    def ranked(self) -> list[dict[str, Any]]:
+        """The finished trials from the best validation score down. Of equals, the earlier wins."""
         if finished := [trial for trial in self.trials if trial["state"] == FINISHED]:
-            return max(finished, key=lambda trial: trial["score"])
+            return sorted(finished, key=lambda trial: -trial["score"])
         errors = [trial["error"] for trial in self.trials if trial["state"] == FAILED]
         raise RaygraphError(
             "\n".join(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any
 
-from raygraph.batching.settings import BATCHING_FLAGS
+from raygraph.batching.settings import BATCHING_FLAGS, BATCHINGS
 from raygraph.errors import InputError
 from raygraph.models.choice import is_stock
 from raygraph.models.own.factory import Factory
@@ -16,20 +16,24 @@ from raygraph.models.settings import StockSettings
 from raygraph.seams.task import Space, Task
 from raygraph.settings import Flags, as_plain, declared
 from raygraph.spelling import as_flag
+from raygraph.store.graph import GraphStore
 
 MODEL_ARG = "model_arg."
-_SEARCHABLE = ("model", *declared(StockSettings), "lr", "weight_decay", *BATCHING_FLAGS)
+_OF_BATCHES = ("batching", *BATCHING_FLAGS)
+_SEARCHABLE = ("model", *declared(StockSettings), "lr", "weight_decay", *_OF_BATCHES)
 _MOST_PLANS = 16
 
 
-def default_space(task: type[Task], flags: Flags) -> Space:
+def default_space(task: type[Task], store: GraphStore, flags: Flags) -> Space:
     """The task's space, without what the flags fix and what a user's model does not take."""
-    left_out = set(flags)
+    left_out = {*flags, *(MODEL_ARG + name for name in flags.get("model_args", {}))}
     if "model" in flags and not is_stock(flags["model"]):
         takes = parameters_of(Factory.of(flags["model"])).keys()
         free = takes - flags.get("model_args", {}).keys()
         left_out |= {flag for flag in declared(StockSettings) if ARGUMENT_FOR.get(flag) not in free}
-    return {name: each for name, each in task.search_space(flags).items() if name not in left_out}
+    return {
+        name: each for name, each in task.search_space(store, flags).items() if name not in left_out
+    }
 
 
 def plain(space: Mapping[str, Any]) -> Space:
@@ -70,16 +74,17 @@ def check_space(space: Space, task: type[Task], flags: Flags) -> None:
 def one_at_a_time(space: Space) -> Iterator[dict[str, Any]]:
     """Each choice and each end of a range, beside the first value of all other settings."""
     first = {name: values[0] for name, values in space.items()}
-    yield first
-    yield from (first | {name: value} for name, values in space.items() for value in values[1:])
+    others = (first | {name: value} for name, values in space.items() for value in values[1:])
+    return map(_applicable, [first, *others])
 
 
 def batchings_in(space: Space) -> Iterator[dict[str, Any]]:
-    return combinations({name: space[name] for name in space if name in BATCHING_FLAGS})
+    return combinations({name: space[name] for name in space if name in _OF_BATCHES})
 
 
 def combinations(space: Space) -> Iterator[dict[str, Any]]:
-    return (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
+    every = (dict(zip(space, each, strict=True)) for each in itertools.product(*space.values()))
+    return iter({repr(each): each for each in map(_applicable, every)}.values())
 
 
 def size_of(space: Space) -> float:
@@ -107,7 +112,14 @@ def drawn(trial: Any, space: Space) -> dict[str, Any]:
         else:  # Rounded, so that the table's values give the same run.
             exact = trial.suggest_float(name, *values, log=_is_wide(values))
             settings[name] = min(max(float(f"{exact:.2g}"), values[0]), values[1])
-    return settings
+    return _applicable(settings)
+
+
+def _applicable(settings: dict[str, Any]) -> dict[str, Any]:
+    """Where the kind of batching is searched too, a trial has only the settings of its own kind."""
+    if (kind := BATCHINGS.get(str(settings.get("batching")))) is None:
+        return settings
+    return {k: v for k, v in settings.items() if k not in BATCHING_FLAGS or k in declared(kind)}
 
 
 def as_drawn(settings: Mapping[str, Any], space: Space) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from raygraph.errors import InputError, require_choice
 from raygraph.models.own.factory import Factory
 from raygraph.models.own.settings import OwnSettings
-from raygraph.models.settings import STOCK_MODELS, StockSettings
+from raygraph.models.settings import STOCK_MODELS, WITH_TREES, StockSettings
 from raygraph.settings import Flags, among, declared
 
 ModelSettings = StockSettings | OwnSettings
@@ -22,16 +22,15 @@ def name_of(model: object) -> str:
 
 
 def chosen_model(flags: Flags, stock: Mapping[str, StockSettings]) -> Any:
-    """The first of a task's `stock` models is its default, for which "auto" stands too."""
-    model = flags.get("model", "auto")
-    return next(iter(stock)) if isinstance(model, str) and model == "auto" else model
+    """The first of a task's `stock` models is its default."""
+    return flags.get("model", next(iter(stock)))
 
 
 def model_of(flags: Flags, stock: Mapping[str, StockSettings]) -> ModelSettings:
     """A user's model gets imported."""
     if not is_stock(model := chosen_model(flags, stock)):
         return OwnSettings.of(Factory.of(model), flags)
-    if flags.get("model_args"):
+    if flags.get("model_args") and model not in WITH_TREES:
         raise InputError(f"--model-arg is for your own models and PyG's, and not for {model}.")
     require_choice("For this task, a stock --model", model, list(stock))
     return replace(stock[model], **among(flags, declared(StockSettings)))
@@ -39,7 +38,7 @@ def model_of(flags: Flags, stock: Mapping[str, StockSettings]) -> ModelSettings:
 
 def stored_model(entry: Mapping[str, Any]) -> ModelSettings:
     if "args" not in entry:
-        return StockSettings(**entry)
+        return StockSettings(**{k: v for k, v in entry.items() if k not in ("trees", "others")})
     return OwnSettings(
         kind=str(entry["kind"]), args=dict(entry["args"]), source=entry.get("source")
     )

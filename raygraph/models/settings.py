@@ -9,6 +9,7 @@ from raygraph.literals import pairs_of, value_of
 from raygraph.settings import SWITCH, Settings, Takes, flags_of, integer, number_that, setting, text
 
 ATTENTION_HEADS = 4
+WITH_TREES = ("auto", "trees")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,8 +17,8 @@ class ModelChoice(Settings):
     model: Any = setting(
         None,
         text("NAME"),
-        "auto, trees, sage, gcn, gat, one of PyG's such as GIN, or yours as FILE.py:NAME or "
-        "MODULE:NAME (default: auto, a blend of a network and trees)",
+        "auto (a blend of a network and trees), trees, sage, gcn, gat, one of PyG's such as GIN, "
+        "or yours as FILE.py:NAME or MODULE:NAME (default: sage; for links lightgcn)",
     )
     model_args: dict[str, Any] | None = setting(
         None,
@@ -25,7 +26,7 @@ class ModelChoice(Settings):
             {"nargs": "+", "action": "extend", "metavar": "KEY=VALUE"},
             read=partial(pairs_of, "--model-arg", parse=value_of),
         ),
-        "arguments for your model, or for one of PyG's",
+        "arguments for your model, for one of PyG's, or for the trees",
     )
 
 

@@ -67,8 +67,8 @@ class EdgeReading:
             if attribute is None or attribute.shape or attribute.categorical != are_strings:
                 values = "strings" if are_strings else "numbers"
                 raise InputError(
-                    f'The run needs the edges\' "{name}" as {values}, which {store.location} lacks. '
-                    "Import it with that column."
+                    f'The run needs the edges\' "{name}" as {values}, which {store.location} '
+                    "lacks. Import it with that column."
                 )
 
 

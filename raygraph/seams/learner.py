@@ -77,6 +77,16 @@ class Learner(ABC):
         Without `saving` it is a trial, which runs quietly in this process.
         """
 
+    def joined(
+        self,
+        fitted: "Fitted",
+        others: Mapping[str, tuple["Learner", "Fitted"]],
+        prepared: Prepared,
+        workers: Workers,
+    ) -> tuple[Self, "Fitted", Metrics] | None:
+        """A blend of a search's best trial with its next best, if this learner makes one."""
+        return None
+
     @abstractmethod
     def load(self, task: Task, data: bytes) -> "Fitted":
         """From a `Fitted`'s `data`. Raises `ValueError` if the data cannot be its own."""

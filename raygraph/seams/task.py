@@ -151,7 +151,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def search_space(cls, flags: Flags) -> Space:
+    def search_space(cls, store: GraphStore, flags: Flags) -> Space:
         """What `raygraph tune` varies by default."""
 
     @abstractmethod

@@ -73,6 +73,7 @@ CASES = {
         scored_pairs,
     ),
 }
+CASES["auto"] = CASES[NodeTask]._replace(flags={"model": "auto", "batch_size": 16})
 
 
 class Trained(NamedTuple):
@@ -82,7 +83,9 @@ class Trained(NamedTuple):
     interrupted: object  # the run's folder as it was at its first checkpoint
 
 
-@pytest.fixture(scope="module", params=TASKS, ids=lambda task: task.__name__)
+@pytest.fixture(
+    scope="module", params=[*TASKS, "auto"], ids=lambda task: getattr(task, "__name__", task)
+)
 def trained(request, tmp_path_factory):
     case, folder, save = (
         CASES[request.param],
@@ -100,7 +103,7 @@ def trained(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(EverySoManySteps, "_save", save_and_copy)
         run = raygraph.train(graph, folder / "run", runtime="local", **FLAGS, **case.flags)
-    assert type(run._task) is request.param
+    assert request.param in (type(run._task), run._learner.flags()["model"])
     return Trained(case, graph, run, folder / "interrupted")
 
 

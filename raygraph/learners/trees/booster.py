@@ -13,6 +13,7 @@ import numpy as np
 
 from raygraph.kernels.forest import LEAF, Forest
 from raygraph.learners.trees.linear import Ridge
+from raygraph.learners.trees.settings import TreeSettings
 from raygraph.store.plan import Arrays
 
 _CANDIDATES = 5
@@ -20,8 +21,6 @@ _MOST_PAIRS, _MOST_VALIDATION_PAIRS = 150_000, 50_000
 _MOST_CELLS, _FEWEST_COLUMNS, _MOST_COLUMNS = 3_000_000, 20, 160
 _MOST_TREES, _TREES_WITHOUT_VALIDATION = 500, 100
 _BOOSTING = {
-    "learning_rate": 0.1,
-    "min_samples_leaf": 10,
     "l2_regularization": 1.0,
     "max_bins": 63,
     "max_features": 0.3,
@@ -65,6 +64,7 @@ class Booster:
         *,
         picks_one: bool,
         are_quantities: bool,
+        settings: TreeSettings,
         seed: int,
     ) -> tuple["Booster", list[dict[str, float]]]:
         """Also returns the losses after each tree. The rows must be in random order."""
@@ -83,7 +83,7 @@ class Booster:
             rows = slice(max(_MOST_VALIDATION_PAIRS // each, 1))
             pairs = booster._examples(val, ridge.scores(val.table[rows]), rows)
             more = dict(zip(("X_val", "y_val", "sample_weight_val"), pairs, strict=False))
-        forest, start, history = _boosted(x, y, weights, more, are_quantities, seed)
+        forest, start, history = _boosted(x, y, weights, more, are_quantities, settings, seed)
         rest = np.log(missed / max(width - _CANDIDATES, 1))
         return replace(booster, forest=forest, constants=np.array([start, rest])), history
 
@@ -166,6 +166,7 @@ def _boosted(
     weights: np.ndarray | None,
     val: dict[str, Any],
     are_quantities: bool,
+    settings: TreeSettings,
     seed: int,
 ) -> tuple[Forest, float, list[dict[str, float]]]:
     """The trees up to the best on validation, the sum that they start from, and the losses."""
@@ -178,6 +179,11 @@ def _boosted(
     kind = HistGradientBoostingRegressor if are_quantities else HistGradientBoostingClassifier
     most = _MOST_TREES if val else _TREES_WITHOUT_VALIDATION
     model = kind(**_BOOSTING, max_iter=most, early_stopping=True, random_state=seed % (1 << 32))
+    model.set_params(
+        max_leaf_nodes=settings.leaves,
+        min_samples_leaf=settings.least_rows,
+        learning_rate=settings.shrinkage,
+    )
     if not val:  # This records the training loss, and never stops.
         model.set_params(validation_fraction=None, n_iter_no_change=most)
     model.fit(x, y, weights, **val)

@@ -15,6 +15,7 @@ from raygraph.inference.writing import matrix_of
 from raygraph.learners.trees.aggregates import WIDEST_OWN, WIDEST_SENT, Aggregates
 from raygraph.learners.trees.booster import Booster, Examples
 from raygraph.learners.trees.linear import projection_of
+from raygraph.learners.trees.settings import TreeSettings
 from raygraph.learners.weights import HEAD, KNOWN, TREES, as_data, known_labels, prefixed
 from raygraph.models.heads import Multiclass, Regression
 from raygraph.models.structure import structure_columns
@@ -24,11 +25,12 @@ from raygraph.seams.task import Prepared, Questions
 _MOST_CELLS = 1 << 25  # of the table, and of the targets
 _FEWEST_ROWS, _MOST_ROWS, _MOST_VALIDATION_ROWS = 10_000, 150_000, 20_000
 _CELLS_FOR_A_PROJECTION = 1 << 23
+_MOST_ROWS_OF_A_BASELINE = 15_000  # Every run fits one, so it has to be quick.
 _ROWS_FOR_A_LEAK = 4000
 
 
 def fit_trees(
-    prepared: Prepared, workers: Workers, hops: int, seed: int
+    prepared: Prepared, workers: Workers, hops: int, settings: TreeSettings, seed: int
 ) -> tuple[bytes, list[dict[str, float]], int]:
     """The weights, the losses after each tree, and the number of trees that are kept."""
     signature, store, head = prepared.task.signature, prepared.store, prepared.fitted_head()
@@ -46,6 +48,7 @@ def fit_trees(
                 yield outputs
 
         most = np.clip(_MOST_CELLS // max(aggregates.width, width), _FEWEST_ROWS, _MOST_ROWS)
+        most = most if hops else min(most, _MOST_ROWS_OF_A_BASELINE)
         train = _sample(prepared.questions("train"), most, seed)
         val = _sample(prepared.questions("val"), min(most // 3, _MOST_VALIDATION_ROWS), seed)
         nodes = np.union1d(train.nodes, val.nodes)
@@ -68,6 +71,7 @@ def fit_trees(
         _vote_columns(aggregates, width),
         picks_one=picks_one,
         are_quantities=isinstance(head, Regression),
+        settings=settings,
         seed=seed,
     )
     names = [given.name for given in signature.inputs]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,6 +17,7 @@ from raygraph.inference.view import GraphView
 from raygraph.inference.whole import Outputs, exact_outputs
 from raygraph.learners.network.settings import FitSettings
 from raygraph.learners.trees.booster import Booster
+from raygraph.learners.trees.settings import TreeSettings
 from raygraph.learners.weights import TREES, FromWeights
 from raygraph.metrics import Metrics
 from raygraph.models.choice import name_of
@@ -46,27 +47,29 @@ _OF_NETWORKS = {*declared(StockSettings), *declared(FitSettings)} - {*declared(C
 class Trees(Learner):
     """With `hops` 0 they read a node's own features alone, which is a baseline."""
 
-    settings: CommonSettings
+    common: CommonSettings
+    settings: TreeSettings = field(default_factory=TreeSettings)
     hops: int = 2
 
     @classmethod
     def check_flags(cls, flags: Flags) -> None:
         if given := sorted(_OF_NETWORKS & flags.keys()):
             raise InputError(f"{as_flag(given[0])} is for networks, and not for the model {NAME}.")
+        TreeSettings.of(flags.get("model_args"))
 
     @classmethod
     def of(cls, task: Task, store: GraphStore, flags: Flags, workers: int) -> Self:
-        return cls(CommonSettings._among(flags))
+        return cls(CommonSettings._among(flags), TreeSettings.of(flags.get("model_args")))
 
     @classmethod
     def stored(cls, record: RunRecord) -> Self:
-        return cls(CommonSettings._among(record.fit))
+        return cls(CommonSettings._among(record.fit), TreeSettings.of(record.model["trees"]))
 
     def entries(self) -> dict[str, Any]:
-        return {"model": {"kind": NAME}, "fit": asdict(self.settings)}
+        return {"model": {"kind": NAME, "trees": asdict(self.settings)}, "fit": asdict(self.common)}
 
     def flags(self) -> dict[str, Any]:
-        return {"model": NAME, **asdict(self.settings)}
+        return {"model": NAME, "model_args": asdict(self.settings), **asdict(self.common)}
 
     def with_model(self, model: object, *, may_differ: bool = False) -> Self:
         if model not in (None, NAME):
@@ -84,11 +87,13 @@ class Trees(Learner):
         from raygraph.learners.trees.fit import fit_trees  # Loads torch and scikit-learn.
 
         start = time.perf_counter()
-        data, history, kept = fit_trees(prepared, workers, self.hops, self.settings.seed)
+        data, history, kept = fit_trees(
+            prepared, workers, self.hops, self.settings, self.common.seed
+        )
         seconds = time.perf_counter() - start
-        if self.hops:
+        if self.hops and saving:
             progress.say(f"Grew {progress.counted(kept, 'tree')} in {seconds:.1f} s.")
-        for losses in history:
+        for losses in history if saving else ():  # A trial of trees is never ended early.
             report(losses)
         fitted = replace(self.load(prepared.task, data), graph=prepared.store)
         return fitted, {"seconds": seconds, "best_epoch": max(kept, 1), "epochs": history}

@@ -1,9 +1,10 @@
 """The batches of a label task, for training and for predicting."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
+from raygraph.batching.settings import Neighbors, WholeGraph
 from raygraph.runtime.interface import Features
 from raygraph.runtime.settings import Placement
 from raygraph.runtime.workers import Workers
@@ -16,6 +17,8 @@ from raygraph.streaming.stream import Split
 
 if TYPE_CHECKING:
     from raygraph.tasks.labels.task import NodeTask
+
+_HOPS_OF_A_WHOLE_GRAPH = 16  # A model with no more layers gets all that can reach its outputs.
 
 
 def planned_splits(
@@ -30,7 +33,9 @@ def planned_splits(
     contents = Contents.select(store, task.signature.attributes, gcn_norm=False)
     contents = replace(contents, widens=not workers.gpu)
     root, settings = plans_root(store.location, placement.plans), task.settings
-    batches = GraphBatches(store, task.batching, contents, root, settings.order, settings.seed)
+    if isinstance(batching := task.batching, WholeGraph):
+        batching = Neighbors(num_neighbors=[-1] * _HOPS_OF_A_WHOLE_GRAPH, **asdict(batching))
+    batches = GraphBatches(store, batching, contents, root, settings.order, settings.seed)
     # Workers that are asked onto GPUs can still use a stored plan that CPUs made.
     device = "cpu" if placement.device == "cpu" else "auto"
     plans = batches.plans(workers.runtime, batches.requests(names), None, device)

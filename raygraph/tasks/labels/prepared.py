@@ -85,7 +85,7 @@ class PreparedLabels(Prepared):
     task: "NodeTask"
     splits: dict[Batching, dict[str, Split]]
     cache: BatchCache
-    _held_out: dict[bytes, dict[str, Answered]] = field(default_factory=dict)
+    _held_out: dict[str, dict[str, Answered]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_held_out": {}}
@@ -131,7 +131,9 @@ class PreparedLabels(Prepared):
                 split: Answered(fitted.combined([each[split].outputs for each in found]), labels)
                 for split, (_, labels) in found[0].items()
             }
-        if (key := hashlib.sha256(fitted.data).digest()) not in self._held_out and questions:
+        if (
+            key := type(fitted).__name__ + hashlib.sha256(fitted.data).hexdigest()
+        ) not in self._held_out and questions:
             nodes = np.unique(np.concatenate([own.nodes for own in questions.values()], dtype="i8"))
             outputs = Predictor(self.task, fitted, Request()).outputs
             matrix = matrix_of(partial(outputs, workers, self.placement, self.features), nodes)

@@ -7,13 +7,20 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from raygraph.batching.plans import output_nodes
-from raygraph.batching.settings import Batching, BatchWise, Neighbors, NodeWise
+from raygraph.batching.settings import (
+    BATCHING_FLAGS,
+    Batching,
+    BatchWise,
+    Neighbors,
+    NodeWise,
+    WholeGraph,
+)
 from raygraph.errors import InputError, require_choice
 from raygraph.inference.known import MOST_LABEL_COLUMNS
 from raygraph.inference.writing import Rows
 from raygraph.metrics import Metrics, described_by_split
 from raygraph.models.choice import chosen_model, is_stock
-from raygraph.models.settings import STOCK_MODELS
+from raygraph.models.settings import STOCK_MODELS, WITH_TREES
 from raygraph.models.signature import Signature, node_input
 from raygraph.models.structure import EdgeReading
 from raygraph.progress import counted
@@ -43,14 +50,20 @@ _STORED_WITH_FIT = ("order", "class_weight", "threshold")
 _PATIENCE_IN_STEPS, _LEAST_PATIENCE = 100, 6
 _LEAST_BATCHES_FOR_LABELS = 4
 _SPACE: Space = {
-    "model": ["sage", "gcn", "gat"],
-    "layers": [2, 3, 4, 6],
+    "layers": [2, 3, 4, 6, 10],
     "hidden": [64, 128, 256],
     "dropout": [0.0, 0.2, 0.5],
     "residual": [False, True],
     "lr": (0.002, 0.03),
     "weight_decay": (1e-6, 0.01),
 }
+_SPACE_OF_TREES: Space = {
+    "model_arg.leaves": [7, 31, 63],
+    "model_arg.least_rows": [5, 10, 40],
+    "model_arg.shrinkage": [0.03, 0.1],
+}
+# On a larger graph, steps over all of it make a trial many times as long as the others.
+_MOST_ROWS_FOR_WHOLE_STEPS = 250_000  # nodes and edges
 _SPACE_OF_BATCHING: dict[str, Space] = {
     NodeWise.kind: {"num_auxiliary_nodes": [8, 16, 32]},
     BatchWise.kind: {"expand_ratio": [0.5, 1.0, 2.0]},
@@ -63,9 +76,9 @@ class NodeTask(Task):
 
     settings_type = LabelSettings
     models: ClassVar = {
-        name: STOCK_MODELS[name] for name in ("auto", "trees", "sage", "gcn", "gat")
+        name: STOCK_MODELS[name] for name in ("sage", "gcn", "gat", "auto", "trees")
     }
-    batchings: ClassVar[Sequence[type[Batching]]] = (NodeWise, BatchWise, Neighbors)
+    batchings: ClassVar[Sequence[type[Batching]]] = (NodeWise, BatchWise, Neighbors, WholeGraph)
     defining = ("node_type",)
     output, unit = PREDICTIONS, "nodes"
     without_embeddings = ", or with --node-features degree"
@@ -80,9 +93,9 @@ class NodeTask(Task):
         if not is_stock(flags.get("model", "sage")) and (given := list(among(flags, _EDGE_FLAGS))):
             raise InputError(f"{as_flag(given[0])} is for the models {', '.join(cls.models)}.")
         super().check_flags(flags)
-        if isinstance(cls.batching_of(flags), Neighbors):
+        if isinstance(batching := cls.batching_of(flags), Neighbors | WholeGraph):
             require_choice(
-                "With --batching neighbor, --order", flags.get("order", "rand"), ["rand"]
+                f"With --batching {batching.kind}, --order", flags.get("order", "rand"), ["rand"]
             )
 
     @classmethod
@@ -98,7 +111,7 @@ class NodeTask(Task):
         labels = Labels.of(store, settings)
         signature = cls._signature(store, GraphSettings._among(flags).node_features, labels.width)
         batching = cls.batching_of(flags)
-        if chosen_model(flags, cls.models) in ("auto", "trees"):
+        if chosen_model(flags, cls.models) in WITH_TREES:
             # A batch hides its outputs' labels, so with few batches a network would see few.
             sees_labels = count >= _LEAST_BATCHES_FOR_LABELS * batching.batch_size
             signature = replace(
@@ -151,8 +164,16 @@ class NodeTask(Task):
         return super().flags() | flags_of(self.settings)
 
     @classmethod
-    def search_space(cls, flags: Flags) -> Space:
-        return {**_SPACE, **_SPACE_OF_BATCHING.get(cls.batching_of(flags).kind, {})}
+    def search_space(cls, store: GraphStore, flags: Flags) -> Space:
+        model = chosen_model(flags, cls.models)
+        of_trees = _SPACE_OF_TREES if model in WITH_TREES else {}
+        if model == "trees":
+            return of_trees
+        space = {**_SPACE, **of_trees, **_SPACE_OF_BATCHING.get(cls.batching_of(flags).kind, {})}
+        is_free = WholeGraph in cls.batchings and not among(flags, (*BATCHING_FLAGS, "order"))
+        if is_free and store.num_nodes + store.num_edges <= _MOST_ROWS_FOR_WHOLE_STEPS:
+            space["batching"] = [NodeWise.kind, WholeGraph.kind]
+        return space if of_trees else {"model": ["sage", "gcn", "gat"], **space}
 
     def fit_defaults(self, store: GraphStore, workers: int) -> Flags:
         count = len(output_nodes(store.focused(self.signature.node_type), "train"))

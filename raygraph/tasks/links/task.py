@@ -107,7 +107,7 @@ class LinkTask(Task):
         return flags | {name: flags[name] or NONE for name in ("edge_split", "edge_time")}
 
     @classmethod
-    def search_space(cls, flags: Flags) -> Space:
+    def search_space(cls, store: GraphStore, flags: Flags) -> Space:
         sizes: Space = {"layers": [1, 2, 3, 4], "hidden": [32, 64, 128]}
         return {**sizes, "lr": (0.002, 0.03), "temperature": (0.05, 0.4)}
 
