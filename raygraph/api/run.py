@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -93,10 +92,8 @@ class Run:
         `model(batch)` takes a `Pipeline`'s batch, and gives a row for each of its output nodes.
         Your own module is its `net`.
         """
-        fitted = replace(self._fitted)
-        with suppress(RaygraphError):  # Most models need no graph.
-            fitted = self._fitted_for(None)
-        return fitted.model
+        reads_its_graph = self._task.signature.readings is not None
+        return (self._fitted_for(None) if reads_its_graph else replace(self._fitted)).model
 
     def predictions(self, *, graph: Graph | PathLike | None = None, **options: Any) -> pa.Table:
         """The table that `raygraph run` writes: predictions, or for links the recommendations.

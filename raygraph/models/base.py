@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from raygraph.errors import RaygraphError
 from raygraph.models.edge_inputs import EdgeInputs
 from raygraph.models.heads import Head
 from raygraph.models.inputs import WithAge, WithContext, input_layer
@@ -88,8 +87,6 @@ class Model(nn.Module):
         for given in self.signature.inputs if self.signature.readings is not None else ():
             nodes = self.nodes_of(batch, given.name)
             if "context" not in nodes:
-                if self.context is None:
-                    raise RaygraphError("This model reads the graph of its run, which is gone.")
                 ids = nodes.n_id.as_subclass(Tensor)
                 outputs = batch.batch_size * (given.name == self.signature.node_type)
                 rows = self.context.in_batch(given.name, ids.cpu().numpy(), outputs)

@@ -88,6 +88,11 @@ class Booster:
         return replace(booster, forest=forest, constants=np.array([start, rest])), history
 
     def outputs(self, table: np.ndarray) -> np.ndarray:
+        pairs = len(table) * (_CANDIDATES if self.picks_one else len(self.ridge.bias))
+        parts = np.array_split(table, min(-(-pairs // _MOST_PAIRS), len(table)))
+        return np.vstack([self._outputs(rows) for rows in parts])
+
+    def _outputs(self, table: np.ndarray) -> np.ndarray:
         scores, (start, rest) = self.ridge.scores(table), self.constants
         x, outputs = self._pairs(table, scores)
         sums = (start + self.forest.predict(x)).reshape(outputs.shape)

@@ -168,14 +168,15 @@ class PreparedLabels(Prepared):
     def _sums(self, fitted: Fitted, workers: Workers) -> Sums:
         """Over all held-out nodes, or without any over the training nodes."""
         sizes = [len(self.questions(split).nodes) for split in _HELD_OUT]
-        if not 0 < max(sizes) <= self._sample_size:
-            predictor = Predictor(self.task, fitted, Request(), keeps_rows=False)
-            return predictor.sums(workers, self.placement, self.features)
-        head = fitted.head.cpu()
-        return {
-            split: head.sums(head.loss(*answered), *answered).numpy()
-            for split, answered in self.held_out(fitted, workers).items()
-        }
+        if 0 < max(sizes) <= self._sample_size:
+            head, found = fitted.head.cpu(), self.held_out(fitted, workers)
+            if all(outputs.isfinite().all() for outputs, _ in found.values()):
+                return {
+                    split: head.sums(head.loss(*answered), *answered).numpy()
+                    for split, answered in found.items()
+                }
+        predictor = Predictor(self.task, fitted, Request(), keeps_rows=False)
+        return predictor.sums(workers, self.placement, self.features)
 
     def _sample_of(self, split: str) -> Questions:
         nodes, labels = self.questions(split)
