@@ -138,10 +138,13 @@ class _Trials:
     prepared: Prepared | None = None
 
     def setup_for(self, settings: Flags) -> Setup:
+        return Setup.of(self.store, self._flags_for(settings), 1)
+
+    def _flags_for(self, settings: Flags) -> Flags:
         flags = with_settings(self.flags, settings)
         if settings.get("model") in self.factories:
             flags["model"] = self.factories[flags["model"]]
-        return Setup.of(self.store, flags, 1)
+        return flags
 
     def __call__(self, trial: Trial, report: Callable[[Standing], None]) -> Standing:
         start, metric = time.perf_counter(), self.flags.get("metric")
@@ -197,10 +200,12 @@ class _Trials:
 
     def _stored(self, trial: Standing, workers: Workers) -> tuple[Setup, Fitted]:
         assert self.prepared is not None
-        setup = self.setup_for(trial["settings"])
-        fitted = setup.learner.load(
-            setup.task, read_run(trial_folder(self.folder, trial["number"]))[1]
-        )
+        place = trial_folder(self.folder, trial["number"])
+        record, data = read_run(place)
+        setup, model = Setup.stored(record, place), self._flags_for(trial["settings"]).get("model")
+        if isinstance(model, Factory):
+            setup = replace(setup, learner=setup.learner.with_model(model))
+        fitted = setup.learner.load(setup.task, data)
         return setup, replace(fitted, graph=self.prepared.store, gpu=workers.gpu)
 
     def _run(self, trial: Trial, on_epoch: Callable[[dict[str, float]], None]) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """Changes to a process's global state that last for one block."""
 
 import logging
+import multiprocessing
 import os
 import signal
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -58,3 +60,15 @@ def handler_kept(number: signal.Signals) -> Iterator[None]:
     finally:
         if callable(handler) and signal.getsignal(number) is not handler:
             signal.signal(number, handler)
+
+
+@contextmanager
+def sklearn_leaving_no_trace() -> Iterator[None]:
+    """Importing scikit-learn sets variables and warning filters, and fixes how processes start."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    variables = {"KMP_DUPLICATE_LIB_OK": "True", "KMP_INIT_AT_FORK": "FALSE"}
+    try:
+        with environment_defaults(variables), warnings.catch_warnings():
+            yield
+    finally:
+        multiprocessing.set_start_method(method, force=True)

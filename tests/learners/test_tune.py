@@ -58,7 +58,8 @@ def test_the_best_is_an_ordinary_run_and_no_worse_than_the_defaults(
     where = "--runtime", runtime, "--workers", workers, "--plans", "plans"
     printed = command("tune", graph.path, "--out", "search", "--trials", 7, "--epochs", 8, *where)
     best, ended = Run.open("search/best"), trials()
-    assert [line.split()[0] for line in printed.splitlines()] == ["trial", *"1234567", "Kept"]
+    starts = [line.split()[0] for line in printed.splitlines() if line]
+    assert starts[:8] == ["trial", *"1234567"] and {"constant", "Kept"} < set(starts)
     assert [ended[0]["settings"], ended[0]["state"]] == [{}, "finished"]
     assert {trial["state"] for trial in ended} == {"finished", "ended early"}
     assert len(list(Path("plans").iterdir())) == 6  # Three sizes of context, for two splits.

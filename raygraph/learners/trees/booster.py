@@ -14,6 +14,7 @@ import numpy as np
 from raygraph.kernels.forest import LEAF, Forest
 from raygraph.learners.trees.linear import Ridge
 from raygraph.learners.trees.settings import TreeSettings
+from raygraph.runtime.scoped import sklearn_leaving_no_trace
 from raygraph.store.plan import Arrays
 
 _CANDIDATES = 5
@@ -165,6 +166,7 @@ def _most_telling(table: np.ndarray, targets: np.ndarray, count: int) -> np.ndar
     return np.sort(np.argsort(gains, kind="stable")[-count:])
 
 
+@sklearn_leaving_no_trace()
 def _boosted(
     x: np.ndarray,
     y: np.ndarray,

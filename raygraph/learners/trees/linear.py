@@ -9,12 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from raygraph.runtime.scoped import sklearn_leaving_no_trace
+
 _FOLDS = 5
 _PENALTIES = (1e-3, 1e-2, 0.1, 1.0, 10.0)  # for each row
 _FURTHEST = 6.0  # standard deviations
 _LARGEST_UNSCALED = 4.0
 
 
+@sklearn_leaving_no_trace()
 def projection_of(x: np.ndarray, width: int) -> np.ndarray:
     """Onto the rows' principal components. Columns far above unit size are scaled first."""
     from sklearn.utils.extmath import randomized_svd

@@ -61,7 +61,7 @@ def test_any_blocks_give_the_oracles_ranking(seed, k, block, is_one_type, has_ve
         patch.setattr(scores, "_SOURCES_PER_BLOCK", block + 1)
         scored = scores.PairScores(store, links, stage, hidden)
         ranking = scored.top(np.arange(count), k)
-        found = scored.metric_sums(np.flatnonzero(is_wanted.any(1)), k)
+        found = scored.metric_sums(np.flatnonzero(is_wanted.any(1)), k).sum(0)
     assert [row[row >= 0].tolist() for row in ranking.best] == tops
     np.testing.assert_allclose(found, sums)
     rows, ranks = np.nonzero(ranking.best >= 0)
