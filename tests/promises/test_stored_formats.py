@@ -331,6 +331,13 @@ def test_graph_and_run_version_3_read_split_and_predict_as_they_did():
 
 
 @pytest.mark.usefixtures("third")
+def test_a_blend_of_version_3_predicts_what_it_did():
+    Run.open("auto/run").predict("out", graph="graph")
+    found, expected = map(parquet.read_table, ("out", "auto/predictions.parquet"))
+    np.testing.assert_allclose(found["prediction"], expected["prediction"], rtol=0, atol=1e-3)
+
+
+@pytest.mark.usefixtures("third")
 def test_checkpoint_version_3_and_search_version_2_go_on():
     runs = (
         train("graph", "interrupted", "model.py:Net", resume=True),
