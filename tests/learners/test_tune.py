@@ -59,7 +59,8 @@ def test_the_best_is_an_ordinary_run_and_no_worse_than_the_defaults(
     printed = command("tune", graph.path, "--out", "search", "--trials", 7, "--epochs", 8, *where)
     best, ended = Run.open("search/best"), trials()
     starts = [line.split()[0] for line in printed.splitlines() if line]
-    assert starts[:8] == ["trial", *"1234567"] and {"constant", "Kept"} < set(starts)
+    assert starts[:8] == ["trial", *"1234567"]
+    assert {"constant", "Kept"} < set(starts)
     assert [ended[0]["settings"], ended[0]["state"]] == [{}, "finished"]
     assert {trial["state"] for trial in ended} == {"finished", "ended early"}
     assert len(list(Path("plans").iterdir())) == 6  # Three sizes of context, for two splits.
