@@ -76,7 +76,8 @@ def test_a_run_says_if_the_graph_did_not_help(tmp_path, command):
     nodes, edges = transfers()
     nodes["label"] = nodes.age + np.random.default_rng(1).normal(size=len(nodes)) / 2 > 0
     graph = imported(tmp_path / "graph", nodes, edges)
-    printed = command("train", graph.path, "--out", tmp_path / "run", "--epochs=20", "--hidden=16")
+    flags = "--model=auto", "--epochs=20", "--hidden=16"
+    printed = command("train", graph.path, "--out", tmp_path / "run", *flags)
     assert "The graph did not help" in printed
 
 
