@@ -13,7 +13,8 @@ PARTS = [
     *["job", "ray", "import", "tune", "predict", "score", "products", "context"],
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
-    *["raw", "encoding", "embeddings", "links", "lightgcn", "f1", "temporal", "gpu", "answer"],
+    *["raw", "encoding", "embeddings", "links", "lightgcn", "f1", "temporal", "gpu"],
+    *["answer", "blend"],
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling", "temporal"},
@@ -108,6 +109,7 @@ def main() -> None:
             "answer": lambda: module("answers").beside_trees(
                 args.data, args.trees and args.trees.resolve(), scratch
             ),
+            "blend": lambda: module("answers").at_scale(scratch),
             "gpu": lambda: module("gpu").on_device(scratch),
         }
         missed = [

@@ -17,7 +17,7 @@ TrainingLoop.on_train_batch_start = lambda module, batch, _: steps.append(
     (module.current_epoch, time.perf_counter(), batch.num_nodes)
 )
 store = Graph.open(sys.argv[1])._store
-setup = Setup.of(store, {"epochs": 5}, 1)
+setup = Setup.of(store, {"model": "sage", "epochs": 5}, 1)
 with setup.task.prepare(store, Workers.here(), Placement(device="cpu")) as prepared:
     setup.learner.fit(prepared, Workers.here(), lambda _: None, None)
 seconds = [b[1] - a[1] for a, b in pairwise(steps) if 0 < a[0] == b[0]]

@@ -183,7 +183,7 @@ def check_a_step(graph: Graph, kind: str) -> None:
 
 def steps(graph: Graph, precision: str) -> float:
     """An epoch's training steps in a plain loop, on batches that are on the device already."""
-    model, *batches = model_and_batches(graph)
+    model, *batches = model_and_batches(graph, model="sage")
     batches = [staged(model.to(DEVICE), batch) for batch in batches]
     optimizer = torch.optim.Adam(model.convs.parameters(), fused=True)
 
@@ -201,7 +201,7 @@ def steps(graph: Graph, precision: str) -> float:
 def trained(graph: Graph, folder: Path, precision: str):
     """The run, and for each epoch the seconds since planning began and the validation accuracy."""
     store, workers, points = graph._store, Workers.here(gpu=HAS_GPU), []
-    setup = Setup.of(store, {"epochs": EPOCHS, "precision": precision}, 1)
+    setup = Setup.of(store, {"model": "sage", "epochs": EPOCHS, "precision": precision}, 1)
     start = time.perf_counter()
 
     def report(epoch):

@@ -78,7 +78,7 @@ def a_large_graph(scratch: Path) -> Table:
     write_tables(small, 8000, 40_000, SIZES["products"][2], 4000)  # It has all 40 classes.
     for folder in (large, small):
         measured(folder, "import --nodes nodes --edges edges --out graph")
-    measured(small, "train graph --out run --epochs 1")
+    measured(small, "train graph --out run --model sage --epochs 1")
     command = "predict ../small/run --graph graph --out predictions.parquet --runtime"
     for runtime in ("local", "ray"):
         usage = measured(large, f"{command} {runtime}")
@@ -88,4 +88,4 @@ def a_large_graph(scratch: Path) -> Table:
 
 
 def one_epoch(graph: Graph, folder: Path) -> raygraph.Run:
-    return raygraph.train(graph, folder, epochs=1, runtime="local")
+    return raygraph.train(graph, folder, "sage", epochs=1, runtime="local")

@@ -25,6 +25,7 @@ def real_tables(data: Path, scratch: Path) -> Table:
 
     def run(nodes: Path, edges: Path, *flags: object) -> dict:
         words = "run", "--nodes", nodes, "--edges", edges, "--out", scratch / "raw", *flags
+        words += ("--model=sage",)
         seconds, _ = timed(*RAYGRAPH, *words)
         metrics = Run.open(scratch / "raw/run").metrics
         shutil.rmtree(scratch / "raw")

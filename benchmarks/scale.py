@@ -43,7 +43,7 @@ def by_stage(scratch: Path) -> Table:
             for command in (
                 "import --nodes nodes --edges edges --out graph",
                 "plan graph --splits train val",
-                "train graph --out run --epochs 2",
+                "train graph --out run --model sage --epochs 2",
                 "predict run --out predictions.parquet",
             )
         ]

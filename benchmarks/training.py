@@ -91,7 +91,10 @@ def to_last_epoch(graphs: dict[str, Graph], peer: Path, scratch: Path) -> Table:
 
 
 def default_fits(graph: Graph) -> list[FitSettings]:
-    return [Setup.of(graph._store, {"seed": seed}, 1).learner.settings for seed in SEEDS]
+    return [
+        Setup.of(graph._store, {"model": "sage", "seed": seed}, 1).learner.settings
+        for seed in SEEDS
+    ]
 
 
 def quickest(peer: Path, graph: Path, fit: FitSettings) -> dict:
@@ -107,7 +110,16 @@ def run_peer(peer: Path, graph: Path, options: dict, fit: FitSettings, until: fl
 
 def whole_command(graph: Graph, folder: Path, flag: str) -> tuple[float, dict]:
     """The seconds from typing `raygraph train` to the end of its first epoch, and its metrics."""
-    words = ["raygraph", "train", graph.path, "--out", folder / "run", "--plans", folder / "cold"]
+    words = [
+        "raygraph",
+        "train",
+        graph.path,
+        "--model=sage",
+        "--out",
+        folder / "run",
+        "--plans",
+        folder / "cold",
+    ]
     start = time.perf_counter()
     with subprocess.Popen(
         [sys.executable, "-m", *words, flag],

@@ -29,10 +29,10 @@ def curve(graph: Graph, seed: int, until: float, scratch: Path) -> Curve:
             return super().launch(work, **options | {"report": record})
 
     tune_process()
-    raygraph.train(graph, scratch / "warm-up", epochs=1, runtime="local")
+    raygraph.train(graph, scratch / "warm-up", "sage", epochs=1, runtime="local")
     points, start = [], time.perf_counter()
     with suppress(_ReachedError):
         raygraph.train(
-            graph, scratch / "run", seed=seed, plans=scratch / "plans", runtime=Recording()
+            graph, scratch / "run", "sage", seed=seed, plans=scratch / "plans", runtime=Recording()
         )
     return points

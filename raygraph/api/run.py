@@ -86,14 +86,15 @@ class Run:
     def path(self) -> str:
         return self._folder.address
 
-    def model(self) -> "Module":
+    def model(self, graph: Graph | PathLike | None = None) -> "Module":
         """A new module with the best weights, on the CPU and in evaluation mode.
 
         `model(batch)` takes a `Pipeline`'s batch, and gives a row for each of its output nodes.
-        Your own module is its `net`.
+        Your own module is its `net`. That of `auto` is the blend's network. It also reads the graph
+        beyond the batch, so it has to be told the `graph` if that is not the run's own.
         """
         reads_its_graph = self._task.signature.readings is not None
-        return (self._fitted_for(None) if reads_its_graph else replace(self._fitted)).model
+        return (self._fitted_for(graph) if reads_its_graph else replace(self._fitted)).model
 
     def predictions(self, *, graph: Graph | PathLike | None = None, **options: Any) -> pa.Table:
         """The table that `raygraph run` writes: predictions, or for links the recommendations.

@@ -57,8 +57,9 @@ def train(
     Args:
         graph: An opened graph, or the path of one.
         out: A new or empty folder for the run.
-        model: "sage", which is the default, "gcn" or "gat". Or one of PyG's, such as "GIN", or
-            your own: "MODULE:NAME", "FILE.py:NAME", a class or a function. See docs/models.md.
+        model: "auto", the default, blends a network with trees: see docs/answers.md. Or "trees",
+            "sage", "gcn" or "gat". Or one of PyG's, such as "GIN", or your own: "MODULE:NAME",
+            "FILE.py:NAME", a class or a function. See docs/models.md.
         runtime: "local" or "ray". "auto" takes Ray for several workers, or if this process has a
             cluster. A Ray that is started here stays up for later calls.
         resume: Goes on with the run at `out`, under the settings that it began with. A finished

@@ -13,7 +13,13 @@ from raygraph.api.setup import Setup, check_flags, given_flags
 from raygraph.api.training import publish_run
 from raygraph.errors import InputError, RaygraphError
 from raygraph.learners.lookup import contenders
-from raygraph.learners.search import ENDED_EARLY, FAILED, FINISHED, StoredSearch
+from raygraph.learners.search import (
+    ENDED_EARLY,
+    FAILED,
+    FINISHED,
+    StoredSearch,
+    earlier_default_space,
+)
 from raygraph.learners.settings import SearchSettings
 from raygraph.learners.space import (
     batchings_in,
@@ -22,6 +28,7 @@ from raygraph.learners.space import (
     one_at_a_time,
     plain,
     with_settings,
+    without_given,
 )
 from raygraph.metrics import Metrics, merit, watched
 from raygraph.models.choice import is_stock
@@ -30,7 +37,7 @@ from raygraph.runtime.interface import Runtime, Standing, Trial
 from raygraph.runtime.settings import Placement
 from raygraph.runtime.workers import Workers
 from raygraph.seams.learner import Fitted
-from raygraph.seams.task import Prepared, Space
+from raygraph.seams.task import Prepared, Space, Task
 from raygraph.settings import Flags, flags_of
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
@@ -84,7 +91,7 @@ def tune(
     named = model if model is None or is_stock(model) else Factory.of(model)
     flags, store, folder = given_flags(flags | {"model": named}), store_of(graph), Location.of(out)
     task, from_defaults = task_for(store, flags), space is None
-    space = default_space(task, store, flags) if space is None else plain(space)
+    space = _default_space(task, store, flags, folder, overwrite) if space is None else plain(space)
     check_space(space, task, flags)
     refuse_foreign_flags(task, flags_of(placement))
     for settings in one_at_a_time(space):
@@ -120,6 +127,13 @@ def tune(
             check_destination(folder, SEARCH_FORMAT, overwrite=True)
             Successor(folder).take_over([])
     return Run(folder / BEST, best["settings"].get("model", model))
+
+
+def _default_space(
+    task: type[Task], store: GraphStore, flags: Flags, folder: Location, overwrite: bool
+) -> Space:
+    earlier = None if overwrite else earlier_default_space(folder)
+    return without_given(earlier, flags) if earlier else default_space(task, store, flags)
 
 
 def _is_no_worse(metrics: Metrics, other: Metrics, metric: str | None) -> bool:

@@ -206,7 +206,7 @@ def _import_flags(command: _Command) -> None:
 
 
 def _training_flags(command: _Command) -> None:
-    command.group("the model", _MODEL, "The defaults are those of sage: see docs/commands.md.")
+    command.group("the model", _MODEL, "The defaults are those of auto: see docs/commands.md.")
     command.group("training", declared(FitSettings))
     for title, kind in TASK_SETTINGS.items():
         command.group(

@@ -18,6 +18,7 @@ from raygraph.importing.encoders.rows import QUANTITIES, encoding, parser
 from raygraph.importing.features import holds_vectors
 from raygraph.importing.meaning.times import as_numbers
 from raygraph.importing.node_features import Chosen
+from raygraph.scoped import sklearn_leaving_no_trace
 from raygraph.store.columns import Column
 from raygraph.store.schema import is_labelled
 
@@ -98,6 +99,7 @@ class LabelSample:
             errors = weights @ np.square(y - y.mean(0)).sum(1) * _SHARE_OF_VARIANCE_LEFT
         return float(errors) if is_wrong.sum() >= _FEWEST_ERRORS else 0
 
+    @sklearn_leaving_no_trace()
     def _by_tree(self, x: np.ndarray, seen: np.ndarray) -> np.ndarray:
         from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from raygraph.errors import InputError
 from raygraph.inference.known import KnownLabels
 from raygraph.inference.structure import structure_of
 from raygraph.inference.view import GraphView
@@ -38,6 +39,17 @@ class Context:
             )
         visible = np.where(np.arange(len(nodes)) < num_outputs, -1, nodes)
         return self._with_labels(self._tables[name][nodes], name, visible)
+
+    def check_batch(self, name: str, nodes: np.ndarray, degrees: np.ndarray) -> None:
+        """Refuses the nodes of another graph, whose numbers would mean other nodes here."""
+        store = self.graph.store
+        into = (store.incoming(edges) for edges in store.edge_types if edges.dst == name)
+        is_within = nodes.max(initial=-1) < store.node_type(name).count
+        if not is_within or np.any(sum(edges.lengths_of(nodes) for edges in into) != degrees):
+            raise InputError(
+                f"The model reads {store.location} beside each batch, and this batch is of another "
+                "graph. Get the module for that graph with run.model(graph)."
+            )
 
     def _with_labels(self, rows: np.ndarray, name: str, nodes: np.ndarray) -> np.ndarray:
         if name != self.signature.node_type or not self.signature.label_width:

@@ -29,13 +29,9 @@ def stored_learner(record: RunRecord) -> Learner:
 def contenders(
     learner: Learner, fitted: Fitted, prepared: Prepared, workers: Workers
 ) -> dict[str, Fitted]:
-    """The leaderboard's rows that were learned. This fits the model without the graph.
-
-    Trees are fitted on the driver, to which a network's run must not bring the features.
-    """
-    signature, flags, rows = prepared.task.signature, learner.flags(), {}
-    own = (given for given in signature.inputs if given.name == signature.node_type)
-    if flags["model"] in _BY_MODEL and next(own).kind == "features":
+    """The leaderboard's rows that were learned. This fits the model without the graph."""
+    flags, rows = learner.flags(), {}
+    if prepared.can_do_without_the_graph:
         plain = Trees(CommonSettings(seed=flags["seed"]), hops=0)
         rows[WITHOUT_THE_GRAPH] = plain.fit(prepared, workers, lambda _: None, None)[0]
     return rows | {**fitted.members, "blend" if fitted.members else flags["model"]: fitted}

@@ -167,6 +167,14 @@ class StoredSearch:
         write_search(self.folder, self._inputs | state)
 
 
+def earlier_default_space(folder: Location) -> Space | None:
+    """That of a stored search of the defaults. It goes on in it, whatever they are today."""
+    earlier = SEARCH_FORMAT.read(folder) if SEARCH_FORMAT.peek(folder) is not None else {}
+    if {} not in [*earlier.get("unended", ()), *(t["settings"] for t in earlier.get("trials", ()))]:
+        return None
+    return {k: tuple(v["range"]) if isinstance(v, dict) else v for k, v in earlier["space"].items()}
+
+
 def described_settings(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {value}" for name, value in settings.items()) or "the defaults"
 

@@ -26,14 +26,18 @@ _MOST_PLANS = 16
 
 def default_space(task: type[Task], store: GraphStore, flags: Flags) -> Space:
     """The task's space, without what the flags fix and what a user's model does not take."""
-    left_out = {*flags, *(MODEL_ARG + name for name in flags.get("model_args", {}))}
+    left_out = set()
     if "model" in flags and not is_stock(flags["model"]):
         takes = parameters_of(Factory.of(flags["model"])).keys()
         free = takes - flags.get("model_args", {}).keys()
-        left_out |= {flag for flag in declared(StockSettings) if ARGUMENT_FOR.get(flag) not in free}
-    return {
-        name: each for name, each in task.search_space(store, flags).items() if name not in left_out
-    }
+        left_out = {flag for flag in declared(StockSettings) if ARGUMENT_FOR.get(flag) not in free}
+    space = without_given(task.search_space(store, flags), flags)
+    return {name: each for name, each in space.items() if name not in left_out}
+
+
+def without_given(space: Space, flags: Flags) -> Space:
+    given = {*flags, *(MODEL_ARG + name for name in flags.get("model_args", {}))}
+    return {name: each for name, each in space.items() if name not in given}
 
 
 def plain(space: Mapping[str, Any]) -> Space:

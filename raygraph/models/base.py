@@ -88,6 +88,8 @@ class Model(nn.Module):
             nodes = self.nodes_of(batch, given.name)
             if "context" not in nodes:
                 ids = nodes.n_id.as_subclass(Tensor)
+                degrees = nodes.in_degree.as_subclass(Tensor)
+                self.context.check_batch(given.name, ids.cpu().numpy(), degrees.cpu().numpy())
                 outputs = batch.batch_size * (given.name == self.signature.node_type)
                 rows = self.context.in_batch(given.name, ids.cpu().numpy(), outputs)
                 nodes.context = torch.from_numpy(rows).to(ids.device)

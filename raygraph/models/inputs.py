@@ -17,6 +17,7 @@ _SHORTEST_ROW_AMONG_TYPES = 4.0
 _LEAST_SPREAD = 0.2
 _HALVINGS_OF_AGE = 16
 _SIZE_OF_A_CONTEXT_COLUMN, _LENGTH_OF_A_CONTEXT = 0.3, 2.0
+_LABELS_FOR_A_FULL_CONTEXT = 1000
 
 
 class Standardized(nn.Module):
@@ -103,9 +104,13 @@ class WithContext(nn.Module):
         self.shift = nn.Parameter(torch.zeros(extra), requires_grad=False)
         self.scale = nn.Parameter(torch.ones(extra), requires_grad=False)
 
-    def standardize(self, mean: Tensor, std: Tensor) -> None:
-        """For the first columns. Together they get no longer than a row of features usually is."""
+    def standardize(self, mean: Tensor, std: Tensor, num_labels: int) -> None:
+        """For the first columns. Together they get no longer than a row of features usually is.
+
+        With few labels they start smaller, or the network would tell its nodes apart by them.
+        """
         size = min(_SIZE_OF_A_CONTEXT_COLUMN, _LENGTH_OF_A_CONTEXT / max(len(mean), 1) ** 0.5)
+        size *= min(max(num_labels / _LABELS_FOR_A_FULL_CONTEXT, 0.1), 1)
         self.shift[: len(mean)] = mean
         self.scale[: len(mean)] = size / std.clamp(min=_LEAST_SPREAD)
 

@@ -18,7 +18,8 @@ class ModelChoice(Settings):
         None,
         text("NAME"),
         "auto (a blend of a network and trees), trees, sage, gcn, gat, one of PyG's such as GIN, "
-        "or yours as FILE.py:NAME or MODULE:NAME (default: sage; for links lightgcn)",
+        "or yours as FILE.py:NAME or MODULE:NAME (default: auto; with targets sage; for links "
+        "lightgcn)",
     )
     model_args: dict[str, Any] | None = setting(
         None,

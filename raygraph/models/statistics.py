@@ -28,7 +28,7 @@ def scale_inputs(
         if isinstance(layer, WithContext):
             width = len(structure_columns(model.signature.readings or [], given.name))
             of_edges = partial(_structure_of, model, nodes, width)
-            layer.standardize(*moments(of_edges, rows_of(nodes), width))
+            layer.standardize(*moments(of_edges, rows_of(nodes), width), len(rows_of(store.nodes)))
         layer = layer.inner if isinstance(layer, WithAge | WithContext) else layer
         if isinstance(layer, Standardized):
             read = partial(_features_of, features, nodes)

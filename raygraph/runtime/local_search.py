@@ -5,7 +5,7 @@ import logging
 import optuna
 
 from raygraph.runtime.interface import RUNG_FACTOR, Search, Standing, TrialWork
-from raygraph.runtime.scoped import log_level
+from raygraph.scoped import log_level
 
 
 class _EndedEarly(BaseException):

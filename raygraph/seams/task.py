@@ -291,6 +291,11 @@ class Prepared(ABC):
         raise NotImplementedError
 
     @property
+    def can_do_without_the_graph(self) -> bool:
+        """Whether trees on the questions' own columns are a baseline, with rows to judge it on."""
+        return False
+
+    @property
     def has_validation(self) -> bool:
         return len(self.questions("val").nodes) > 0
 

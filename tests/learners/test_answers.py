@@ -8,6 +8,7 @@ from pyarrow import parquet
 
 import raygraph
 from raygraph import Graph, RaygraphError, Run
+from raygraph.api.setup import Setup
 from raygraph.leaderboard import as_leaderboard
 from tests.graphs import typed_data
 from tests.inference.runs import assert_same, matrix
@@ -72,11 +73,12 @@ def test_with_random_labels_every_learner_is_at_chance_and_the_run_says_so(tmp_p
     assert run.metrics["test_loss"] < 0.72  # It is not sure of anything.
 
 
-def test_a_run_says_if_the_graph_did_not_help(tmp_path, command):
+@pytest.mark.parametrize("model", ["auto", "sage"])
+def test_a_run_says_if_the_graph_did_not_help(tmp_path, command, model):
     nodes, edges = transfers()
     nodes["label"] = nodes.age + np.random.default_rng(1).normal(size=len(nodes)) / 2 > 0
     graph = imported(tmp_path / "graph", nodes, edges)
-    flags = "--model=auto", "--epochs=20", "--hidden=16"
+    flags = f"--model={model}", "--epochs=20", "--hidden=16"
     printed = command("train", graph.path, "--out", tmp_path / "run", *flags)
     assert "The graph did not help" in printed
 
@@ -189,6 +191,38 @@ def test_the_blends_network_gives_the_module_and_the_embeddings(runs):
     assert matrix(run.predictions(embeddings=True)["embedding"]).shape == (300, 16)
     assert run.predictions(inference="batches").num_rows == 300
     assert all(isinstance(v, torch.Tensor) for v in torch.load(f"{run.path}/best.pt").values())
+
+
+def test_the_module_reads_another_graph_only_when_it_is_told_of_it(runs, tmp_path):
+    (nodes, edges), run = transfers(), runs["auto"]
+    graph = imported(tmp_path / "graph", nodes[::-1], edges, like=run)
+    with raygraph.Pipeline(graph).prepare(["test"], runtime="local") as pipeline:
+        (batch,) = pipeline.loader("test")
+    with pytest.raises(RaygraphError, match="this batch is of another graph"):
+        run.model()(batch)
+    assert (run.model(graph)(batch).argmax(1) == batch.y[: batch.batch_size]).float().mean() > 0.6
+
+
+def test_auto_is_the_default_and_drops_out_more_where_features_outnumber_labels(tmp_path):
+    nodes, edges = transfers(60)
+    dropouts = []
+    for width in (2, 30):
+        nodes["features"] = list(np.random.default_rng(0).normal(size=(60, width)))
+        graph = imported(tmp_path / f"graph{width}", nodes.drop(columns="age"), edges)
+        flags = Setup.of(graph._store, {}, 1).flags()
+        dropouts.append((flags["model"], flags["dropout"]))
+    assert dropouts == [("auto", 0.2), ("auto", 0.5)]
+
+
+def test_a_search_of_the_defaults_goes_on_in_the_space_that_it_began_with(
+    runs, tmp_path, monkeypatch
+):
+    graph = runs["trees"]._record.graph
+    with monkeypatch.context() as patch:
+        patch.setattr("raygraph.tasks.labels.task._SPACE_OF_TREES", {"model_arg.leaves": [3]})
+        raygraph.tune(graph, tmp_path, "trees", trials=1)
+    trials = raygraph.tune(graph, tmp_path, "trees", trials=2).metrics["trials"]
+    assert [trial["settings"] for trial in trials] == [{}, {"model_arg.leaves": 3}]
 
 
 @pytest.mark.parametrize(

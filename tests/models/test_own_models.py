@@ -26,7 +26,8 @@ from pathlib import Path
 import torch
 from torch_geometric.nn import MessagePassing
 
-Path("imported").touch()
+if Path("models.py").exists():  # A worker of Ray has another working directory.
+    Path("imported").touch()
 
 
 class Strongest(MessagePassing):

@@ -5,6 +5,7 @@ semantic analysis: TF-IDF of the tokens and of their character n-grams, reduced 
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 from raygraph.importing.encoders.fitted import Encoder
 from raygraph.importing.readers import cells
 from raygraph.kernels.csr import offsets_of
+from raygraph.scoped import sklearn_leaving_no_trace
 
 LENGTH = 4.0  # of a row of vectors, which then weighs as much as 16 numbers
 _WIDTHS = {"category": 64, "tags": 64, "text": 256}
@@ -26,6 +28,7 @@ _MOST_FITTED_BYTES = 4 << 20
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 
 
+@sklearn_leaving_no_trace()
 def fit_bag(column: str, kind: str, sample: pa.Array) -> Encoder:
     from sklearn.decomposition import TruncatedSVD
     from sklearn.feature_extraction.text import TfidfTransformer
@@ -119,15 +122,21 @@ def _counts(bags: pa.Array) -> tuple[Any, list[str]]:
     return csr_matrix(entries, (len(bags), len(encoded.dictionary))), encoded.dictionary.to_pylist()
 
 
-def _hashed(tokens: list[str], settings: dict[str, Any]) -> Any:
-    """Tokens by the hashes of their terms: the whole token, and any n-grams."""
+@cache  # Several threads may score at once, and only the first changes the process for a moment.
+@sklearn_leaving_no_trace()
+def _vectorizer() -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer
 
+    return HashingVectorizer
+
+
+def _hashed(tokens: list[str], settings: dict[str, Any]) -> Any:
+    """Tokens by the hashes of their terms: the whole token, and any n-grams."""
     options = {"n_features": 1 << 30, "alternate_sign": False, "norm": None, "dtype": np.float32}
     tokens = [*tokens, ""]  # It takes no empty list.
-    hashed = HashingVectorizer(analyzer=lambda token: [f"<{token}>"], **options).transform(tokens)
+    hashed = _vectorizer()(analyzer=lambda token: [f"<{token}>"], **options).transform(tokens)
     if settings["ngrams"]:
-        ngrams = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 4), **options)
+        ngrams = _vectorizer()(analyzer="char_wb", ngram_range=(3, 4), **options)
         hashed = _WEIGHT_OF_A_WHOLE_TOKEN * hashed + ngrams.transform(tokens)
     return hashed[:-1]
 

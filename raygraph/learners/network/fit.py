@@ -21,8 +21,8 @@ from raygraph.models.base import Model
 from raygraph.models.statistics import scale_inputs
 from raygraph.runtime.interface import Report
 from raygraph.runtime.ranks import from_all_ranks, rank_and_world_size
-from raygraph.runtime.scoped import log_level
 from raygraph.runtime.tuning import default_cache_bytes
+from raygraph.scoped import log_level
 from raygraph.store.publish import check_writable
 from raygraph.streaming.lightning.datamodule import DataModule
 from raygraph.streaming.lightning.package import LightningEnvironment, pl

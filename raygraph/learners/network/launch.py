@@ -11,8 +11,8 @@ from raygraph.metrics import Metrics, described
 from raygraph.models.choice import ModelSettings
 from raygraph.progress import counted
 from raygraph.runtime.interface import Report
-from raygraph.runtime.scoped import handler_kept
 from raygraph.runtime.workers import Workers
+from raygraph.scoped import handler_kept
 from raygraph.seams.learner import Saving
 from raygraph.seams.task import Prepared
 

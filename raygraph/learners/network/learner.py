@@ -38,7 +38,8 @@ class Network(Learner):
         defaults = dict(task.fit_defaults(store, workers))
         if "epochs" in flags:
             del defaults["patience"]
-        return cls(model_of(flags, task.models), FitSettings._among({**defaults, **flags}))
+        flags = {**defaults, **flags}
+        return cls(model_of(flags, task.models), FitSettings._among(flags))
 
     @classmethod
     def stored(cls, record: RunRecord) -> Self:

@@ -14,7 +14,7 @@ import numpy as np
 from raygraph.kernels.forest import LEAF, Forest
 from raygraph.learners.trees.linear import Ridge
 from raygraph.learners.trees.settings import TreeSettings
-from raygraph.runtime.scoped import sklearn_leaving_no_trace
+from raygraph.scoped import sklearn_leaving_no_trace
 from raygraph.store.plan import Arrays
 
 _CANDIDATES = 5

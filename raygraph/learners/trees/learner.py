@@ -84,12 +84,9 @@ class Trees(Learner):
     def fit(
         self, prepared: Prepared, workers: Workers, report: Report, saving: Saving | None
     ) -> tuple[Fitted, Metrics]:
-        from raygraph.learners.trees.fit import fit_trees  # Loads torch and scikit-learn.
-
         start = time.perf_counter()
-        data, history, kept = fit_trees(
-            prepared, workers, self.hops, self.settings, self.common.seed
-        )
+        # The table has the features of many nodes, which a cluster's head is to be spared.
+        data, history, kept = workers.runtime.direct(partial(self._grown, prepared, workers))
         seconds = time.perf_counter() - start
         if self.hops and saving:
             progress.say(f"Grew {progress.counted(kept, 'tree')} in {seconds:.1f} s.")
@@ -97,6 +94,11 @@ class Trees(Learner):
             report(losses)
         fitted = replace(self.load(prepared.task, data), graph=prepared.store)
         return fitted, {"seconds": seconds, "best_epoch": max(kept, 1), "epochs": history}
+
+    def _grown(self, prepared: Prepared, workers: Workers) -> tuple[bytes, list[Metrics], int]:
+        from raygraph.learners.trees.fit import fit_trees  # Loads torch and scikit-learn.
+
+        return fit_trees(prepared, workers, self.hops, self.settings, self.common.seed)
 
     def load(self, task: Task, data: bytes) -> Fitted:
         return FittedTrees(task=task, data=data, hops=self.hops)

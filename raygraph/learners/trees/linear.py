@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from raygraph.runtime.scoped import sklearn_leaving_no_trace
+from raygraph.scoped import sklearn_leaving_no_trace
 
 _FOLDS = 5
 _PENALTIES = (1e-3, 1e-2, 0.1, 1.0, 10.0)  # for each row

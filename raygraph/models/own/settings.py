@@ -12,8 +12,14 @@ from raygraph.models.settings import StockSettings
 
 # What PyG's models call the stock models' flags.
 ARGUMENT_FOR = {"layers": "num_layers", "hidden": "hidden_channels", "dropout": "dropout"}
-# Without its paper's norm, the sums over neighbours grow so large that GIN's ReLUs die.
-_DEFAULTS_BY_NAME: dict[str, dict[str, Any]] = {"GIN": {"norm": "batch_norm"}}
+# Without `jk`, these models' last ReLUs are only as many as the classes, and soon die. A norm over
+# each node's own row evens out the sums over neighbours, and unlike batch norm needs no long run.
+_WITH_MLPS = {"num_layers": 2, "dropout": 0.2, "jk": "last", "norm": "layer_norm"}
+_DEFAULTS_BY_NAME: dict[str, dict[str, Any]] = {
+    "GIN": _WITH_MLPS | {"train_eps": True},
+    "EdgeCNN": _WITH_MLPS,
+    "GAT": {"dropout": 0.2, "residual": True},  # Attention alone loses a node's own features.
+}
 _FROM_THE_GRAPH = ("in_channels", "out_channels", "metadata")
 
 
@@ -28,7 +34,12 @@ class OwnSettings:
 
     @classmethod
     def of(cls, factory: Factory, flags: Mapping[str, Any]) -> "OwnSettings":
-        args = _DEFAULTS_BY_NAME.get(factory.name, {}) | as_arguments(flags.get("model_args", {}))
+        args, usual = (
+            as_arguments(flags.get("model_args", {})),
+            _DEFAULTS_BY_NAME.get(factory.name, {}),
+        )
+        if "norm" in usual and "norm" not in args:
+            usual = usual | {"norm_kwargs": {"mode": "node"}}
         takes = parameters_of(factory)
         # PyG's MLP has None for its sizes, and needs them all the same.
         no_default = [inspect.Parameter.empty, *([] if ":" in factory.name else [None])]
@@ -43,10 +54,10 @@ class OwnSettings:
             if flag in flags:
                 args[name] = flags[flag]
             elif name in takes and takes[name].default in no_default:
-                args.setdefault(name, getattr(StockSettings, flag))
+                args.setdefault(name, usual.get(name, getattr(StockSettings, flag)))
         if "residual" in flags:
             raise InputError("--residual is for the stock models.")
-        return cls(kind=factory.name, args=args, source=factory.digest(), factory=factory)
+        return cls(kind=factory.name, args=usual | args, source=factory.digest(), factory=factory)
 
     def named_again(self, model: object, *, may_differ: bool = False) -> "OwnSettings":
         factory = Factory.of(model)

@@ -15,7 +15,7 @@ from raygraph.runtime.interface import Supplier, chunks_for
 from raygraph.runtime.ray.hosts import NODE_LABEL
 from raygraph.runtime.ray.private import rest_between_steps
 from raygraph.runtime.ray.session import own_errors, stay_warm
-from raygraph.runtime.scoped import log_level
+from raygraph.scoped import log_level
 from raygraph.store.arrays import flat_arrow
 from raygraph.store.plan import Arrays, from_row, to_row
 

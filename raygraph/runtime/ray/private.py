@@ -11,7 +11,7 @@ from typing import Any
 
 import ray
 
-from raygraph.runtime.scoped import environment
+from raygraph.scoped import environment
 
 HEAD_NODE = "node:__internal_head__"  # a resource that only the head has
 

@@ -16,8 +16,8 @@ from ray.exceptions import RayTaskError
 from raygraph import progress
 from raygraph.errors import RaygraphError
 from raygraph.runtime.ray import private
-from raygraph.runtime.scoped import environment_defaults, handler_kept
 from raygraph.runtime.tuning import tune_process
+from raygraph.scoped import environment_defaults, handler_kept
 
 _WARM_SECONDS = 120.0
 _owned: list[tuple[threading.Timer, ray.ObjectRef]] = []

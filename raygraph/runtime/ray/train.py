@@ -11,8 +11,8 @@ from raygraph.runtime.interface import Report
 from raygraph.runtime.ray import resources
 from raygraph.runtime.ray.relay import relayed
 from raygraph.runtime.ray.session import find_own_error
-from raygraph.runtime.scoped import environment_defaults
 from raygraph.runtime.tuning import tune_process
+from raygraph.scoped import environment_defaults
 from raygraph.store.location import Location
 
 _RESTARTS_WITHOUT_PROGRESS = 2

@@ -14,8 +14,8 @@ from ray.tune.search.optuna import OptunaSearch
 
 from raygraph.runtime.interface import RUNG_FACTOR, Search, Standing, Trial, TrialWork
 from raygraph.runtime.ray import resources
-from raygraph.runtime.scoped import environment_defaults, handler_kept, log_level
 from raygraph.runtime.tuning import tune_process
+from raygraph.scoped import environment_defaults, handler_kept, log_level
 
 _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",

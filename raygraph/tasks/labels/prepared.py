@@ -22,7 +22,7 @@ from raygraph.seams.learner import Fitted
 from raygraph.seams.settings import Request
 from raygraph.seams.task import Answered, Objective, Prepared, Questions, Task, thinned
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import NodeType
+from raygraph.store.schema import FEATURES, NodeType
 from raygraph.streaming.stream import Split
 from raygraph.streaming.unused import check_unused_times, warn_of_unused_attributes
 from raygraph.tasks.labels.labels import labels_in
@@ -113,6 +113,11 @@ class PreparedLabels(Prepared):
 
         fit_head(model.head, self.task, self.store, is_new=is_new)
         return LabelObjective(model)
+
+    @property
+    def can_do_without_the_graph(self) -> bool:
+        has_rows = any(len(self.store.labelled(self.store.nodes, split)) for split in _HELD_OUT)
+        return has_rows and self.store.nodes.attribute(FEATURES) is not None
 
     def fitted_head(self) -> "Head":
         from raygraph.tasks.labels.objective import fit_head

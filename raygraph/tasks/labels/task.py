@@ -49,6 +49,7 @@ _STORED_WITH_FIT = ("order", "class_weight", "threshold")
 # Validation is noisy over a few steps, and also over a few epochs, however long they are.
 _PATIENCE_IN_STEPS, _LEAST_PATIENCE = 100, 6
 _LEAST_BATCHES_FOR_LABELS = 4
+_DROPOUT_FOR_WIDE_FEATURES = 0.5
 _SPACE: Space = {
     "layers": [2, 3, 4, 6, 10],
     "hidden": [64, 128, 256],
@@ -75,9 +76,7 @@ class NodeTask(Task):
     """`drawn_split` says how the import drew the split of the run's graph, if it did."""
 
     settings_type = LabelSettings
-    models: ClassVar = {
-        name: STOCK_MODELS[name] for name in ("sage", "gcn", "gat", "auto", "trees")
-    }
+    models: ClassVar = {name: STOCK_MODELS[name] for name in (*WITH_TREES, "sage", "gcn", "gat")}
     batchings: ClassVar[Sequence[type[Batching]]] = (NodeWise, BatchWise, Neighbors, WholeGraph)
     defining = ("node_type",)
     output, unit = PREDICTIONS, "nodes"
@@ -90,7 +89,8 @@ class NodeTask(Task):
 
     @classmethod
     def check_flags(cls, flags: Flags) -> None:
-        if not is_stock(flags.get("model", "sage")) and (given := list(among(flags, _EDGE_FLAGS))):
+        given = list(among(flags, _EDGE_FLAGS))
+        if given and not is_stock(chosen_model(flags, cls.models)):
             raise InputError(f"{as_flag(given[0])} is for the models {', '.join(cls.models)}.")
         super().check_flags(flags)
         if isinstance(batching := cls.batching_of(flags), Neighbors | WholeGraph):
@@ -178,7 +178,11 @@ class NodeTask(Task):
     def fit_defaults(self, store: GraphStore, workers: int) -> Flags:
         count = len(output_nodes(store.focused(self.signature.node_type), "train"))
         steps = -(-count // (self.batching.batch_size * workers))
+        widths = [given.size for given in self.signature.inputs if given.kind == "features"]
+        # The blend's network could learn its labels by heart from about as many features.
+        is_wide = self.signature.readings is not None and 2 * max(widths, default=0) > count
         return {
+            **({"dropout": _DROPOUT_FOR_WIDE_FEATURES} if is_wide else {}),
             # Longer epochs call for more steps in all, but for fewer epochs.
             "epochs": max(round(160 / math.sqrt(steps)), 20),
             "patience": max(-(-_PATIENCE_IN_STEPS // steps), _LEAST_PATIENCE),

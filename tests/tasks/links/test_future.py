@@ -64,7 +64,7 @@ def metrics_of(run, split):
 @pytest.mark.parametrize(
     "flags",
     [
-        {"model": "GIN", "dropout": 0.2},  # It has batch norms.
+        {"model": "GIN", "model_args": {"norm": "batch_norm"}},
         pytest.param({}, marks=pytest.mark.slow),
         pytest.param({"model": "sage", "batching": "neighbor"}, marks=pytest.mark.slow),
     ],
