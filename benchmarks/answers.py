@@ -1,4 +1,4 @@
-"""`--model auto` on the real graphs, beside sage, a script of boosted trees and published scores."""
+"""`--model auto` on real graphs, beside sage, a script of boosted trees and published scores."""
 
 import re
 from pathlib import Path
