@@ -36,6 +36,8 @@ class Additions:
     edges: dict[EdgeKey, np.ndarray] = field(default_factory=dict)  # [2, E], by dst
     edge_columns: dict[EdgeKey, dict[str, pa.Array]] = field(default_factory=dict)
     are_reverses: dict[EdgeKey, np.ndarray] = field(default_factory=dict)
+    # The ends and columns of rows that add no edge, since they are the other way of one.
+    other_ways: dict[EdgeKey, tuple[np.ndarray, dict[str, pa.Array]]] = field(default_factory=dict)
 
 
 class StoredTables:
@@ -160,7 +162,12 @@ class StoredTables:
         columns = {name: _values_of(table, name, date_format) for name in names}
         if "directed" in read_as:  # Edges that came from no table were kept exactly as given.
             is_symmetric = edges.src == edges.dst and not read_as["directed"]
-            rows = without_repeats(store, edges, pairs, table, date_format, symmetric=is_symmetric)
+            rows, turning = without_repeats(
+                store, edges, pairs, table, date_format, symmetric=is_symmetric
+            )
+            if len(turning):
+                own_columns = {name: values.take(turning) for name, values in columns.items()}
+                additions.other_ways[edges.key] = pairs[:, turning], own_columns
             pairs, count = pairs[:, rows], len(rows)
             if is_symmetric:
                 rows = np.concatenate([rows, rows[pairs[0] != pairs[1]]])

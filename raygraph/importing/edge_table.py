@@ -8,7 +8,7 @@ import pyarrow as pa
 from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.attributes import categorical, read_attribute
-from raygraph.importing.edges import EdgeInput, merged_edges
+from raygraph.importing.edges import MUTUAL, REVERSED, EdgeInput, merged_edges
 from raygraph.importing.given import Given, report_unused
 from raygraph.importing.ids import Ids, unknown
 from raygraph.importing.matching import combined, matching_tasks
@@ -96,15 +96,17 @@ class EdgeTable:
             "time": self.given.time,
             "one_type": self.is_one_type,
         }
+        tags = edges.table.survey(["tag"], _kinds_of_tags)
         forward = EdgeInput(
             key=key,
             edges=edges,
             num_rows=table.num_rows,
             attributes=attributes,
             has_reverses=not options.directed,
+            is_partly_mutual=0 < tags["mutual"].rows < 2 * tags["turned"].rows,
             table=roles | self.given.reading(table),
         )
-        self._report(forward, dangling[0])
+        self._report(forward, dangling[0], tags["turned"].rows)
         return (
             [forward] if within or options.directed else [forward, forward.flipped(table.workspace)]
         )
@@ -134,11 +136,7 @@ class EdgeTable:
                 )
             raise InputError(f"{fault} {remedy}.")
 
-    def _report(self, forward: EdgeInput, dangling: int) -> None:
-        def questions(chunk: pa.RecordBatch, _: int) -> dict[str, Any]:
-            return {"turned": chunk[0].to_numpy() & 1}
-
-        turned = forward.edges.table.survey(["tag"], questions)["turned"].rows
+    def _report(self, forward: EdgeInput, dangling: int, turned: int) -> None:
         kept = forward.edges.count - turned
         steps = [f"read {self.table.num_rows:,}"]
         if self.given.options.drop_dangling:
@@ -163,3 +161,8 @@ class EdgeTable:
         report_unused(
             self.table, [*self.ends, *(self.time.attribute.columns if self.time else ()), *names]
         )
+
+
+def _kinds_of_tags(chunk: pa.RecordBatch, _: int) -> dict[str, Any]:
+    tags = chunk[0].to_numpy()
+    return {"turned": tags & REVERSED > 0, "mutual": tags & MUTUAL > 0}

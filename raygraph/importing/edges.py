@@ -1,7 +1,8 @@
 """From an edge list to stored edges: repeats merged, reverses added, sorted by destination.
 
-An edge's tag is twice its input row, plus one if it is that row's reverse. Its attributes travel
-as one payload of bytes. Comparing those lets NaN agree with NaN, and works for any mix of types.
+An edge's tag is four times its input row, plus `REVERSED` if it is that row's reverse, plus `MUTUAL`
+if the input has it both ways. Its attributes travel as one payload of bytes. Comparing those lets
+NaN agree with NaN, and works for any mix of types.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,10 +21,13 @@ from raygraph.store.workspace import Workspace
 # One task's rows. It passes their `src`, `dst`, row numbers and any payload to its argument.
 Rows = Callable[[Emit], Any]
 
+REVERSED, MUTUAL = 1, 2
+
 _ALL = "FROM edges ORDER BY dst, src, tag"
-_MERGED = "SELECT src, dst, min(tag) AS tag FROM edges GROUP BY ALL ORDER BY dst, src"
-_MERGED_IF_ALIKE = """
-    FROM (SELECT src, dst, min(tag) AS tag, payload FROM edges GROUP BY ALL)
+_TAG = "min(tag) + 2 * (bit_or(tag) & ~bit_and(tag) & 1) AS tag"
+_MERGED = f"SELECT src, dst, {_TAG} FROM edges GROUP BY ALL ORDER BY dst, src"
+_MERGED_IF_ALIKE = f"""
+    FROM (SELECT src, dst, {_TAG}, payload FROM edges GROUP BY ALL)
     ORDER BY dst, src, tag & 1, tag
 """
 
@@ -36,6 +40,7 @@ class EdgeInput:
     attributes: Sequence[Column] = ()  # in the input's order
     reverse_of: str | None = None
     has_reverses: bool = False  # whether each edge is known to have one, in any type
+    is_partly_mutual: bool = False  # whether the input has some edges both ways, and others not
     table: Mapping[str, Any] = field(default_factory=dict)  # how it was read, if from a table
 
     def flipped(self, workspace: Workspace) -> "EdgeInput":
@@ -44,7 +49,7 @@ class EdgeInput:
 
         def flip(span: tuple[int, int], emit: Emit) -> None:
             for sources, destinations, tags, *payload in edges.arrays(edges.table.columns, *span):
-                emit(destinations, sources, tags | 1, *payload)
+                emit(destinations, sources, tags | REVERSED, *payload)
 
         turned = sort_edges(
             workspace,
@@ -60,7 +65,10 @@ class EdgeInput:
         tags, payloads = self.edges.reader("tag"), self.edges.reader("payload")
 
         def origin(start: int, stop: int) -> Iterator[np.ndarray]:
-            return (chunk >> 1 for chunk in tags(start, stop))
+            return (chunk >> 2 for chunk in tags(start, stop))
+
+        def mutual(start: int, stop: int) -> Iterator[np.ndarray]:
+            return (chunk & MUTUAL > 0 for chunk in tags(start, stop))
 
         def unpack(column: Column, offset: int, start: int, stop: int) -> Iterator[np.ndarray]:
             attribute = column.attribute
@@ -74,7 +82,8 @@ class EdgeInput:
             reverse_of=self.reverse_of,
             incoming=self.edges.adjacency,
             origin=Column.of("origin", "", origin, index_dtype(self.num_rows)),
-            reversed=lambda start, stop: (chunk & 1 for chunk in tags(start, stop)),
+            reversed=lambda start, stop: (chunk & REVERSED for chunk in tags(start, stop)),
+            mutual=mutual if self.is_partly_mutual else None,
             columns=[
                 replace(column, read=partial(unpack, column, offset))
                 for column, offset in zip(self.attributes, offsets.tolist(), strict=False)
@@ -115,11 +124,11 @@ def merged_edges(
 
     def tagged(rows: Rows, emit: Emit) -> Any:
         def take(src: np.ndarray, dst: np.ndarray, row: np.ndarray, *payload: np.ndarray) -> None:
-            tag = 2 * row.astype(np.int64)
+            tag = 4 * row.astype(np.int64)
             emit(src, dst, tag, *payload)
             if add_reverses:
                 other = src != dst
-                emit(*(column[other] for column in (dst, src, tag + 1, *payload)))
+                emit(*(column[other] for column in (dst, src, tag | REVERSED, *payload)))
 
         return rows(take)
 
@@ -146,7 +155,7 @@ def edges_as_given(
 
     def source(emit: Emit) -> None:
         for rows, *payload in aligned(row_numbers(0, count), *payloads(attributes, 0, count)):
-            emit(pairs[0, rows], pairs[1, rows], 2 * rows, *payload)
+            emit(pairs[0, rows], pairs[1, rows], 4 * rows, *payload)
 
     edges = sort_edges(
         workspace,

@@ -1,5 +1,6 @@
 """Which new edges an import would merge: with one another, or with those that are stored."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,11 @@ def without_repeats(
     date_format: str | None,
     *,
     symmetric: bool,
-) -> np.ndarray:
-    """The rows to keep. `pairs` has their ends, and other columns matter where those repeat."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to keep, and those that only make an edge mutual.
+
+    `pairs` has their ends, and other columns matter where those repeat.
+    """
     stored = store.incoming(edges)
     known = np.flatnonzero(pairs[1] < stored.num_rows)
     src, dst = pairs[:, known]
@@ -28,18 +32,25 @@ def without_repeats(
     alike = [(row, edge) for row, low, high in runs for edge in range(low, high)]
     ends = list(map(tuple, (np.sort(pairs, 0) if symmetric else pairs).T.tolist()))
     if not alike and len(set(ends)) == len(ends):
-        return np.arange(len(ends))
+        return np.arange(len(ends)), np.arange(0)
 
     ids = np.array([edge for _, edge in alike], np.int64)
     old = [_stored_values(store, edges, attribute, ids) for attribute in edges.attributes]
     new = [_given_values(table, attribute, date_format) for attribute in edges.attributes]
     seen = set(zip([ends[row] for row, _ in alike], *old, strict=True))
-    kept = []
-    for row, edge in enumerate(zip(ends, *new, strict=True)):
-        if edge not in seen:
-            seen.add(edge)
+    ways, mutual = list(map(tuple, pairs.T.tolist())), store.mutual(edges)
+    is_given = ~store.origin(edges)[1][ids] | (False if mutual is None else mutual[ids])
+    given = set(compress(zip([ways[row] for row, _ in alike], *old, strict=True), is_given))
+    kept: list[int] = []
+    turning: list[int] = []
+    for row, (pair, way, *values) in enumerate(zip(ends, ways, *new, strict=True)):
+        if (pair, *values) not in seen:
             kept.append(row)
-    return np.array(kept, np.int64)
+        elif symmetric and (way, *values) not in given:
+            turning.append(row)
+        seen.add((pair, *values))
+        given.add((way, *values))
+    return np.array(kept, np.int64), np.array(turning, np.int64)
 
 
 def _stored_values(

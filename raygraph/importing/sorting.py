@@ -69,13 +69,13 @@ def sort_edges(
     payload_bytes: int = 0,
     check: Callable[[list[Any]], None] = lambda results: None,
 ) -> SortedEdges:
-    """About `count` edges between `size` sources and destinations, with tags below twice that.
+    """About `count` edges between `size` sources and destinations, with tags below 4 times that.
 
     Args:
         query: Selects the columns from `edges`, in an order that starts with `dst`.
         check: Gets what the sources have returned, before anything is sorted.
     """
-    types = {"src": index_type(size[0]), "dst": index_type(size[1]), "tag": index_type(2 * count)}
+    types = {"src": index_type(size[0]), "dst": index_type(size[1]), "tag": index_type(4 * count)}
     schema = pa.schema(types | ({"payload": pa.binary(payload_bytes)} if payload_bytes else {}))
     row_bytes = sum(kind.byte_width for kind in schema.types)
     num_ranges = min(count * row_bytes // _BYTES_PER_RANGE + 1, _MOST_RANGES)

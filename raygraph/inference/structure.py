@@ -3,6 +3,9 @@
 Every number is on a signed log scale, so that a network and a linear model can read it too.
 """
 
+from collections.abc import Mapping
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,13 +44,17 @@ def _into(graph: GraphView, reading: EdgeReading, edges: EdgeType, nodes: np.nda
     degree, sides = graph.in_degree(edges, nodes), 1 + reading.has_sides
     if len(reading.columns) == 1:
         return degree[:, None]
-    is_reverse, columns = _edge_columns(graph, reading, edges, nodes)
+    is_reverse, is_mutual, columns = _edge_columns(graph, reading, edges, nodes)
     groups = np.repeat(np.arange(len(nodes)) * sides, degree) + (is_reverse & reading.has_sides)
+    if reading.has_sides:
+        others, values = _other_ways(graph, reading, edges, nodes)
+        groups = np.concatenate([groups, groups[is_mutual] ^ 1, others])
+        columns = {k: np.concatenate([v, v[is_mutual], values[k]]) for k, v in columns.items()}
     count = len(nodes) * sides
     parts = [np.bincount(groups, minlength=count)[:, None]]
     for name, (centre, spread) in reading.numbers.items():
-        values, is_known = (columns[name] - centre) / spread, np.isfinite(columns[name])
-        parts.append(_statistics(groups[is_known], values[is_known], count, centre / spread))
+        scaled, is_known = (columns[name] - centre) / spread, np.isfinite(columns[name])
+        parts.append(_statistics(groups[is_known], scaled[is_known], count, centre / spread))
     for name, kinds in reading.kinds.items():
         places = groups * (len(kinds) + 1) + columns[name] + 1
         parts.append(
@@ -71,23 +78,40 @@ def _statistics(groups: np.ndarray, values: np.ndarray, count: int, centre: floa
 
 def _edge_columns(
     graph: GraphView, reading: EdgeReading, edges: EdgeType, nodes: np.ndarray
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """For each edge into the nodes: whether it is a reverse, its numbers, and its kinds' places."""
+) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    """For each edge into the nodes: whether it is a reverse, whether mutual, and its columns."""
     store, additions = graph.store, graph.additions
     ids, stored = graph.stored_edges(edges, nodes, [*reading.numbers, *reading.kinds])
-    is_reverse = store.origin(edges)[1][ids]
+    is_reverse, mutual = store.origin(edges)[1][ids], store.mutual(edges)
+    is_mutual = np.zeros(len(ids), bool) if mutual is None else mutual[ids]
     columns = {name: stored[name].astype(np.float64) for name in reading.numbers}
     for name, kinds in reading.kinds.items():
         columns[name] = np.append(_places(store.categories(edges, name), kinds), -1)[stored[name]]
     if edges.key not in additions.edges:
-        return is_reverse, columns
-    are_reverses = additions.are_reverses[edges.key]
-    for name in columns:
-        given = additions.edge_columns[edges.key].get(name, pa.nulls(len(are_reverses)))
-        is_kind = name in reading.kinds
-        new = _places(given, reading.kinds[name]) if is_kind else _numbers(given, name)
-        columns[name] = graph.with_added(edges, nodes, columns[name], new)
-    return graph.with_added(edges, nodes, is_reverse, are_reverses), columns
+        return is_reverse, is_mutual, columns
+    are_reverses, joined = additions.are_reverses[edges.key], partial(graph.with_added, edges, nodes)
+    new = _given_columns(reading, additions.edge_columns[edges.key], len(are_reverses))
+    columns = {name: joined(values, new[name]) for name, values in columns.items()}
+    return joined(is_reverse, are_reverses), joined(is_mutual, np.zeros_like(are_reverses)), columns
+
+
+def _other_ways(
+    graph: GraphView, reading: EdgeReading, edges: EdgeType, nodes: np.ndarray
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The groups and columns of new rows that make an edge mutual, at each of their two ends."""
+    (src, dst), given = graph.additions.other_ways.get(edges.key, (np.empty((2, 0), np.int64), {}))
+    ends, columns = np.concatenate([dst, src]), _given_columns(reading, given, len(src))
+    groups, is_own = 2 * nodes.searchsorted(ends) + np.repeat([0, 1], len(src)), np.isin(ends, nodes)
+    return groups[is_own], {name: np.tile(values, 2)[is_own] for name, values in columns.items()}
+
+
+def _given_columns(
+    reading: EdgeReading, given: Mapping[str, pa.Array], count: int
+) -> dict[str, np.ndarray]:
+    """Of new edges, which may lack any: their numbers, and their kinds' places."""
+    gaps = pa.nulls(count)
+    numbers = {name: _numbers(given.get(name, gaps), name) for name in reading.numbers}
+    return numbers | {k: _places(given.get(k, gaps), kinds) for k, kinds in reading.kinds.items()}
 
 
 def _places(values: pa.Array, kinds: list[str]) -> np.ndarray:

@@ -14,7 +14,7 @@ from raygraph.store.schema import EdgeType
 STATISTICS = ("sum", "mean", "spread", "least", "greatest")
 
 _MOST_COLUMNS, _MOST_KINDS, _SAMPLE = 8, 32, 1 << 16
-# A table that lists most edges both ways has no direction, and merging those makes one up.
+# Where a store does not say which edges were mutual, merging many of them has made directions up.
 _LEAST_SHARE_OF_ROWS_KEPT = 0.75
 
 
@@ -23,7 +23,8 @@ class EdgeReading:
     """How the edges of one type are summed up for the node that they go into.
 
     Attributes:
-        has_sides: Whether the input's edges and their added reverses are summed up apart.
+        has_sides: Whether the input's edges and their added reverses are summed up apart. An edge
+            that the input has both ways counts on both sides.
         has_out_degree: Whether the sources count these edges too, since they get no reverses.
         numbers: For each column of numbers, its usual value and its spread.
         kinds: For each column with a few different strings, those strings.
@@ -81,6 +82,8 @@ def structure_columns(readings: list[EdgeReading], node_type: str) -> list[str |
 def _has_sides(store: GraphStore, edges: EdgeType) -> bool:
     if edges.src != edges.dst or not edges.count:
         return False
+    if store.mutual(edges) is not None:
+        return True
     rows, is_reverse = store.origin(edges)
     given = edges.count - np.count_nonzero(is_reverse)
     return bool(edges.count > given >= _LEAST_SHARE_OF_ROWS_KEPT * (int(rows.max()) + 1))

@@ -220,6 +220,14 @@ class GraphStore:
         folder = edges.folder
         return self._array(f"{folder}/origin.arrow"), self._array(f"{folder}/reversed.arrow")
 
+    def mutual(self, edges: EdgeType) -> np.ndarray | None:
+        """For each edge, whether the input had it both ways. None if that holds for all or none.
+
+        Stores before version 3 do not say.
+        """
+        file = f"{edges.folder}/mutual.arrow"
+        return self._array(file) if file in self._digests else None
+
     def placement(self, rows: RowType) -> tuple[np.ndarray, np.ndarray]:
         """For each row of a type, its partition and its place in that partition's shards."""
         folder = rows.folder

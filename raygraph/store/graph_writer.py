@@ -56,6 +56,7 @@ class Edges:
     incoming: Adjacency
     origin: Column
     reversed: Reader
+    mutual: Reader | None = None
     columns: Sequence[Column] = ()
     table: Mapping[str, Any] = field(default_factory=dict)
 
@@ -114,6 +115,8 @@ class GraphWriter:
         self._csr(entry.folder, edges.incoming)
         self._column(f"{entry.folder}/origin.arrow", edges.origin, entry.count)
         self._array(f"{entry.folder}/reversed.arrow", partial(edges.reversed, 0, entry.count), bool)
+        if edges.mutual is not None:
+            self._array(f"{entry.folder}/mutual.arrow", partial(edges.mutual, 0, entry.count), bool)
 
     def add_union(self, union: Adjacency, edge_ids: Column) -> None:
         self._has_union = True

@@ -90,7 +90,7 @@ def test_an_interrupted_overwrite_goes_on_beside_the_whole_job(
         assert raygraph.cli.main(words) == 1
     assert raygraph.Run.open("job/run").predict("again")["nodes"] == 30
     assert raygraph.cli.main([*words, "--resume"]) == 0
-    assert "to resume sage" in capsys.readouterr().err
+    assert "to resume auto" in capsys.readouterr().err
     assert_whole(folder / "job", 40)
 
 

@@ -41,12 +41,10 @@ def after_epoch(number, mishap):
 
 
 def assert_resumes_to_the_undisturbed_weights(graph, folder):
-    resumed = raygraph.train(graph, folder / "run", resume=True)
-    calm = raygraph.train(graph, folder / "calm", **FLAGS)
-    assert torch.load(folder / "run/best.pt").keys() == calm.model().state_dict().keys()
-    torch.testing.assert_close(
-        resumed.model().state_dict(), calm.model().state_dict(), rtol=0, atol=0
-    )
+    raygraph.train(graph, folder / "run", resume=True)
+    raygraph.train(graph, folder / "calm", **FLAGS)
+    resumed, calm = (torch.load(folder / name / "best.pt") for name in ("run", "calm"))
+    torch.testing.assert_close(resumed, calm, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("flag", ["--seed=1", "--resume", "--overwrite"])

@@ -137,11 +137,11 @@ def test_another_graphs_classes_are_matched_by_name(run, tmp_path, capsys):
 
 @pytest.mark.parametrize("flags", [{"epochs": 3}, {"patience": 1, "lr": 1.0}], ids=str)
 def test_a_failed_final_evaluation_loses_no_epoch(numbered, tmp_path, monkeypatch, capsys, flags):
-    calm = raygraph.train(numbered, tmp_path / "calm", **flags)
+    calm = raygraph.train(numbered, tmp_path / "calm", "sage", **flags)
     with monkeypatch.context() as patch:
         patch.setattr(whole, "_keep", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            raygraph.train(numbered, tmp_path / "run", **flags)
+            raygraph.train(numbered, tmp_path / "run", "sage", **flags)
     capsys.readouterr()
     resumed = raygraph.train(numbered, tmp_path / "run", resume=True)
     assert "Epoch" not in capsys.readouterr().err

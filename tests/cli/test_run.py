@@ -110,7 +110,7 @@ def test_a_killed_job_goes_on_to_the_same_weights_where_ray_cannot_be_imported(
         wait_until((tmp_path / "job/run/checkpoint/last.ckpt").exists)
         process.kill()
     done = subprocess.run(without_ray, capture_output=True, text=True, timeout=200)
-    assert "to resume sage" in done.stderr
+    assert "to resume auto" in done.stderr
     assert "Warning" not in done.stderr
     command(*words, "--out", tmp_path / "calm")
     found, expected = (tmp_path / job / "predictions.parquet" for job in ("job", "calm"))

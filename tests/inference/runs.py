@@ -16,7 +16,7 @@ from raygraph.store.run import write_run
 
 def untrained(graph, folder, **flags):
     """No weight is 0 or 1, so that each one shows in the outputs."""
-    setup = Setup.of(graph._store, flags, 1)
+    setup = Setup.of(graph._store, {"model": "sage"} | flags, 1)
     model = replace(setup.learner.model, dropout=0.5)
     setup = replace(setup, learner=replace(setup.learner, model=model))
     torch.manual_seed(0)

@@ -132,6 +132,24 @@ def test_new_rows_score_as_if_they_were_imported(tmp_path, model, directed):
         assert_same(found, run.predictions(graph=newer, probabilities=True))
 
 
+def test_an_edge_that_is_given_both_ways_counts_both_ways_in_any_order(tmp_path):
+    nodes, edges = transfers(120)
+    edges = edges[["src", "dst", "way"]].drop_duplicates()
+    turned = edges[::3].rename(columns={"src": "dst", "dst": "src"})
+    old = pd.concat([edges[30:], turned[20:]])
+    run = trained(imported(tmp_path / "old", nodes, old), tmp_path / "run", "auto")
+    new = pd.concat([edges[:30], turned[:25]])  # new edges, their other ways, and some repeats
+    whole = pd.concat([old, new]).drop_duplicates()
+    graph = imported(tmp_path / "new", nodes, whole[::-1], like=run)
+    found = run.score(list(nodes.id), edges=new, probabilities=True)
+    assert_same(found, run.predictions(graph=graph, probabilities=True))
+
+    context, others = run.model(graph).context, whole[whole.src != whole.dst]
+    counts = np.expm1(context.in_batch("node", np.arange(120), 0)[:, [0, 4]]).round()
+    assert counts[:, 0].tolist() == [(whole.dst == node).sum() for node in nodes.id]
+    assert counts[:, 1].tolist() == [(others.src == node).sum() for node in nodes.id]
+
+
 @each_model
 def test_a_heterogeneous_graph(tmp_path, model):
     graph = Graph.from_pyg(typed_data(), tmp_path / "graph")

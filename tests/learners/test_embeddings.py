@@ -58,7 +58,7 @@ def test_a_step_makes_nothing_of_the_tables_size():
 
 def test_training_learns_and_leaves_unreached_rows_alone(tmp_path):
     graph = featureless(tmp_path, isolated=5)
-    runs = [train(graph, tmp_path / str(n), epochs=n, **SETTINGS) for n in (1, 12)]
+    runs = [train(graph, tmp_path / str(n), "sage", epochs=n, **SETTINGS) for n in (1, 12)]
     short, long = (run.model().inputs[0].table.weight for run in runs)
     assert runs[1].metrics["test_accuracy"] > 0.7
     assert torch.equal(short[300:], long[300:])

@@ -41,7 +41,7 @@ def test_the_rate_falls_without_a_jump_to_zero():
 
 def test_it_is_on_by_default_only_without_epochs(numbered):
     def patience(**flags):
-        return Setup.of(numbered._store, flags, 1).learner.settings.patience
+        return Setup.of(numbered._store, flags, 1).learner.network.settings.patience
 
     count = len(numbered._store.labelled(numbered._store.nodes, "train"))
     assert [patience(batch_size=size) for size in (count, -(-count // 2), 1)] == [100, 50, 6]

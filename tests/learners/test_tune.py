@@ -156,7 +156,7 @@ def test_a_killed_search_goes_on(graph, runtime, command, request):
         ("--space dropout=0,1", "--dropout must be"),
         ("--space lr=fast,slow", "--lr must be"),
         ("--space num_auxiliary_nodes=4..8", "give choices and no range"),
-        ("--space model_arg.heads=1,2", "not for sage"),
+        ("--model sage --space model_arg.heads=1,2", "not for sage"),
         ("--trials 0", "--trials must be"),
     ],
 )

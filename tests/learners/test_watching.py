@@ -42,7 +42,7 @@ def test_loggers_get_each_epoch_and_the_result(numbered, tmp_path):
     *epochs, result = csv.DictReader((tmp_path / "csv/metrics.csv").read_text().splitlines())
     assert [float(row["val_loss"]) for row in epochs] == losses
     assert float(result["best_test_accuracy"]) == run.metrics["test_accuracy"]
-    assert "model: sage" in (tmp_path / "csv/hparams.yaml").read_text()
+    assert "model: auto" in (tmp_path / "csv/hparams.yaml").read_text()
 
     records, found = b"".join(f.read_bytes() for f in (tmp_path / "tb").glob("events.*")), []
     while records:  # Each has its length, a checksum, the event, and a checksum.

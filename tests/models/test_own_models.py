@@ -179,7 +179,7 @@ def test_a_heterogeneous_model_gets_the_metadata():
         ("--model models.py:Narrow", "shape [24, 3], and gave shape [24, 2]"),
         ("--model models.py:Remembering", "as if it had cached something of the first"),
         ("--model models.py:nothing", "gave a NoneType"),
-        ("--model models.py:Faulty", 'models.py", line 57, in forward\n    return x @ x'),
+        ("--model models.py:Faulty", 'models.py", line 58, in forward\n    return x @ x'),
         ("--metric rmse", 'For a multiclass task, --metric must be "accuracy"'),
     ],
 )

@@ -27,7 +27,7 @@ def test_a_time_in_both_tables_gives_time_and_edge_time(timed, attributes):
 
 
 def test_stock_training_names_what_it_does_not_use(timed, tmp_path, capsys):
-    raygraph.train(timed, tmp_path / "run", epochs=1).predict(tmp_path / "out")
+    raygraph.train(timed, tmp_path / "run", "sage", epochs=1).predict(tmp_path / "out")
     ignored, unused = (line for line in capsys.readouterr().err.splitlines() if "Warning" in line)
     assert """do not use the edges' "kind". They take a column""" in unused
     assert """ignores the nodes' "time", the edges' "time", so""" in ignored
