@@ -1,8 +1,8 @@
 """From an edge list to stored edges: repeats merged, reverses added, sorted by destination.
 
-An edge's tag is four times its input row, plus `REVERSED` if it is that row's reverse, plus `MUTUAL`
-if the input has it both ways. Its attributes travel as one payload of bytes. Comparing those lets
-NaN agree with NaN, and works for any mix of types.
+An edge's tag is four times its input row, plus `REVERSED` if it is that row's reverse, plus
+`MUTUAL` if the input has it both ways. Its attributes travel as one payload of bytes. Comparing
+those lets NaN agree with NaN, and works for any mix of types.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -89,7 +89,10 @@ def _edge_columns(
         columns[name] = np.append(_places(store.categories(edges, name), kinds), -1)[stored[name]]
     if edges.key not in additions.edges:
         return is_reverse, is_mutual, columns
-    are_reverses, joined = additions.are_reverses[edges.key], partial(graph.with_added, edges, nodes)
+    are_reverses, joined = (
+        additions.are_reverses[edges.key],
+        partial(graph.with_added, edges, nodes),
+    )
     new = _given_columns(reading, additions.edge_columns[edges.key], len(are_reverses))
     columns = {name: joined(values, new[name]) for name, values in columns.items()}
     return joined(is_reverse, are_reverses), joined(is_mutual, np.zeros_like(are_reverses)), columns
@@ -101,7 +104,10 @@ def _other_ways(
     """The groups and columns of new rows that make an edge mutual, at each of their two ends."""
     (src, dst), given = graph.additions.other_ways.get(edges.key, (np.empty((2, 0), np.int64), {}))
     ends, columns = np.concatenate([dst, src]), _given_columns(reading, given, len(src))
-    groups, is_own = 2 * nodes.searchsorted(ends) + np.repeat([0, 1], len(src)), np.isin(ends, nodes)
+    groups, is_own = (
+        2 * nodes.searchsorted(ends) + np.repeat([0, 1], len(src)),
+        np.isin(ends, nodes),
+    )
     return groups[is_own], {name: np.tile(values, 2)[is_own] for name, values in columns.items()}
 
 

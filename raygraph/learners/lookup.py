@@ -6,6 +6,7 @@ from raygraph.leaderboard import WITHOUT_THE_GRAPH
 from raygraph.learners.blend import Blend
 from raygraph.learners.network.learner import Network
 from raygraph.learners.trees.learner import Trees
+from raygraph.learners.trees.settings import TreeSettings
 from raygraph.models.choice import chosen_model
 from raygraph.runtime.workers import Workers
 from raygraph.seams.learner import Fitted, Learner
@@ -14,6 +15,7 @@ from raygraph.seams.task import Prepared, Task
 from raygraph.settings import Flags
 from raygraph.store.run import RunRecord
 
+_QUICK = TreeSettings(shrinkage=0.2)  # Every run fits this baseline.
 _BY_MODEL: Mapping[object, type[Learner]] = {"auto": Blend, "trees": Trees}
 
 
@@ -32,6 +34,6 @@ def contenders(
     """The leaderboard's rows that were learned. This fits the model without the graph."""
     flags, rows = learner.flags(), {}
     if prepared.can_do_without_the_graph:
-        plain = Trees(CommonSettings(seed=flags["seed"]), hops=0)
+        plain = Trees(CommonSettings(seed=flags["seed"]), _QUICK, hops=0)
         rows[WITHOUT_THE_GRAPH] = plain.fit(prepared, workers, lambda _: None, None)[0]
     return rows | {**fitted.members, "blend" if fitted.members else flags["model"]: fitted}

@@ -18,8 +18,8 @@ from raygraph.scoped import sklearn_leaving_no_trace
 from raygraph.store.plan import Arrays
 
 _CANDIDATES = 5
-_MOST_PAIRS, _MOST_VALIDATION_PAIRS = 150_000, 50_000
-_MOST_CELLS, _FEWEST_COLUMNS, _MOST_COLUMNS = 3_000_000, 20, 160
+MOST_PAIRS = 150_000  # for training, and a third as many for validation
+_FEWEST_COLUMNS, _MOST_COLUMNS = 20, 160
 _MOST_TREES, _TREES_WITHOUT_VALIDATION = 500, 100
 _BOOSTING = {
     "l2_regularization": 1.0,
@@ -27,6 +27,8 @@ _BOOSTING = {
     "max_features": 0.3,
     "n_iter_no_change": 20,
 }
+# On few pairs each tree is noisy and cheap, so more of them take smaller steps.
+_LEAST_SHRINKAGE, _USUAL_SHRINKAGE, _PAIRS_FOR_THE_USUAL_SHRINKAGE = 0.04, 0.1, 50_000
 _BINS = 8
 
 
@@ -67,6 +69,7 @@ class Booster:
         are_quantities: bool,
         settings: TreeSettings,
         seed: int,
+        most_pairs: int = MOST_PAIRS,
     ) -> tuple["Booster", list[dict[str, float]]]:
         """Also returns the losses after each tree. The rows must be in random order."""
         width = train.targets.shape[1]
@@ -74,14 +77,15 @@ class Booster:
             votes = votes[:, 1:]
         ridge, scores = Ridge.fit(train.table, train.targets[:, is_binary:])
         each = 1 if is_binary else min(width, _CANDIDATES) if picks_one else width
-        rows = slice(max(_MOST_PAIRS // each, 1))
-        count = np.clip(_MOST_CELLS // (len(scores[rows]) * each), _FEWEST_COLUMNS, _MOST_COLUMNS)
+        rows = slice(max(most_pairs // each, 1))
+        pairs = len(scores[rows]) * each
+        count = np.clip(_FEWEST_COLUMNS * most_pairs // pairs, _FEWEST_COLUMNS, _MOST_COLUMNS)
         chosen = _most_telling(train.table, train.targets, int(count))
         booster = cls(ridge, chosen, votes, _forest_of([]), np.zeros(2), picks_one)
         x, y, weights, missed = booster._examples(train, scores, rows)
         more: dict[str, Any] = {}
         if val is not None:
-            rows = slice(max(_MOST_VALIDATION_PAIRS // each, 1))
+            rows = slice(max(most_pairs // 3 // each, 1))
             pairs = booster._examples(val, ridge.scores(val.table[rows]), rows)
             more = dict(zip(("X_val", "y_val", "sample_weight_val"), pairs, strict=False))
         forest, start, history = _boosted(x, y, weights, more, are_quantities, settings, seed)
@@ -90,7 +94,7 @@ class Booster:
 
     def outputs(self, table: np.ndarray) -> np.ndarray:
         pairs = len(table) * (_CANDIDATES if self.picks_one else len(self.ridge.bias))
-        parts = np.array_split(table, min(-(-pairs // _MOST_PAIRS), len(table)))
+        parts = np.array_split(table, min(-(-pairs // MOST_PAIRS), len(table)))
         return np.vstack([self._outputs(rows) for rows in parts])
 
     def _outputs(self, table: np.ndarray) -> np.ndarray:
@@ -180,16 +184,16 @@ def _boosted(
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     if np.ptp(y) == 0:  # as when the linear scores have never ranked the true class among the first
-        share = (y.sum() + 1) / (len(y) + 2)
-        start = y[0] if are_quantities else np.log(share / (1 - share))
+        start = y[0] if are_quantities else np.log((y.sum() + 1) / (len(y) - y.sum() + 1))
         return _forest_of([]), float(start), [{"epoch": 1, "train_loss": 0.0}]
     kind = HistGradientBoostingRegressor if are_quantities else HistGradientBoostingClassifier
+    share = (len(y) / _PAIRS_FOR_THE_USUAL_SHRINKAGE) ** 0.5 if val else 1
     most = _MOST_TREES if val else _TREES_WITHOUT_VALIDATION
     model = kind(**_BOOSTING, max_iter=most, early_stopping=True, random_state=seed % (1 << 32))
     model.set_params(
         max_leaf_nodes=settings.leaves,
         min_samples_leaf=settings.least_rows,
-        learning_rate=settings.shrinkage,
+        learning_rate=settings.shrinkage or max(_USUAL_SHRINKAGE * min(share, 1), _LEAST_SHRINKAGE),
     )
     if not val:  # This records the training loss, and never stops.
         model.set_params(validation_fraction=None, n_iter_no_change=most)

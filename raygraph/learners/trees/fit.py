@@ -13,7 +13,7 @@ from raygraph.inference.view import GraphView
 from raygraph.inference.whole import Outputs, exact_outputs
 from raygraph.inference.writing import matrix_of
 from raygraph.learners.trees.aggregates import WIDEST_OWN, WIDEST_SENT, Aggregates
-from raygraph.learners.trees.booster import Booster, Examples
+from raygraph.learners.trees.booster import MOST_PAIRS, Booster, Examples
 from raygraph.learners.trees.linear import projection_of
 from raygraph.learners.trees.settings import TreeSettings
 from raygraph.learners.weights import HEAD, KNOWN, TREES, as_data, known_labels, prefixed
@@ -25,7 +25,12 @@ from raygraph.seams.task import Prepared, Questions
 _MOST_CELLS = 1 << 25  # of the table, and of the targets
 _FEWEST_ROWS, _MOST_ROWS, _MOST_VALIDATION_ROWS = 10_000, 150_000, 20_000
 _CELLS_FOR_A_PROJECTION = 1 << 23
-_MOST_ROWS_OF_A_BASELINE = 15_000  # Every run fits one, so it has to be quick.
+_FEWEST_COMPONENTS, _LABELS_FOR_A_COMPONENT = (
+    48,
+    32,
+)  # Few labels would fit noise in the later ones.
+# Every run fits a baseline, so it has to be quick.
+_MOST_ROWS_OF_A_BASELINE, _MOST_PAIRS_OF_A_BASELINE = 30_000, 20_000
 _ROWS_FOR_A_LEAK = 4000
 
 
@@ -73,6 +78,7 @@ def fit_trees(
         are_quantities=isinstance(head, Regression),
         settings=settings,
         seed=seed,
+        most_pairs=MOST_PAIRS if hops else _MOST_PAIRS_OF_A_BASELINE,
     )
     names = [given.name for given in signature.inputs]
     trees = booster.stored() | {f"projections.{names.index(k)}": v for k, v in projections.items()}
@@ -91,12 +97,14 @@ def _projections(prepared: Prepared, graph: GraphView, hops: int) -> dict[str, n
     """For the types whose features are too wide to send, or to be a node's own columns."""
     signature, projections = prepared.task.signature, {}
     widest, reached = WIDEST_SENT if hops else WIDEST_OWN, signature.types_at(hops)[0]
+    worth = len(prepared.questions("train").nodes) // _LABELS_FOR_A_COMPONENT
+    width = min(max(worth, _FEWEST_COMPONENTS), WIDEST_SENT) if hops else WIDEST_SENT
     for given in signature.inputs:
         if given.kind == "features" and given.size > widest and given.name in reached:
             kind = graph.store.node_type(given.name)
             step = -(-kind.count * given.size // _CELLS_FOR_A_PROJECTION)
             x = graph.features_of(kind, np.arange(0, kind.count, step))
-            projections[given.name] = projection_of(x, min(WIDEST_SENT, len(x)))
+            projections[given.name] = projection_of(x, min(width, len(x)))
     return projections
 
 

@@ -4,10 +4,13 @@ Trees split one column at a time, and so are slow to learn what is spread over h
 in text. The regression's scores are therefore among their columns.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from threadpoolctl import threadpool_limits
 
 from raygraph.scoped import sklearn_leaving_no_trace
 
@@ -17,13 +20,21 @@ _FURTHEST = 6.0  # standard deviations
 _LARGEST_UNSCALED = 4.0
 
 
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """With more, the rounding would depend on the machine, and with it which splits trees take."""
+    with threadpool_limits(1, "blas"):
+        yield
+
+
 @sklearn_leaving_no_trace()
 def projection_of(x: np.ndarray, width: int) -> np.ndarray:
     """Onto the rows' principal components. Columns far above unit size are scaled first."""
     from sklearn.utils.extmath import randomized_svd
 
     scale = 1 / np.where((spread := x.std(0)) > _LARGEST_UNSCALED, spread, 1)
-    components = randomized_svd((x - x.mean(0)) * scale, width, n_iter=3, random_state=0)[2]
+    with _on_one_thread():
+        components = randomized_svd((x - x.mean(0)) * scale, width, n_iter=3, random_state=0)[2]
     return (components * scale).T.astype(np.float32)
 
 
@@ -34,6 +45,7 @@ class Ridge(NamedTuple):
     bias: np.ndarray
 
     @classmethod
+    @_on_one_thread()
     def fit(cls, table: np.ndarray, targets: np.ndarray) -> tuple["Ridge", np.ndarray]:
         """Also returns each row's scores from the other folds, which are as good as a new row's."""
         spread = table.std(0, dtype=np.float64)

@@ -14,7 +14,7 @@ _SHARE = number_that("above 0 and at most 1", lambda share: 0 < share <= 1)
 class TreeSettings:
     leaves: int = 31  # the most of one tree
     least_rows: int = 10  # in a leaf
-    shrinkage: float = 0.1  # what each tree's values are multiplied by
+    shrinkage: float | None = None  # what each tree's values are multiplied by; None is by size
 
     @classmethod
     def of(cls, arguments: Any) -> Self:
@@ -28,4 +28,5 @@ class TreeSettings:
     def __post_init__(self) -> None:
         require_integer("The trees' leaves", self.leaves, minimum=2)
         require_integer("The trees' least_rows", self.least_rows, minimum=1)
-        _SHARE.check("The trees' shrinkage", self.shrinkage)
+        if self.shrinkage is not None:
+            _SHARE.check("The trees' shrinkage", self.shrinkage)

@@ -61,7 +61,7 @@ _SPACE: Space = {
 _SPACE_OF_TREES: Space = {
     "model_arg.leaves": [7, 31, 63],
     "model_arg.least_rows": [5, 10, 40],
-    "model_arg.shrinkage": [0.03, 0.1],
+    "model_arg.shrinkage": [0.02, 0.05, 0.1],
 }
 # On a larger graph, steps over all of it make a trial many times as long as the others.
 _MOST_ROWS_FOR_WHOLE_STEPS = 250_000  # nodes and edges
