@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
+from benchmarks.feeding import as_if_remote
 from benchmarks.measure import PeakMemory, Table, ray_session
 from raygraph import Graph, Partitioner, Pipeline, serve_features
 from raygraph.importing.edges import edges_as_given
@@ -70,7 +71,7 @@ def row_cache(graph: Graph) -> Table:
         "A training epoch on wordnet", "Row cache", "Remote rows", "Cached rows", "Remote MB"
     )
     total = graph.num_nodes * graph._store.nodes.attribute("x").row_bytes
-    with ray_session():
+    with ray_session(), as_if_remote(1):
         for name, budget in (("None", 0), ("10% of the features", total // 10)):
             with Pipeline(graph, attributes="x", cache_bytes=0, row_cache_bytes=budget) as pipeline:
                 loader = pipeline.prepare("train").loader("train")

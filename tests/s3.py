@@ -5,7 +5,9 @@ It answers as AWS does to the policy in jobs/aws_roles.yaml. Keys under READ_ONL
 
 import socket
 import sys
+import time
 from contextlib import contextmanager
+from http.client import HTTPConnection
 from subprocess import DEVNULL
 from urllib.parse import parse_qs
 
@@ -18,6 +20,7 @@ BUCKET, PREFIX = "bucket", "team"
 HOME = f"s3://{BUCKET}/{PREFIX}"
 READ_ONLY = f"{PREFIX}/shelf"
 _DENIED = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
+_SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Reduce your request rate.</Message></Error>"
 
 
 @contextmanager
@@ -41,6 +44,14 @@ def s3_server(host="127.0.0.1"):
         owner = boto3.client("s3", "us-east-1", endpoint_url=url, **keys)
         owner.create_bucket(Bucket=BUCKET)
         yield variables, owner
+
+
+def start_outage(owner, seconds):
+    """For so long, the server answers every request with 503."""
+    connection = HTTPConnection(owner.meta.endpoint_url.removeprefix("http://"), timeout=10)
+    connection.request("GET", f"/outage?{seconds}")
+    connection.getresponse().read()
+    connection.close()
 
 
 def keys(owner, prefix):
@@ -67,9 +78,16 @@ def _serve(host, port):
     from moto.server import DomainDispatcherApplication, create_backend_app
     from werkzeug.serving import run_simple
 
-    moto = DomainDispatcherApplication(create_backend_app)
+    moto, back_at = DomainDispatcherApplication(create_backend_app), 0.0
 
     def guarded(request, respond):
+        nonlocal back_at
+        if request["PATH_INFO"] == "/outage":
+            back_at = time.monotonic() + float(request["QUERY_STRING"])
+        if time.monotonic() < back_at:
+            request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+            respond("503 Slow Down", [("Content-Type", "application/xml")])
+            return [_SLOW_DOWN]
         if _is_allowed(request):
             return moto(request, respond)
         respond("403 Forbidden", [("Content-Type", "application/xml")])

@@ -144,7 +144,7 @@ class WindowSupplier:
         count, made = len(first) - 1, {}
         for part, group in groupby(sorted(numbers), lambda number: number // count):
             own = list(group)
-            arrays = next(self.graph(0, [part])) if self.graph else {}
+            arrays = self.graph.completed(next(self.graph(0, [part]))) if self.graph else {}
             nodes = arrays["n_id"].astype(np.int64) if self.graph else None
             places = [range(first[n % count], first[n % count + 1])[:most] for n in own]
             batches = [windows.take(slice(each.start, each.stop)) for each in places]

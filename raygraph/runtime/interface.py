@@ -1,5 +1,6 @@
 """What a runtime does. Nothing above this package asks which one it has."""
 
+import os
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
@@ -21,6 +22,8 @@ RowUses = Sequence[tuple[RowType, Sequence[Attribute], np.ndarray]]  # with a co
 # A call's overhead is many times that of a batch, so a supplier makes several at once.
 _BYTES_PER_CHUNK = 64 << 20
 _MOST_BATCHES_PER_CHUNK = 16
+# Each holds a batch or a chunk ahead of its turn. Beyond so many, the reader is what is slow.
+_MOST_SPARE_CORES = 16
 
 
 class Traffic(NamedTuple):
@@ -51,6 +54,10 @@ class Lookup(Protocol):
 
 class Features(Protocol):
     """A picklable handle on a graph's partitioned attributes."""
+
+    @property
+    def near(self) -> np.ndarray:
+        """For each partition, whether this process reads it from its files."""
 
     def lookup(self, rows: RowType, attributes: Sequence[Attribute], ids: np.ndarray) -> Lookup:
         """Returns at once, so that several lookups can be under way."""
@@ -87,6 +94,12 @@ def chunks_for(supplier: Supplier, numbers: Sequence[int]) -> list[list[int]]:
     """The batch numbers, cut into runs that are each one call of the supplier."""
     size = min(max(_BYTES_PER_CHUNK // supplier.batch_bytes, 1), _MOST_BATCHES_PER_CHUNK)
     return [list(numbers[start : start + size]) for start in range(0, len(numbers), size)]
+
+
+def spare_among(cores: float) -> int:
+    """For `Runtime.spare_cores`. Ray Train and torchrun both say how many ranks share a machine."""
+    own = int(cores) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return min(max(own - 1, 1), _MOST_SPARE_CORES)
 
 
 class BatchCache(Protocol):
@@ -206,6 +219,9 @@ class Runtime(Protocol):
     def hidden_rows(self) -> AbstractContextManager[HiddenRows]: ...
 
     def batch_cache(self, budget: int | None) -> BatchCache: ...
+
+    def spare_cores(self) -> int:
+        """Those of this machine that may make one rank's batches, beside the one that reads them."""
 
     def stream(
         self, supplier: Supplier, epoch: int, numbers: Sequence[int]

@@ -13,7 +13,6 @@ from raygraph.batching.executor import Executor, InThisProcess, Piece, Result, S
 from raygraph.bounded import thread_map
 from raygraph.errors import InputError, RaygraphError
 from raygraph.kernels.csr import Topology
-from raygraph.kernels.rows import copy_rows
 from raygraph.progress import counted
 from raygraph.runtime.interface import (
     Report,
@@ -24,6 +23,7 @@ from raygraph.runtime.interface import (
     Traffic,
     TrialWork,
     chunks_for,
+    spare_among,
 )
 from raygraph.runtime.tuning import default_cache_bytes
 from raygraph.store.graph import GraphStore
@@ -107,6 +107,9 @@ class LocalRuntime:
     def batch_cache(self, budget: int | None) -> "MemoryCache":
         return MemoryCache(default_cache_bytes() if budget is None else budget)
 
+    def spare_cores(self) -> int:
+        return spare_among(pa.cpu_count())
+
     def stream(
         self, supplier: Supplier, epoch: int, numbers: Sequence[int]
     ) -> Generator[Arrays, None, None]:
@@ -141,6 +144,10 @@ class MappedFeatures:
 
     store: GraphStore
 
+    @property
+    def near(self) -> np.ndarray:
+        return np.ones(self.store.num_partitions, bool)
+
     def lookup(
         self, rows: RowType, attributes: Sequence[Attribute], ids: np.ndarray
     ) -> "MappedLookup":
@@ -166,14 +173,8 @@ class MappedLookup:
 
     def result(self) -> Arrays:
         arrays = {a.name: np.empty((len(self.ids), *a.shape), a.storage) for a in self.attributes}
-        if not arrays:  # Edges without attributes have no partitions.
-            return arrays
-        owners = self.store.owners(self.rows, self.ids)
-        for owner in np.flatnonzero(np.bincount(owners)).tolist():
-            places = np.flatnonzero(owners == owner)
-            slots = self.store.placement(self.rows)[1].take(self.ids[places])
-            for name, array in arrays.items():
-                copy_rows(array, places, self.store.shard(self.rows, name, owner), slots)
+        if arrays:  # Edges without attributes have no partitions.
+            self.store.gather(arrays, self.rows, self.ids, np.ones(self.store.num_partitions, bool))
         return arrays
 
     def traffic(self, part: slice = slice(None)) -> Traffic:

@@ -1,6 +1,7 @@
 """Reading a graph store."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from raygraph.errors import InputError, require_choice
 from raygraph.kernels.csr import CSR, Topology, offsets_of
+from raygraph.kernels.rows import copy_rows
 from raygraph.store.arrays import read_array, read_values
 from raygraph.store.location import Location
 from raygraph.store.manifest import digest_of, root_of
@@ -242,6 +244,21 @@ class GraphStore:
 
     def read(self, partition: int, rows: RowType, name: str, ids: np.ndarray) -> np.ndarray:
         return self.shard(rows, name, partition).take(self.placement(rows)[1].take(ids), axis=0)
+
+    def gather(
+        self, arrays: Mapping[str, np.ndarray], rows: RowType, ids: np.ndarray, near: np.ndarray
+    ) -> np.ndarray:
+        """Copies the rows that the `near` partitions have into `arrays`, which are by attribute.
+
+        Returns the places among `ids` of the other rows.
+        """
+        owners = self.owners(rows, ids)
+        for owner in np.flatnonzero(near & (np.bincount(owners, minlength=len(near)) > 0)).tolist():
+            places = np.flatnonzero(owners == owner)
+            slots = self.placement(rows)[1].take(ids[places])
+            for name, array in arrays.items():
+                copy_rows(array, places, self.shard(rows, name, owner), slots)
+        return np.flatnonzero(~near[owners])
 
     def whole(self, rows: RowType, name: str) -> np.ndarray:
         """All of an attribute, which had better be a narrow one, such as a time."""

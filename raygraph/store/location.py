@@ -12,12 +12,13 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import fs
 
-from raygraph.errors import InputError
+from raygraph.errors import InputError, RaygraphError
 from raygraph.store import node_cache
 
 PathLike = str | os.PathLike[str]
 
 _LOCAL = fs.LocalFileSystem()
+_TRIES_OF_A_REQUEST = 11  # The pauses between them double, and add up to about 50 seconds.
 _WITHOUT_FOLDERS = ("s3", "gcs", "abfs")
 
 
@@ -123,18 +124,32 @@ class Location:
             return
 
         def size() -> int:
-            if (info := self.info()).size is None:
+            with self._fetching():
+                info = self.info()
+            if info.size is None:
                 raise FileNotFoundError(f"{self} does not exist")
             return int(info.size)
 
         def download(path: Path) -> None:
-            with self.open() as source, path.open("r+b") as sink:
+            with self._fetching(), self.open() as source, path.open("r+b") as sink:
                 shutil.copyfileobj(source, sink, 16 << 20)
                 sink.truncate()
 
         version = version or "{0.size} {0.mtime_ns}".format(self.info())
         with node_cache.cached(f"{self} {version}", size, download) as path:
             yield path
+
+    @contextmanager
+    def _fetching(self) -> Iterator[None]:
+        """So that no caller takes an outage for a damaged file."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno is not None:  # It is about a file, and not about a request.
+                raise
+            raise RaygraphError(
+                f"Cannot fetch {self}: {error}. Try again once the storage answers."
+            ) from error
 
 
 def _resolve(address: str) -> tuple[fs.FileSystem, str]:
@@ -153,4 +168,11 @@ def _resolve(address: str) -> tuple[fs.FileSystem, str]:
 @lru_cache(maxsize=64)
 def _connected(uri: str) -> tuple[fs.FileSystem, str]:
     """One client for a bucket. Arrow never sees an object's name as a URI, which it may not be."""
-    return fs.FileSystem.from_uri(uri)
+    filesystem, path = fs.FileSystem.from_uri(uri)
+    if filesystem.type_name == "s3":  # A URI has no way to say these two.
+        options = filesystem.__reduce__()[1][0] | {
+            "retry_strategy": fs.AwsDefaultS3RetryStrategy(_TRIES_OF_A_REQUEST),
+            "background_writes": False,  # Arrow would queue all of a large file's parts in memory.
+        }
+        filesystem = fs.S3FileSystem(**options)
+    return filesystem, path

@@ -25,7 +25,7 @@ _NARROW = ("float16", "bfloat16")
 
 
 def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
-    """A filler for None. Copies every array, so that a change in place stays in the batch."""
+    """A filler for None. Copies what others hold, so that a change in place stays in the batch."""
     if arrays is None:
         return emptied(to_batch(contents, _nothing(contents)))
     stores = dict(zip(contents.groups, [*_nodes(arrays), *_edges(arrays)], strict=True))
@@ -88,7 +88,7 @@ def _rows(values: np.ndarray, attribute: Attribute, contents: Contents) -> Tenso
     values = values.view(attribute.storage).reshape(-1, *attribute.shape)
     if attribute.name == FEATURES and attribute.dtype in _NARROW and contents.widens:
         return _widened(from_stored(for_reading(values), attribute.dtype))
-    return from_stored(values.copy(), attribute.dtype)
+    return from_stored(values if values.flags.writeable else values.copy(), attribute.dtype)
 
 
 def _widened(narrow: Tensor) -> Tensor:

@@ -87,12 +87,14 @@ class GraphBatches:
         order: Order = Fixed(list(range(len(subgraphs.num_outputs))))
         if name == "train" and isinstance(subgraphs, StoredSubgraphs):
             order = training_order(self.store, subgraphs.plan, self.order, self.seed)
+        supplier = JoinFeatures(self.store, subgraphs, features, self.contents)
         return Split(
-            JoinFeatures(self.store, subgraphs, features, self.contents),
+            supplier,
             order,
             self._finisher,
             self.batching._algorithm_version,
             partial(self._replanned, name, features) if self.is_planned else None,
+            supplier.completed,
         )
 
     def _replanned(self, name: str, features: Features, version: int) -> Split:

@@ -115,7 +115,8 @@ class Loader(Dealer):
         kept = self._kept
         numbers = [s.batch for s in steps if s.batch is not None and s.batch not in kept]
         fresh = set(numbers)
-        stream = Stream(self._runtime, self._split.supplier, self._cache).read(epoch, numbers)
+        source = Stream(self._runtime, self._split.supplier, self._cache, self._split.completed)
+        stream = source.read(epoch, numbers)
 
         def make(number: int) -> tuple[Any, Traffic]:
             arrays = next(stream)

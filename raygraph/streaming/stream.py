@@ -9,6 +9,8 @@ import numpy as np
 
 from raygraph.batching.ordering import Order
 from raygraph.batching.settings import ALGORITHM_VERSION
+from raygraph.bounded import thread_map
+from raygraph.kernels.jit import frozen
 from raygraph.runtime.interface import BatchCache, Runtime, Supplier, Traffic
 from raygraph.store.plan import Arrays
 
@@ -21,6 +23,7 @@ class Split(NamedTuple):
     Attributes:
         finisher: Called in the worker. What it gives makes a batch from arrays, or else a filler.
         replanned: Gives the split as another version of the planner makes it.
+        completed: Adds what the supplier has left to the reader's process. Threads call it at once.
     """
 
     supplier: Supplier
@@ -28,6 +31,7 @@ class Split(NamedTuple):
     finisher: Callable[[], Callable[[Arrays | None], Any]]
     algorithm_version: int = ALGORITHM_VERSION
     replanned: Callable[[int], "Split"] | None = None
+    completed: Callable[[Arrays], Arrays] | None = None
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,10 @@ class Stream:
     runtime: Runtime
     supplier: Supplier
     cache: BatchCache | None
+    completed: Callable[[Arrays], Arrays] | None = None
 
     def read(self, epoch: int, numbers: Sequence[int]) -> Generator[Arrays, None, None]:
-        """The given batches in that order. Others may hold the arrays too, so never write."""
+        """The given batches in that order. An array is writable only if nobody else holds it."""
         if self.cache is None or self.supplier.varies:
             yield from self._made(epoch if self.supplier.varies else 0, numbers)
             return
@@ -49,6 +54,7 @@ class Stream:
                 if key not in cached:
                     arrays = next(fresh)
                     if (size := sum(array.nbytes for array in arrays.values())) <= room:
+                        arrays = _shared(arrays)
                         self.cache.add(key, _as_if_from_cache(arrays), size)
                         room -= size
                     yield arrays
@@ -61,8 +67,18 @@ class Stream:
                     return
 
     def _made(self, epoch: int, numbers: Sequence[int]) -> Generator[Arrays, None, None]:
-        if numbers:
-            yield from self.runtime.stream(self.supplier, epoch, numbers)
+        if not numbers:
+            return
+        with closing(self.runtime.stream(self.supplier, epoch, numbers)) as made:
+            if self.completed is None:
+                yield from map(_shared, made)
+                return
+            cores = self.runtime.spare_cores()
+            yield from thread_map(self.completed, map(_shared, made), threads=cores, ahead=cores)
+
+
+def _shared(arrays: Arrays) -> Arrays:
+    return {name: frozen(array) for name, array in arrays.items()}
 
 
 def _as_if_from_cache(arrays: Arrays) -> Arrays:

@@ -99,8 +99,7 @@ def test_a_run_has_logs_a_plot_and_its_traffic(job):
     assert csv.read_csv(job / "run/metrics.csv").to_pylist() == metrics["epochs"]
     assert (job / "run/curves.png").read_bytes().startswith(b"\x89PNG")
     rows = metrics["features"]
-    assert rows["remote_bytes"] == 8 * 4 * rows["remote_rows"]
-    assert rows["cached_rows"] > 5 * rows["remote_rows"] > rows["local_rows"] == 0
+    assert rows["cached_rows"] > 5 * rows["local_rows"] > rows["remote_bytes"] == 0
     assert 0 < metrics["data_wait_share"] < 1
 
 

@@ -10,6 +10,7 @@ from pyarrow import parquet
 import raygraph
 from raygraph.learners.network.checkpoints import EverySoManySteps
 from raygraph.runtime.choice import choose_runtime
+from raygraph.store.location import Location
 from tests.graphs import generated_tables
 
 pytestmark = pytest.mark.usefixtures("two_cpus")
@@ -72,10 +73,11 @@ def assert_equal(run, other):
     assert losses[0] == losses[1]
 
 
-def test_weights_are_equal_though_rows_come_another_way(runs):
+def test_weights_are_equal_and_one_machine_has_no_remote_rows(runs):
     (local, _), (on_ray, _) = runs.values()
     assert_equal(local, on_ray)
-    assert local.metrics["features"]["local_rows"] == on_ray.metrics["features"]["remote_rows"] > 0
+    assert local.metrics["features"] == on_ray.metrics["features"]
+    assert on_ray.metrics["features"]["local_rows"] > on_ray.metrics["features"]["remote_rows"] == 0
 
 
 def test_predictions_are_equal(runs, tmp_path, monkeypatch):
@@ -91,3 +93,17 @@ def test_predictions_are_equal(runs, tmp_path, monkeypatch):
 def test_a_run_begun_on_one_resumes_on_the_other(runs, graph, begun, resumed):
     whole, interrupted = runs[begun]
     assert_equal(raygraph.train(graph, interrupted, resume=True, runtime=resumed), whole)
+
+
+def test_workers_on_one_machine_listen_on_the_loopback_alone(tmp_path):
+    def listening(report, gpu):
+        import psutil
+
+        sockets = psutil.Process().net_connections()
+        own = {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+        torch.distributed.all_gather_object(of_ranks := [None, None], own)
+        return set.union(*of_ranks)
+
+    how = {"workers": 2, "gpu": False, "report": print, "checkpoint": Location.of(tmp_path / "no")}
+    addresses = choose_runtime("ray").launch(listening, **how)
+    assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}

@@ -17,7 +17,7 @@ from raygraph.store.plan import find_plan
 from raygraph.store.run import RUN_FORMAT
 from tests.conftest import ROOT
 from tests.graphs import generated_tables, numbered_data
-from tests.s3 import BUCKET, HOME, PREFIX, READ_ONLY, keys, s3_server
+from tests.s3 import BUCKET, HOME, PREFIX, READ_ONLY, keys, s3_server, start_outage
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +38,24 @@ def graph(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(s3, graph):
     return train(graph, f"{HOME}/run", epochs=1)
+
+
+def test_a_short_outage_costs_only_time_and_a_long_one_is_named(s3, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAYGRAPH_CACHE", str(tmp_path))
+    store = Graph.from_pyg(numbered_data(), f"{HOME}/outage")._store
+    start_outage(s3, 6)
+    assert store.shard(store.nodes, "x", 0)[1].tolist() == [1, -1]
+    with monkeypatch.context() as patch:
+        patch.setattr(location, "_TRIES_OF_A_REQUEST", 2)
+        location._connected.cache_clear()
+        start_outage(s3, 60)
+        try:
+            with pytest.raises(RaygraphError, match=r"Cannot fetch .* once the storage answers"):
+                store.origin(store.edges)
+        finally:
+            start_outage(s3, 0)
+            location._connected.cache_clear()
+    assert len(store.origin(store.edges)[0]) == store.num_edges
 
 
 class Cut:

@@ -6,6 +6,7 @@ import pickle
 import random
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from raygraph import BatchWise, Graph, NodeWise, Pipeline, RaygraphError
 from raygraph.batching.schedule import permutation
 from raygraph.runtime import interface
 from raygraph.runtime.ray import data as ray_data
+from raygraph.runtime.ray.runtime import RayRuntime
 from tests.graphs import NUM_NODES, SPLITS, numbered_data, snapshot, stored_edges
 
 BATCHING = NodeWise(num_auxiliary_nodes=4, batch_size=13, group_size=4, eval_batch_size=12)
@@ -276,16 +278,35 @@ def rows_served(pipeline):
 on_ray = pytest.mark.parametrize("runtime", ["ray"], indirect=True)
 
 
+def read_from_files(monkeypatch, near):
+    """As if only those partitions were hosted on this machine."""
+    serve = RayRuntime.serve_features
+
+    def with_other_hosts(runtime, store):
+        features = serve(runtime, store)
+        return replace(features, hosts=[h if k in near else "" for k, h in enumerate(features.hosts)])
+
+    monkeypatch.setattr(RayRuntime, "serve_features", with_other_hosts)
+
+
 @on_ray
-def test_batches_pass_through_ray_data_and_rows_through_actors(pipeline, monkeypatch):
+@pytest.mark.parametrize("near", [(), (1,), (0, 1, 2)])
+def test_batches_pass_through_ray_data_and_other_machines_rows_through_actors(
+    runtime, numbered, monkeypatch, near
+):
+    read_from_files(monkeypatch, near)
     datasets, make = [], ray_data.dataset_of
     monkeypatch.setattr(interface, "_MOST_BATCHES_PER_CHUNK", 2)
     monkeypatch.setattr(
         ray_data, "dataset_of", lambda *given: datasets.append(make(*given)) or datasets[-1]
     )
-    before = rows_served(pipeline)
-    assert len(list(pipeline.loader("train"))) == 5
-    assert rows_served(pipeline) - before == rows_in(pipeline._plans["train"])
+    with Pipeline(numbered, BATCHING, attributes="x", cache_bytes=0).prepare("train") as pipeline:
+        batches, served = list(loader := pipeline.loader("train")), rows_served(pipeline)
+    assert all(torch.equal(batch.x[:, 0], batch.n_id.float()) for batch in batches)
+    store = numbered._store
+    is_near = np.isin(store.owners(store.nodes, torch.cat([b.n_id for b in batches]).numpy()), near)
+    assert served == loader.traffic["remote_rows"] == np.count_nonzero(~is_near)
+    assert loader.traffic["local_rows"] == np.count_nonzero(is_near)
     (dataset,) = datasets
     assert "MapBatches(make_batches): 3 tasks executed" in dataset.stats()
 
@@ -307,7 +328,7 @@ def test_ray_data_does_not_spin_behind_a_slow_reader(runtime, monkeypatch):
     steps = []
     monkeypatch.setattr(ray_data, "dataset_of", with_little_room)
     monkeypatch.setattr(StreamingExecutor, "update_metrics", lambda *_: steps.append(1))
-    batches = ray_data.stream(Megabytes(), 0, range(64))
+    batches = ray_data.stream(Megabytes(), 0, range(64), 2)
     next(batches)
     time.sleep(1)  # until the room is full
     steps.clear()
@@ -335,7 +356,8 @@ def test_batches_cached_by_a_process_that_has_ended_are_fetched_again(pipeline):
 
 
 @on_ray
-def test_the_row_cache_holds_exactly_the_most_used_rows(runtime, numbered):
+def test_the_row_cache_holds_exactly_the_most_used_rows(runtime, numbered, monkeypatch):
+    read_from_files(monkeypatch, ())
     options = {"attributes": "x", "cache_bytes": 0, "row_cache_bytes": 20 * (8 + 8)}
     with Pipeline(numbered, BATCHING, **options).prepare("train") as pipeline:
         batches = list(loader := pipeline.loader("train"))

@@ -19,15 +19,15 @@ from raygraph.scoped import log_level
 from raygraph.store.arrays import flat_arrow
 from raygraph.store.plan import Arrays, from_row, to_row
 
-_TASKS_PER_RANK = 2
+_FEWEST_TASKS = 2  # One makes batches while the other waits for rows.
 
 
-def stream(supplier: Supplier, epoch: int, numbers: Sequence[int]) -> Generator[Arrays, None, None]:
+def stream(supplier: Supplier, epoch: int, numbers: Sequence[int], cores: int) -> Generator[Arrays, None, None]:
     """Arrays are flat, read-only views of shared memory."""
     # Ray Data would announce each epoch of each rank in several lines.
     with log_level("ray.data", logging.ERROR):
         rows = iter(
-            dataset_of(supplier, epoch, numbers).iter_batches(
+            dataset_of(supplier, epoch, numbers, cores).iter_batches(
                 batch_size=1, batch_format="pyarrow", prefetch_batches=2
             )
         )
@@ -42,7 +42,7 @@ def stream(supplier: Supplier, epoch: int, numbers: Sequence[int]) -> Generator[
             yield arrays
 
 
-def dataset_of(supplier: Supplier, epoch: int, numbers: Sequence[int]) -> ray.data.Dataset:
+def dataset_of(supplier: Supplier, epoch: int, numbers: Sequence[int], cores: int) -> ray.data.Dataset:
     tasks = [{"batches": chunk} for chunk in chunks_for(supplier, numbers)]
 
     def make_batches(task: pa.Table) -> Iterator[pa.Table]:
@@ -56,7 +56,7 @@ def dataset_of(supplier: Supplier, epoch: int, numbers: Sequence[int]) -> ray.da
         make_batches,
         batch_size=None,
         batch_format="pyarrow",
-        compute=ray.data.TaskPoolStrategy(size=min(_TASKS_PER_RANK, len(tasks))),
+        compute=ray.data.TaskPoolStrategy(size=min(max(cores, _FEWEST_TASKS), len(tasks))),
         # Trainers may hold every CPU, and then a task that claimed one would never run.
         num_cpus=0,
         # Made on another machine, a batch's rows would cross the network twice.

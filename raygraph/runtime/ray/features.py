@@ -11,6 +11,7 @@ from ray.exceptions import GetTimeoutError, ObjectLostError, RayActorError
 from raygraph.errors import RaygraphError
 from raygraph.kernels.rows import put_rows
 from raygraph.runtime.interface import RowUses, Traffic
+from raygraph.runtime.ray.hosts import hosts_for
 from raygraph.runtime.ray.partitions import start_partitions
 from raygraph.runtime.ray.session import own_errors
 from raygraph.store.schema import Attribute, RowType
@@ -36,7 +37,8 @@ class HostedFeatures:
     """A picklable handle on the actors.
 
     Attributes:
-        local: The partition that this process reads from its files and not through its actor.
+        local: A partition that this process reads from its files and not through its actor.
+        hosts: Each partition's machine, if all processes there are to read it so.
         hot: Cached rows, by their type's folder.
         timeout: The seconds for which a lookup waits for a partition, downloads aside.
     """
@@ -44,6 +46,7 @@ class HostedFeatures:
     source: Source
     actors: list[Any]
     local: int | None = None
+    hosts: Sequence[str] = ()
     hot: Mapping[str, HotRows] = field(default_factory=dict)
     timeout: float = DEFAULT_TIMEOUT
 
@@ -51,6 +54,13 @@ class HostedFeatures:
     def serve(cls, source: Source, nodes: Sequence[str] | None = None) -> "HostedFeatures":
         """The actors end with the calling process."""
         return cls(source, start_partitions(source, nodes))
+
+    @property
+    def near(self) -> np.ndarray:
+        near = np.arange(len(self.actors)) == self.local
+        if self.hosts:
+            near |= np.array(self.hosts) == ray.get_runtime_context().get_node_id()
+        return near
 
     def await_ready(self) -> None:
         self.rows_served()
@@ -64,7 +74,7 @@ class HostedFeatures:
     def with_cache(self, uses: RowUses, budget: int) -> "HostedFeatures":
         """Caches the remote rows that are used most, by one count for each row of some types."""
         uses = [use for use in uses if use[1]]
-        if not uses:
+        if not uses or (self.hosts and self.near.all() and len(hosts_for()) == 1):
             return self
         candidates = [np.flatnonzero(counts > 0) for _, _, counts in uses]
         for place, (rows, _, _) in enumerate(uses):
@@ -128,7 +138,8 @@ class HostedLookup:
         self._features, self._rows, self._attributes = features, rows, attributes
         self._names, self._count = [attribute.name for attribute in attributes], len(ids)
         self.calls: list[tuple[int, np.ndarray, ray.ObjectRef]] = []
-        self._local: tuple[int, np.ndarray, np.ndarray] | None = None
+        self._local: list[tuple[int, np.ndarray, np.ndarray]] = []
+        self._near = features.near
         self._cached: tuple[Values, np.ndarray, np.ndarray] | None = None
         self._owners = np.empty(0, int)
         if not attributes or not len(ids):
@@ -136,10 +147,10 @@ class HostedLookup:
         owners = self._owners = features.source.owners(rows, ids)
         self._take_from_cache(ids, owners)
         present = np.flatnonzero(np.bincount(owners + 1)[1:]).tolist()
-        for owner in sorted(present, key=lambda owner: owner == features.local):
+        for owner in sorted(present, key=self._near.__getitem__):
             places = np.flatnonzero(owners == owner)
-            if owner == features.local:
-                self._local = owner, places, ids.take(places)
+            if self._near[owner]:
+                self._local.append((owner, places, ids.take(places)))
             else:
                 gather = features.actors[owner].gather
                 call = gather.remote(rows.folder, self._names, ids.take(places))
@@ -148,7 +159,7 @@ class HostedLookup:
     def traffic(self, part: slice = slice(None)) -> Traffic:
         """How the rows at those places of the request come."""
         owners = self._owners[part]
-        local = int(np.count_nonzero(owners == self._local[0])) if self._local else 0
+        local = sum(int(np.count_nonzero(owners == owner)) for owner, _, _ in self._local)
         cached = int(np.count_nonzero(owners == _CACHED)) if self._cached else 0
         remote = len(owners) - local - cached
         return Traffic(local, remote, cached, remote * sum(a.row_bytes for a in self._attributes))
@@ -161,8 +172,7 @@ class HostedLookup:
             values, places, slots = self._cached
             for name, array in arrays.items():
                 put_rows(array, places, values[name].take(slots, axis=0))
-        if self._local:
-            owner, places, ids = self._local
+        for owner, places, ids in self._local:
             for name, array in arrays.items():
                 put_rows(array, places, features.source.read(owner, self._rows, name, ids))
         for owner, places, call in self.calls:
@@ -180,7 +190,7 @@ class HostedLookup:
         except ObjectLostError:  # Its maker has ended, and the actors have the same rows.
             return
         slots = hot_ids.searchsorted(ids).clip(max=len(hot_ids) - 1)
-        places = np.flatnonzero(hot_ids[slots] == ids)
+        places = np.flatnonzero((hot_ids[slots] == ids) & ~self._near[owners])
         self._cached, owners[places] = (values, places, slots[places]), _CACHED
 
 

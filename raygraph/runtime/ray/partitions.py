@@ -1,6 +1,7 @@
 """The actors that host feature partitions."""
 
 import math
+import threading
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -24,9 +25,14 @@ class PartitionActor:
         self._rows_served = 0
         self._mapped: set[tuple[str, str]] = set()
         self._loaded_at = -math.inf
+        self._lock = threading.Lock()
 
     def gather(self, folder: str, names: list[str], ids: np.ndarray) -> list[np.ndarray]:
-        self._rows_served += len(ids)
+        """Several calls run at once, since copying rows releases the GIL."""
+        with self._lock:
+            self._rows_served += len(ids)
+            for name in names:
+                self._map(folder, name, ids[:1])
         return [self._read(folder, name, ids) for name in names]
 
     def rows_served(self) -> int:
@@ -37,14 +43,17 @@ class PartitionActor:
         return max(time.monotonic() - self._loaded_at, 0)
 
     def _read(self, folder: str, name: str, ids: np.ndarray) -> np.ndarray:
+        return self._source.read(self._partition, self._types[folder], name, ids)
+
+    def _map(self, folder: str, name: str, ids: np.ndarray) -> None:
         if (folder, name) in self._mapped:
-            return self._source.read(self._partition, self._types[folder], name, ids)
-        self._mapped.add((folder, name))
+            return
         self._loaded_at = math.inf
         try:
-            return self._read(folder, name, ids)
+            self._read(folder, name, ids)
         finally:
             self._loaded_at = time.monotonic()
+        self._mapped.add((folder, name))
 
 
 def start_partitions(source: Source, nodes: Sequence[str] | None = None) -> list[Any]:
@@ -52,12 +61,14 @@ def start_partitions(source: Source, nodes: Sequence[str] | None = None) -> list
     actor: Any = ray.remote(**_GROUPS)(PartitionActor)
     nodes = nodes or dealt(hosts_for(), source.num_partitions)
     head = spared_head()
+    cores = {each["NodeID"]: each["Resources"].get("CPU", 0) for each in ray.nodes()}
     return [
         actor.options(
             # They claim no CPU, so they can never keep a trainer from starting. But Ray places an
             # actor that claims nothing at all at random, whatever its strategy.
             num_cpus=0,
             memory=1 << 20,
+            max_concurrency=max(int(cores.get(node, 0)) // nodes.count(node), 1),
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True),
             label_selector=anywhere_but(None if node == head else head),  # also for a restart
             # The caller's timeout is the limit.

@@ -7,6 +7,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -88,6 +89,25 @@ def rest_between_steps(dataset: Any) -> None:
 
     context = dataset.context
     context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, Rest]
+
+
+def meeting_in_a_file(path: str, *, gpu: bool) -> Any:
+    """A `TorchConfig` for workers on one machine. Torch's own store listens on all interfaces."""
+    from ray.train.torch import config
+
+    class Backend(config._TorchBackend):
+        def on_start(self, worker_group: Any, backend_config: Any) -> None:
+            worker_group.execute(config._set_torch_distributed_env_vars)
+            count, join = len(worker_group), config._setup_torch_process_group
+            kind, url = "nccl" if gpu else "gloo", Path(path).as_uri()
+            ray.get([worker_group.execute_single_async(r, join, kind, r, count, url) for r in range(count)])
+
+    class Config(config.TorchConfig):
+        @property
+        def backend_cls(self) -> type[Backend]:
+            return Backend
+
+    return Config()
 
 
 def silence_raylet() -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from functools import cache
 
 import ray
 from ray.util import placement_group, placement_group_table, remove_placement_group
@@ -71,6 +72,16 @@ def _never(count: int, each: Resources, noun: str, reason: str) -> RaygraphError
 
 def room_for(each: Resources) -> int:
     return _room(_node_totals(), each)
+
+
+def cores_here() -> float:
+    """Ray's count, which in a container is the container's share."""
+    return _cores_of(ray.get_runtime_context().get_node_id())
+
+
+@cache
+def _cores_of(node: str) -> float:
+    return next(each["Resources"].get("CPU", 0) for each in ray.nodes() if each["NodeID"] == node)
 
 
 def free() -> dict[str, float]:

@@ -4,14 +4,14 @@ import logging
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import ray
 from ray import cloudpickle
 
 from raygraph.batching.executor import Executor, Piece, Result, Shared
 from raygraph.kernels.csr import Topology
-from raygraph.runtime.interface import Report, Resources, Search, Supplier, TrialWork
+from raygraph.runtime.interface import Report, Resources, Search, Supplier, TrialWork, spare_among
 from raygraph.runtime.local import LocalRuntime
 from raygraph.runtime.ray import gpus, private, resources, sharing
 from raygraph.runtime.ray.cache import ObjectStoreCache
@@ -100,7 +100,8 @@ class RayRuntime:
 
     def serve_features(self, store: GraphStore) -> HostedFeatures:
         hosts = hosts_for(self._workers_nodes, store.num_bytes)
-        return HostedFeatures.serve(store, dealt(hosts, store.num_partitions))
+        nodes = dealt(hosts, store.num_partitions)
+        return replace(HostedFeatures.serve(store, nodes), hosts=nodes)
 
     def hidden_rows(self) -> AbstractContextManager[HostedRows]:
         return hosted_rows(list(hosts_for(self._workers_nodes)))
@@ -108,12 +109,15 @@ class RayRuntime:
     def batch_cache(self, budget: int | None) -> ObjectStoreCache:
         return ObjectStoreCache.start(budget)
 
+    def spare_cores(self) -> int:
+        return spare_among(resources.cores_here())
+
     def stream(
         self, supplier: Supplier, epoch: int, numbers: Sequence[int]
     ) -> Generator[Arrays, None, None]:
         from raygraph.runtime.ray.data import stream  # Loads Ray Data, which is slow.
 
-        return stream(supplier, epoch, numbers)
+        return stream(supplier, epoch, numbers, self.spare_cores())
 
     def launch(
         self,

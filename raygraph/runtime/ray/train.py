@@ -1,14 +1,17 @@
 """Launching workers with Ray Train, and restarting them when one is lost."""
 
 import tempfile
+import uuid
 from collections.abc import Callable
 from typing import Any
+
+import ray
 
 from raygraph import progress
 from raygraph.batching.executor import Result
 from raygraph.errors import RaygraphError
 from raygraph.runtime.interface import Report
-from raygraph.runtime.ray import resources
+from raygraph.runtime.ray import private, resources
 from raygraph.runtime.ray.relay import relayed
 from raygraph.runtime.ray.session import find_own_error
 from raygraph.runtime.tuning import tune_process
@@ -44,6 +47,9 @@ def launch(
                 scaling_config=ScalingConfig(
                     num_workers=workers, use_gpu=gpu, resources_per_worker=each
                 ),
+                torch_config=private.meeting_in_a_file(f"{storage}/{uuid.uuid4().hex}", gpu=gpu)
+                if len(ray.nodes()) == 1 and not private.has_autoscaler()
+                else None,
                 run_config=RunConfig(storage_path=storage),
             )
             free = resources.free()

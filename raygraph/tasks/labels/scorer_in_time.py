@@ -24,7 +24,7 @@ from raygraph.store.schema import TIME
 from raygraph.store.tasks import TARGETS
 from raygraph.store.workspace import temporary_workspace
 from raygraph.streaming.contents import Contents
-from raygraph.streaming.joining import with_rows
+from raygraph.streaming.joining import with_far_rows, with_near_rows
 from raygraph.tasks.labels.predictor import Predictor
 from raygraph.tasks.labels.scorer import NodeScorer, table_of_ids
 
@@ -71,7 +71,9 @@ class TargetScorer(NodeScorer):
         for low, high in ranges(0, len(nodes), batching.eval_batch_size):
             own = nodes[low:high], times[low:high], batching.num_neighbors
             united = self._timeline.of_nodes(*own, np.zeros(high - low, np.int64))
-            (arrays,) = with_rows(store, self._features, contents, [layout.of_plan(store, united)])
+            sources = store, self._features, contents
+            (arrays,) = with_far_rows(*sources, [layout.of_plan(store, united)])
+            arrays = with_near_rows(*sources, arrays)
             block = self.fitted.outputs_in(to_batch(contents, arrays), request)
             yield block._replace(nodes=np.arange(low, high))
 
