@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raygraph import gpus
 from raygraph.errors import InputError, unknown_id
 
 # Where a PyG object may have each split, in the order in which they are looked for.
@@ -61,10 +62,10 @@ def for_reading(array: np.ndarray) -> np.ndarray:
 @contextmanager
 def seeded(seed: int, gpu: torch.device | None = None) -> Iterator[None]:
     """Runs the block on torch's generators as after `manual_seed`, and then restores them."""
-    with torch.random.fork_rng([] if gpu is None else [gpu]):
+    with torch.random.fork_rng([] if gpu is None else [gpu], device_type=gpus.NAME):
         torch.default_generator.manual_seed(seed)
         if gpu is not None:
-            torch.cuda.manual_seed(seed)
+            gpus.module().manual_seed(seed)
         yield
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler, Sampler
 from torch_geometric.data import Data
 
+from raygraph import gpus
 from raygraph.batching.batchwise import BatchWisePlanner
 from raygraph.batching.executor import Threads
 from raygraph.batching.journal import Journal
@@ -219,14 +220,14 @@ class IBMBBatchLoader(_IBMBLoader):
 def _accelerator(device: torch.device | str | None, *, in_this_process: bool) -> str | None:
     """None for the CPU, where numba's kernels are faster than torch's."""
     try:
-        chosen = torch.device("cuda" if device == "gpu" else device or "cpu")
+        chosen = torch.device(gpus.NAME if device == "gpu" else device or "cpu")
     except (RuntimeError, TypeError) as error:
         raise InputError(f'device must be "cpu" or a CUDA device, not {device!r}.') from error
     if chosen.type == "cpu":
         return None
-    if chosen.type != "cuda":
+    if chosen.type != gpus.NAME:
         raise InputError(f'device must be "cpu" or a CUDA device, not {device!r}.')
-    if in_this_process and (chosen.index or 0) >= (count := torch.cuda.device_count()):
+    if in_this_process and (chosen.index or 0) >= (count := gpus.module().device_count()):
         raise InputError(f'device is "{device}", but torch sees {counted(count, "GPU")}.')
     return str(chosen)
 

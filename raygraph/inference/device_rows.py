@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raygraph import gpus
 from raygraph.tensors import for_reading
 
 _SHARE_OF_A_GPU_FOR_A_TABLE = 0.2
@@ -57,4 +58,4 @@ class CopiedRows(DeviceRows):
 def rows_on(device: torch.device) -> DeviceRows:
     if device.type == "cpu":
         return DeviceRows(device)
-    return CopiedRows(device, torch.cuda.mem_get_info(device)[0] * _SHARE_OF_A_GPU_FOR_A_TABLE)
+    return CopiedRows(device, gpus.free_bytes(device) * _SHARE_OF_A_GPU_FOR_A_TABLE)

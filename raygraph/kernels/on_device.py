@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from raygraph import gpus
 from raygraph.errors import RaygraphError
 from raygraph.kernels.csr import CSR, offsets_of
 from raygraph.kernels.power import MOST_SETS
@@ -30,7 +31,7 @@ _BUDGET_WITHOUT_GPU = 1 << 30
 
 
 def default_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    return gpus.NAME if gpus.module().is_available() else "cpu"
 
 
 class _Pairs(NamedTuple):
@@ -52,8 +53,8 @@ class DeviceKernels:
     def __init__(self, graph: CSR, device: str, budget: int | None = None) -> None:
         self._device, self._graph = torch.device(device), graph
         if budget is None:
-            on_gpu = self._device.type == "cuda"
-            budget = torch.cuda.mem_get_info(device)[0] // 2 if on_gpu else _BUDGET_WITHOUT_GPU
+            on_gpu = self._device.type == gpus.NAME
+            budget = gpus.free_bytes(device) // 2 if on_gpu else _BUDGET_WITHOUT_GPU
         self._budget = self._room = budget
         self._indptr = torch.from_numpy(for_reading(graph.indptr))
         self._indices = torch.from_numpy(for_reading(graph.indices))

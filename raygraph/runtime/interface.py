@@ -16,6 +16,7 @@ from raygraph.store.plan import Arrays
 from raygraph.store.schema import Attribute, RowType
 
 Resources = Mapping[str, float]  # such as {"CPU": 1, "GPU": 1}
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 Report = Callable[[dict[str, float]], None]
 RowUses = Sequence[tuple[RowType, Sequence[Attribute], np.ndarray]]  # with a count for each row
 
@@ -202,9 +203,11 @@ class Runtime(Protocol):
         pieces: Iterable[Piece],
         *,
         workers: int | None,
-        gpu: bool = False,
     ) -> Iterator[Result]:
         """Yields `work(piece)` in order. None for `workers` is as many as there is room for."""
+
+    def on_gpus(self, count: int) -> AbstractContextManager[Map]:
+        """A map over `count` processes, each of which keeps its GPU until the block ends."""
 
     def direct(self, work: Callable[[], Result]) -> Result:
         """Calls `work`, which reads or writes much, in a process that is near the workers."""

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raygraph import gpus
 from raygraph.batching.executor import Executor, InThisProcess, Piece, Result, Shared, Threads
 from raygraph.bounded import thread_map
 from raygraph.errors import InputError, RaygraphError
 from raygraph.kernels.csr import Topology
 from raygraph.progress import counted
 from raygraph.runtime.interface import (
+    Map,
     Report,
     Resources,
     RowUses,
@@ -79,9 +81,11 @@ class LocalRuntime:
         pieces: Iterable[Piece],
         *,
         workers: int | None,
-        gpu: bool = False,
     ) -> Iterator[Result]:
         return map(work, pieces)
+
+    def on_gpus(self, count: int) -> AbstractContextManager[Map]:
+        return nullcontext(map)
 
     def direct(self, work: Callable[[], Result]) -> Result:
         return work()
@@ -92,7 +96,7 @@ class LocalRuntime:
         self.require(count or 1, {"GPU": int(gpu)}, "planning actor")
         topology = graph.topology() if isinstance(graph, GraphStore) else graph
         if gpu:
-            return nullcontext(Threads(topology, 1, "cuda"))
+            return nullcontext(Threads(topology, 1, gpus.NAME))
         # Arrow counts the cores that this process may use, and heeds OMP_NUM_THREADS.
         return nullcontext(Threads(topology, count or pa.cpu_count()))
 
@@ -210,6 +214,4 @@ class MemoryCache:
 
 
 def _has_gpu() -> bool:
-    import torch
-
-    return torch.cuda.is_available()
+    return bool(gpus.module().is_available())

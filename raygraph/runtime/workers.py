@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
 
 from raygraph.batching.executor import Piece, Result
 from raygraph.runtime.choice import choose_runtime
-from raygraph.runtime.interface import Features, Runtime
+from raygraph.runtime.interface import Features, Map, Runtime
 from raygraph.runtime.settings import Placement
 from raygraph.store.graph import GraphStore
 
@@ -21,6 +21,7 @@ class Workers:
     runtime: Runtime
     count: int = 1
     gpu: bool = False  # whether each has one
+    crew: Map | None = None  # their processes, while they predict on GPUs
 
     @classmethod
     def start(cls, placement: Placement, noun: str) -> "Workers":
@@ -44,10 +45,13 @@ class Workers:
         return cls(choose_runtime("local"), 1, gpu)
 
     def map(self, work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> Iterator[Result]:
-        return self.runtime.map(work, pieces, workers=self.count, gpu=self.gpu)
+        if not self.gpu:
+            return self.runtime.map(work, pieces, workers=self.count)
+        assert self.crew is not None, "GPUs are claimed by `predicting`."
+        return self.crew(work, pieces)
 
     def on_cpus(self) -> "Workers":
-        return replace(self, gpu=False)
+        return replace(self, gpu=False, crew=None)
 
     @contextmanager
     def predicting(
@@ -60,9 +64,10 @@ class Workers:
         workers = self
         if store.num_bytes < _BYTES_WORTH_A_WORKER and self.count == 1 and not self.gpu:
             workers, served = Workers.here(), None
-        if served is not None:
+        with ExitStack() as stack:
+            if served is None:
+                workers.runtime.require_shared(store.location, "the graph")
+                served = stack.enter_context(closing(workers.runtime.serve_features(store)))
+            if self.gpu:
+                workers = replace(self, crew=stack.enter_context(self.runtime.on_gpus(self.count)))
             yield workers, served
-            return
-        workers.runtime.require_shared(store.location, "the graph")
-        with closing(workers.runtime.serve_features(store)) as features:
-            yield workers, features

@@ -16,6 +16,7 @@ from raygraph.store.schema import FEATURES, Attribute
 from raygraph.streaming.assembly import assemble
 from raygraph.streaming.contents import Contents
 from raygraph.streaming.filler import emptied
+from raygraph.streaming.resident import ResidentRows
 from raygraph.tensors import for_reading, from_stored
 
 # On a thread beside a training step, a larger copy would start a second team of torch's
@@ -24,14 +25,18 @@ _LARGEST_SERIAL_COPY = 32_767
 _NARROW = ("float16", "bfloat16")
 
 
-def to_batch(contents: Contents, arrays: Arrays | None) -> Data | HeteroData:
+def to_batch(contents: Contents, arrays: Arrays | None, resident: ResidentRows | None = None) -> Data | HeteroData:
     """A filler for None. Copies what others hold, so that a change in place stays in the batch."""
     if arrays is None:
-        return emptied(to_batch(contents, _nothing(contents)))
+        return emptied(to_batch(contents, _nothing(contents), resident))
     stores = dict(zip(contents.groups, [*_nodes(arrays), *_edges(arrays)], strict=True))
     outputs = sum(stores[group]["batch_size"] for group in contents.groups[: len(contents.nodes)])
     for field in contents.fields:
-        stores[field.group][field.name] = _rows(arrays[field.column], field.attribute, contents)
+        stores[field.group][field.name] = _rows(arrays[field.column], field.attribute)
+    for nodes in contents.resident:
+        assert resident is not None
+        own = stores[contents.group(nodes)]
+        own[FEATURES] = resident(nodes, own["n_id"].numpy())
     if contents.links is not None:
         outputs = len(arrays["link_id"])
         stores[contents.group(contents.links)] |= _links(arrays)
@@ -84,9 +89,9 @@ def _links(arrays: Arrays) -> dict[str, Tensor]:
     }
 
 
-def _rows(values: np.ndarray, attribute: Attribute, contents: Contents) -> Tensor:
+def _rows(values: np.ndarray, attribute: Attribute) -> Tensor:
     values = values.view(attribute.storage).reshape(-1, *attribute.shape)
-    if attribute.name == FEATURES and attribute.dtype in _NARROW and contents.widens:
+    if attribute.name == FEATURES and attribute.dtype in _NARROW:
         return _widened(from_stored(for_reading(values), attribute.dtype))
     return from_stored(values if values.flags.writeable else values.copy(), attribute.dtype)
 

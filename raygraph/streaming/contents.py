@@ -1,13 +1,13 @@
 """Which stored attributes a batch carries."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from raygraph.errors import InputError
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import TARGET, Attribute, EdgeType, Group, NodeType, RowType, group_of
+from raygraph.store.schema import FEATURES, TARGET, Attribute, EdgeType, Group, NodeType, RowType, group_of
 
 # What every batch has, and what PyG layers would read with another meaning.
 _RESERVED = frozenset(
@@ -33,7 +33,12 @@ class Contents:
     links: EdgeType | None = None
     timed: bool = False
     in_time: bool = False  # whether the outputs are targets
-    widens: bool = True  # 16-bit features to float32, which a GPU does better by itself
+    resident: Sequence[NodeType] = ()  # whose features are not among `nodes`, but on the GPU
+
+    def for_a_gpu(self) -> "Contents":
+        nodes = [(kind, [a for a in own if a.name != FEATURES]) for kind, own in self.nodes]
+        resident = [kind for kind, own in self.nodes if kind.attribute(FEATURES) in own]
+        return replace(self, nodes=nodes, resident=resident)
 
     def group(self, rows: RowType) -> Group:
         return group_of(rows, typed=self.typed)

@@ -91,7 +91,7 @@ class GraphBatches:
         return Split(
             supplier,
             order,
-            self._finisher,
+            partial(self._finisher, subgraphs, features),
             self.batching._algorithm_version,
             partial(self._replanned, name, features) if self.is_planned else None,
             supplier.completed,
@@ -103,7 +103,13 @@ class GraphBatches:
         plans = other.plans(choose_runtime("local"), other.requests([name]), None, "auto")
         return other._split(name, StoredSubgraphs(self.store, plans[name]), features)
 
-    def _finisher(self) -> Callable[[Arrays | None], Any]:
+    def _finisher(self, subgraphs: Subgraphs, features: Features) -> Callable[[Arrays | None], Any]:
         from raygraph.streaming.batch import to_batch  # Loads PyG, which a driver can spare.
+        from raygraph.streaming.resident import resident_rows
 
-        return partial(to_batch, self.contents)
+        if not self.contents.resident:
+            return partial(to_batch, self.contents)
+        plans = [subgraphs.plan] if isinstance(subgraphs, StoredSubgraphs) else []
+        uses = partial(row_uses, self.store, plans)
+        rows = resident_rows(self.store, features, self.contents.resident, uses)
+        return partial(to_batch, self.contents, resident=rows)

@@ -44,8 +44,6 @@ def model_and_batch(graph, kind):
     setup = Setup.of(graph._store, {"model": kind, "hidden": HIDDEN, "dropout": 0.0}, 1)
     torch.manual_seed(0)
     pipeline = Pipeline(graph, attributes=setup.task.signature.attributes)
-    contents = replace(pipeline._batches.contents, widens=False)
-    pipeline._batches = replace(pipeline._batches, contents=contents)
     with pipeline.prepare(["train"], device="cpu", runtime="local"):
         return untrained_model(setup.learner.model, setup.task), next(
             iter(pipeline.loader("train"))

@@ -1,7 +1,9 @@
 """Scheduling, on logical GPUs. Where torch has no CUDA, the actors run the GPU form on the CPU."""
 
+import os
+import uuid
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 
 import pytest
 import ray
@@ -11,6 +13,7 @@ from raygraph import BatchWise, IBMBNodeLoader, NodeWise, Pipeline, RaygraphErro
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
 from raygraph.kernels.on_device import default_device
+from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.ray import gpus, resources
 from raygraph.runtime.ray.actors import start_actors
 from raygraph.runtime.settings import Placement
@@ -39,6 +42,23 @@ def test_each_actor_holds_a_gpu_of_its_own_and_plans_as_one_process_does(numbere
             assert (
                 request.build(actors, root / "a").digest == request.build(alone, root / "b").digest
             )
+    assert resources.free() == {"CPU": 3, "GPU": 2}
+
+
+@pytest.mark.slow
+def test_a_prediction_keeps_one_process_and_one_model_for_each_gpu(numbered):
+    class Work:
+        @cached_property
+        def model(self):
+            return uuid.uuid4().hex
+
+        def __call__(self, piece):
+            return os.environ["CUDA_VISIBLE_DEVICES"], os.getpid(), self.model
+
+    with Workers(choose_runtime("ray"), 2, gpu=True).predicting(numbered._store) as (workers, _):
+        passes = [set(workers.map(Work(), range(20))) for _ in range(2)]
+    assert [sorted(device for device, _, _ in found) for found in passes] == [["0", "1"]] * 2
+    assert len({process for found in passes for _, process, _ in found}) == 2
     assert resources.free() == {"CPU": 3, "GPU": 2}
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from raygraph import gpus
 from raygraph.inference.context import Context
 from raygraph.inference.view import GraphView
 from raygraph.learners.network.checkpoints import EverySoManySteps
@@ -72,10 +73,10 @@ def _tune(loaders: dict[str, Loader], model: Model, trainer: pl.Trainer) -> None
     has_idle_core = torch.get_num_threads() * world_size < (os.cpu_count() or 1)
     tuning = Tuning(prepare=model.precompute, overlaps=has_idle_core)
     budget = default_cache_bytes() / world_size
-    if device.type == "cuda":
+    if device.type == gpus.NAME:
         to_gpu = ToGpu(device)
         tuning = Tuning(finish=lambda batch: to_gpu(model.with_sparse_edges(batch)))
-        budget = torch.cuda.mem_get_info(device)[0] * _SHARE_OF_A_GPU_FOR_KEPT_BATCHES
+        budget = gpus.free_bytes(device) * _SHARE_OF_A_GPU_FOR_KEPT_BATCHES
     elif trainer.precision != "32-true" or model.is_quicker_sparse:
         tuning = Tuning(finish=model.with_sparse_edges, overlaps=has_idle_core)
     for split, share in _SHARES_OF_KEPT_BATCHES.items():
@@ -85,7 +86,7 @@ def _tune(loaders: dict[str, Loader], model: Model, trainer: pl.Trainer) -> None
 
 def _trainer(job: "Job", gpu: bool) -> pl.Trainer:
     options: dict[str, Any] = {
-        "accelerator": "cuda" if gpu else "cpu",
+        "accelerator": gpus.NAME if gpu else "cpu",
         "precision": "bf16-mixed" if job.settings.precision == "bf16" else "32-true",
         "max_epochs": job.settings.epochs,
         "enable_checkpointing": job.saving is not None,

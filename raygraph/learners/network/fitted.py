@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from raygraph import gpus
 from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.inference.batches import batch_outputs
@@ -105,7 +106,7 @@ class FittedNetwork(FromWeights):
 
     @property
     def _device(self) -> str:
-        return "cuda" if self.gpu else "cpu"
+        return gpus.NAME if self.gpu else "cpu"
 
     def _forward(self, graph: GraphView) -> "Forward | None":
         from raygraph.inference.forward import Forward

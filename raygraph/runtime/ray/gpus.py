@@ -9,7 +9,7 @@ from typing import Any
 
 import ray
 
-from raygraph import progress
+from raygraph import gpus, progress
 from raygraph.errors import RaygraphError
 from raygraph.progress import counted
 from raygraph.runtime.ray import private, resources
@@ -54,9 +54,7 @@ def _torch_has_cuda() -> bool:
     # The task claims no GPU, as all may be busy, so Ray may have hidden them from it.
     if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
         del os.environ["CUDA_VISIBLE_DEVICES"]
-    import torch
-
-    return torch.cuda.is_available()
+    return bool(gpus.module().is_available())
 
 
 # Its process ends with it, so that no other task inherits its view of the GPUs.

@@ -11,10 +11,11 @@ from ray import cloudpickle
 
 from raygraph.batching.executor import Executor, Piece, Result, Shared
 from raygraph.kernels.csr import Topology
-from raygraph.runtime.interface import Report, Resources, Search, Supplier, TrialWork, spare_among
+from raygraph.runtime.interface import Map, Report, Resources, Search, Supplier, TrialWork, spare_among
 from raygraph.runtime.local import LocalRuntime
 from raygraph.runtime.ray import gpus, private, resources, sharing
 from raygraph.runtime.ray.cache import ObjectStoreCache
+from raygraph.runtime.ray.crew import gpu_crew
 from raygraph.runtime.ray.features import HostedFeatures
 from raygraph.runtime.ray.hidden import HostedRows, hosted_rows
 from raygraph.runtime.ray.hosts import dealt, hosts_for
@@ -79,11 +80,13 @@ class RayRuntime:
         pieces: Iterable[Piece],
         *,
         workers: int | None,
-        gpu: bool = False,
     ) -> Iterator[Result]:
-        cpus = 1 if workers is None else resources.share_for_each(workers, gpu=gpu)["CPU"]
+        cpus = 1 if workers is None else resources.share_for_each(workers, gpu=False)["CPU"]
         at_once = workers or _MOST_TASKS_AT_ONCE
-        return map_tasks(work, pieces, at_once, num_cpus=cpus, num_gpus=int(gpu))
+        return map_tasks(work, pieces, at_once, num_cpus=cpus)
+
+    def on_gpus(self, count: int) -> AbstractContextManager[Map]:
+        return gpu_crew(count)
 
     def direct(self, work: Callable[[], Result]) -> Result:
         return off_head(work)

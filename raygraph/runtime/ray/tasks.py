@@ -4,6 +4,7 @@ Ray declares such a machine dead within a minute. But it repeats the machine's t
 connections time out, which takes seven.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +19,10 @@ from raygraph.runtime.ray.relay import relayed
 from raygraph.runtime.ray.session import result_of
 
 _SECONDS_BETWEEN_LOOKS = 3.0
+_SECONDS_TO_KEEP_WORK = 30.0
+
+_latest: dict[str, Callable[[Any], Any]] = {}
+_timers: list[threading.Timer] = []
 
 
 class _Call(NamedTuple):
@@ -30,7 +35,7 @@ def map_tasks(
     work: Callable[[Any], Any], pieces: Iterable[Any], at_once: int, **options: Any
 ) -> Iterator[Any]:
     """After a loss, a piece that is waited for runs a second time, and the first result counts."""
-    task, shared = _apply.options(**options), ray.put(work)
+    task, shared = _apply.options(**options), [ray.put(work)]
     losses = private.count_lost_nodes()
 
     def result(call: _Call) -> Any:
@@ -72,6 +77,23 @@ def _cancel(call: _Call) -> None:
         ray.cancel(each, force=True)
 
 
+def work_in(boxed: list[ray.ObjectRef]) -> Callable[[Any], Any]:
+    """A process unpickles a map's work once, so a model in it is built once for all pieces.
+
+    The work is let go soon after, since it may keep deleted files mapped.
+    """
+    (reference,) = boxed
+    for earlier in _timers:
+        earlier.cancel()
+    work = _latest.get(key := reference.hex())
+    _latest.clear()
+    work = _latest[key] = work or ray.get(reference)
+    _timers[:] = [timer := threading.Timer(_SECONDS_TO_KEEP_WORK, _latest.clear)]
+    timer.daemon = True
+    timer.start()
+    return work
+
+
 @ray.remote
-def _apply(work: Callable[[Any], Any], piece: Any) -> Any:
-    return work(piece)
+def _apply(boxed: list[ray.ObjectRef], piece: Any) -> Any:
+    return work_in(boxed)(piece)

@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from typing import Any
 
+from raygraph import gpus
 from raygraph.batching.schedule import steps_per_rank
 from raygraph.errors import InputError
 from raygraph.streaming.lightning.package import pl
@@ -31,7 +32,7 @@ class ExactResume(pl.Callback):
         is_concatenated = isinstance(batch, tuple | list) and batch
         self._forked.close()
         if (seed := getattr(batch[0] if is_concatenated else batch, "step_seed", None)) is not None:
-            gpu = module.device if module.device.type == "cuda" else None
+            gpu = module.device if module.device.type == gpus.NAME else None
             self._forked.enter_context(seeded(seed, gpu))
 
     def on_train_batch_end(self, *_: Any) -> None:

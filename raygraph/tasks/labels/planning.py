@@ -1,7 +1,7 @@
 """The batches of a label task, for training and for predicting."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from raygraph.batching.settings import Neighbors, WholeGraph
@@ -31,7 +31,7 @@ def planned_splits(
 ) -> tuple[dict[str, Split], list[Location]]:
     """Also returns the folders of their plans. It makes the plans that are not stored yet."""
     contents = Contents.select(store, task.signature.attributes, gcn_norm=False)
-    contents = replace(contents, widens=not workers.gpu)
+    contents = contents.for_a_gpu() if workers.gpu else contents
     root, settings = plans_root(store.location, placement.plans), task.settings
     if isinstance(batching := task.batching, WholeGraph):
         batching = Neighbors(num_neighbors=[-1] * _HOPS_OF_A_WHOLE_GRAPH, **asdict(batching))
