@@ -60,7 +60,9 @@ def as_if_remote(share: float):
 def copy_ms(graph: Graph, rows: list[np.ndarray]) -> float:
     table = np.ones((graph.num_nodes, graph.num_features), np.float32)
     out = np.empty((max(map(len, rows)), graph.num_features), np.float32)
-    return best_ms(lambda: [table.take(ids, 0, out[: len(ids)], "clip") for ids in rows])[0] / len(rows)
+    return best_ms(lambda: [table.take(ids, 0, out[: len(ids)], "clip") for ids in rows])[0] / len(
+        rows
+    )
 
 
 def best_ms(work) -> np.ndarray:

@@ -11,11 +11,11 @@ from raygraph import BatchWise, Graph, NodeWise, Pipeline
 from raygraph.api.setup import Setup
 from raygraph.batching.executor import Threads
 from raygraph.batching.plans import PlanRequest
-from raygraph.learners.network.checkpoints import EverySoManySteps
 from raygraph.inference.context import Context
 from raygraph.inference.view import GraphView
-from raygraph.learners.weights import known_labels
+from raygraph.learners.network.checkpoints import EverySoManySteps
 from raygraph.learners.network.fitted import untrained_model
+from raygraph.learners.weights import known_labels
 from raygraph.runtime.settings import Placement
 from raygraph.runtime.workers import Workers
 from raygraph.store.location import Location
@@ -74,7 +74,9 @@ def test_training_and_predicting(tmp_path, name):
     assert losses(runs["gpu"]) == pytest.approx(losses(runs["cpu"]), rel=1e-3)
     for inference in ["exact"] if "task" in flags else ["exact", "batches"]:
         options = {"inference": inference} if inference != "exact" else {}
-        found, expected = (runs["gpu"].predictions(device=each, **options) for each in ("gpu", "cpu"))
+        found, expected = (
+            runs["gpu"].predictions(device=each, **options) for each in ("gpu", "cpu")
+        )
         np.testing.assert_allclose(found["score"], expected["score"], atol=1e-4)
 
 
@@ -126,9 +128,13 @@ def test_a_filler_gives_no_gradient(tmp_path, model):
     store = plain(tmp_path)._store
     setup = Setup.of(store, {"model": model}, 1)
     with setup.task.prepare(store, Workers.here(gpu=True), Placement()) as prepared:
-        network = untrained_model(setup.learner.network.model if model == "auto" else setup.learner.model, setup.task)
+        network = untrained_model(
+            setup.learner.network.model if model == "auto" else setup.learner.model, setup.task
+        )
         if model == "auto":
-            network.context = Context(setup.task.signature, GraphView(store, prepared.features), known_labels(prepared))
+            network.context = Context(
+                setup.task.signature, GraphView(store, prepared.features), known_labels(prepared)
+            )
         objective = prepared.objective(network.to(standin.NAME), is_new=True)
         split = prepared.splits[setup.task.batching]["train"]
         (filler,) = Loader(split, prepared.runtime, place=(1, 2))

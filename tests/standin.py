@@ -22,7 +22,7 @@ _libraries = []
 class Module:
     """What raygraph uses of `torch.cuda`. `sent` has the shape of each tensor from the host."""
 
-    free, sent = 1 << 30, []  # noqa: RUF012
+    free, sent = 1 << 30, []
 
     is_available = is_initialized = staticmethod(lambda: True)
     _is_in_bad_fork = is_bf16_supported = staticmethod(lambda: False)

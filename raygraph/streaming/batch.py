@@ -25,7 +25,9 @@ _LARGEST_SERIAL_COPY = 32_767
 _NARROW = ("float16", "bfloat16")
 
 
-def to_batch(contents: Contents, arrays: Arrays | None, resident: ResidentRows | None = None) -> Data | HeteroData:
+def to_batch(
+    contents: Contents, arrays: Arrays | None, resident: ResidentRows | None = None
+) -> Data | HeteroData:
     """A filler for None. Copies what others hold, so that a change in place stays in the batch."""
     if arrays is None:
         return emptied(to_batch(contents, _nothing(contents), resident))

@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from raygraph.errors import InputError
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import FEATURES, TARGET, Attribute, EdgeType, Group, NodeType, RowType, group_of
+from raygraph.store.schema import (
+    FEATURES,
+    TARGET,
+    Attribute,
+    EdgeType,
+    Group,
+    NodeType,
+    RowType,
+    group_of,
+)
 
 # What every batch has, and what PyG layers would read with another meaning.
 _RESERVED = frozenset(

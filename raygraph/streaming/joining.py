@@ -66,7 +66,9 @@ def with_far_rows(
     for (rows, attributes), *parts in zip([*contents.nodes, *contents.edges], *ids, strict=True):
         if attributes and not near.all():
             far = [part[~near[store.owners(rows, part)]] for part in parts]
-            lookups.append((rows, attributes, far, features.lookup(rows, attributes, np.hstack(far))))
+            lookups.append(
+                (rows, attributes, far, features.lookup(rows, attributes, np.hstack(far)))
+            )
     traffic = [Traffic()] * len(batches)
     while lookups:
         rows, attributes, parts, lookup = lookups.pop(0)

@@ -284,7 +284,9 @@ def read_from_files(monkeypatch, near):
 
     def with_other_hosts(runtime, store):
         features = serve(runtime, store)
-        return replace(features, hosts=[h if k in near else "" for k, h in enumerate(features.hosts)])
+        return replace(
+            features, hosts=[h if k in near else "" for k, h in enumerate(features.hosts)]
+        )
 
     monkeypatch.setattr(RayRuntime, "serve_features", with_other_hosts)
 

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from raygraph import gpus
-from raygraph import progress
+from raygraph import gpus, progress
 from raygraph.errors import InputError
 from raygraph.inference.batches import batch_outputs
 from raygraph.inference.context import Context

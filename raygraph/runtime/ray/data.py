@@ -22,7 +22,9 @@ from raygraph.store.plan import Arrays, from_row, to_row
 _FEWEST_TASKS = 2  # One makes batches while the other waits for rows.
 
 
-def stream(supplier: Supplier, epoch: int, numbers: Sequence[int], cores: int) -> Generator[Arrays, None, None]:
+def stream(
+    supplier: Supplier, epoch: int, numbers: Sequence[int], cores: int
+) -> Generator[Arrays, None, None]:
     """Arrays are flat, read-only views of shared memory."""
     # Ray Data would announce each epoch of each rank in several lines.
     with log_level("ray.data", logging.ERROR):
@@ -42,7 +44,9 @@ def stream(supplier: Supplier, epoch: int, numbers: Sequence[int], cores: int) -
             yield arrays
 
 
-def dataset_of(supplier: Supplier, epoch: int, numbers: Sequence[int], cores: int) -> ray.data.Dataset:
+def dataset_of(
+    supplier: Supplier, epoch: int, numbers: Sequence[int], cores: int
+) -> ray.data.Dataset:
     tasks = [{"batches": chunk} for chunk in chunks_for(supplier, numbers)]
 
     def make_batches(task: pa.Table) -> Iterator[pa.Table]:

@@ -100,7 +100,12 @@ def meeting_in_a_file(path: str, *, gpu: bool) -> Any:
             worker_group.execute(config._set_torch_distributed_env_vars)
             count, join = len(worker_group), config._setup_torch_process_group
             kind, url = "nccl" if gpu else "gloo", Path(path).as_uri()
-            ray.get([worker_group.execute_single_async(r, join, kind, r, count, url) for r in range(count)])
+            ray.get(
+                [
+                    worker_group.execute_single_async(r, join, kind, r, count, url)
+                    for r in range(count)
+                ]
+            )
 
     class Config(config.TorchConfig):
         @property

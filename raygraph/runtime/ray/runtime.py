@@ -11,7 +11,15 @@ from ray import cloudpickle
 
 from raygraph.batching.executor import Executor, Piece, Result, Shared
 from raygraph.kernels.csr import Topology
-from raygraph.runtime.interface import Map, Report, Resources, Search, Supplier, TrialWork, spare_among
+from raygraph.runtime.interface import (
+    Map,
+    Report,
+    Resources,
+    Search,
+    Supplier,
+    TrialWork,
+    spare_among,
+)
 from raygraph.runtime.local import LocalRuntime
 from raygraph.runtime.ray import gpus, private, resources, sharing
 from raygraph.runtime.ray.cache import ObjectStoreCache
