@@ -78,8 +78,8 @@ class Booster:
         ridge, scores = Ridge.fit(train.table, train.targets[:, is_binary:])
         each = 1 if is_binary else min(width, _CANDIDATES) if picks_one else width
         rows = slice(max(most_pairs // each, 1))
-        pairs = len(scores[rows]) * each
-        count = np.clip(_FEWEST_COLUMNS * most_pairs // pairs, _FEWEST_COLUMNS, _MOST_COLUMNS)
+        cells = _FEWEST_COLUMNS * most_pairs
+        count = np.clip(cells // (len(scores[rows]) * each), _FEWEST_COLUMNS, _MOST_COLUMNS)
         chosen = _most_telling(train.table, train.targets, int(count))
         booster = cls(ridge, chosen, votes, _forest_of([]), np.zeros(2), picks_one)
         x, y, weights, missed = booster._examples(train, scores, rows)
