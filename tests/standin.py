@@ -101,6 +101,8 @@ def install():
     _libraries.append(library := torch.library.Library("aten", "IMPL"))
     for op in (aten.empty.memory_format, aten.empty_strided.default, aten.arange.start_step):
         library.impl(op, lambda *args, op=op, **kwargs: _run(op, *args, **kwargs), "PrivateUse1")
+    # `torch.tensor(..., device=...)` copies with Python's dispatch turned off.
+    library.impl("_copy_from", lambda src, dst, _=False: (dst.held.copy_(src), dst)[1], "PrivateUse1")
     torch.Tensor.pin_memory = lambda self: self
     torch.__future__.set_swap_module_params_on_conversion(True)
 

@@ -224,7 +224,7 @@ class Runtime(Protocol):
     def batch_cache(self, budget: int | None) -> BatchCache: ...
 
     def spare_cores(self) -> int:
-        """Those of this machine that may make one rank's batches, beside the one that reads them."""
+        """How many of this machine's may make one rank's batches, beside the reader's."""
 
     def stream(
         self, supplier: Supplier, epoch: int, numbers: Sequence[int]
