@@ -71,7 +71,7 @@ def main() -> None:
             ),
             "ray": lambda: module("whole_job").on_ray(args.data, scratch),
             "import": lambda: module("importing").by_size(args.data, scratch),
-            "tune": lambda: module("tuning").beside_separate_runs(args.data, scratch),
+            "tune": lambda: module("tuning").beside_the_defaults(args.data, scratch),
             "accuracy": lambda: module("training").to_accuracy(
                 real(), args.peer, scratch, args.plot
             ),

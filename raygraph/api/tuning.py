@@ -48,7 +48,7 @@ from raygraph.store.search import BEST, SEARCH_FORMAT, trial_folder
 from raygraph.store.successor import Successor
 from raygraph.tasks.lookup import refuse_foreign_flags, task_for
 
-_TRIALS_IN_A_BLEND = 3
+_TRIALS_IN_A_BLEND = 4
 
 
 def tune(
@@ -100,8 +100,9 @@ def tune(
     work = _Trials(store, flags, factories, folder)
     first, *_ = [work.setup_for(each) for each in ([{}] if from_defaults else one_at_a_time(space))]
     first.learner.check(first.task)
-    epochs, seed = first.flags().get("epochs"), first.flags()["seed"]
-    search = StoredSearch(folder, space, epochs, seed, from_defaults=from_defaults)
+    search = StoredSearch(
+        folder, space, first.flags(), task.first_trials if from_defaults else None
+    )
     with one_writer(folder):
         own = [each for each in (named, *factories.values()) if isinstance(each, Factory)]
         search.open(store, flags, [each.digest() for each in own], overwrite=overwrite)

@@ -95,19 +95,29 @@ class Blend(Learner):
         prepared: Prepared,
         workers: Workers,
     ) -> tuple[Self, Fitted, Metrics] | None:
-        networks, members, weights = {}, dict(fitted.members), weights_in(fitted.data)
-        for name, (learner, other) in others.items():
-            if isinstance(learner, Blend) and other.task.signature == fitted.task.signature:
-                own = {k: v for k, v in weights_in(other.data).items() if not k.startswith(TREES)}
-                members[name] = replace(
-                    other.members["network"], task=fitted.task, data=as_data(own)
-                )
-                networks[name] = learner.network
-                weights[BLEND + name] = np.frombuffer(members[name].data, np.uint8)
-        if not networks:
+        blends = {
+            name: (learner, other)
+            for name, (learner, other) in others.items()
+            if isinstance(learner, Blend) and other.task.signature == fitted.task.signature
+        }
+        if not blends:
             return None
+
+        def surprise(trial: tuple[Blend, Fitted]) -> float:
+            answered = prepared.held_out(trial[1].members["trees"], workers)["val"]
+            return float(fitted.head.cpu().surprise(*answered))
+
+        grower, grown = min([(self, fitted), *blends.values()], key=surprise)
+        members = {**fitted.members, "trees": replace(grown.members["trees"], task=fitted.task)}
+        weights = {k: v for k, v in weights_in(grown.data).items() if k.startswith(TREES)}
+        weights |= _without_trees(fitted)
+        for name, (_, other) in blends.items():
+            data = as_data(_without_trees(other))
+            members[name] = replace(other.members["network"], task=fitted.task, data=data)
+            weights[BLEND + name] = np.frombuffer(data, np.uint8)
         fitted, blend = _blended(members, weights, prepared, workers)
-        return replace(self, others=networks), fitted, {"blend": blend}
+        networks = {name: learner.network for name, (learner, _) in blends.items()}
+        return replace(self, trees=grower.trees, others=networks), fitted, {"blend": blend}
 
     def load(self, task: Task, data: bytes) -> Fitted:
         parts = {"network": self.network.load(task, data), "trees": self.trees.load(task, data)}
@@ -117,6 +127,10 @@ class Blend(Learner):
                 raise ValueError(f"its weights lack {name}")
             parts[name] = network.load(task, weights[BLEND + name].numpy().tobytes())
         return FittedBlend(task=task, data=data, parts=parts)
+
+
+def _without_trees(fitted: Fitted) -> dict[str, Any]:
+    return {k: v for k, v in weights_in(fitted.data).items() if not k.startswith(TREES)}
 
 
 def _blended(

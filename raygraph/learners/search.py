@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from raygraph import progress
 from raygraph.errors import InputError, RaygraphError
-from raygraph.learners.space import as_drawn, combinations, drawn, size_of
+from raygraph.learners.space import as_drawn, combinations, drawn, size_of, within
 from raygraph.metrics import as_figure
 from raygraph.models.choice import name_of
 from raygraph.runtime.interface import Standing, Trial
@@ -29,16 +29,25 @@ _SHARE_OF_EPOCHS_BEFORE_ENDING = 0.1
 class StoredSearch:
     """A runtime's `Search`. It has the trials that the folder holds of the same search.
 
-    With `from_defaults`, the first trial has no settings of its own.
+    Args:
+        flags: Those of a trial, which say how long it trains.
+        firsts: If given, the first trial has no settings of its own, and these follow. None of
+            them is ended early.
     """
 
     def __init__(
-        self, folder: Location, space: Space, epochs: int | None, seed: int, *, from_defaults: bool
+        self, folder: Location, space: Space, flags: Flags, firsts: Sequence[Flags] | None
     ) -> None:
-        self.first_rung = max(round((epochs or 0) * _SHARE_OF_EPOCHS_BEFORE_ENDING), 2)
+        epochs, patience = flags.get("epochs") or 0, flags.get("patience") or 0
+        # Where an epoch has few steps, the first ones say little. The patience allows for that.
+        self.first_rung = max(
+            round(epochs * _SHARE_OF_EPOCHS_BEFORE_ENDING), min(patience, epochs // 4), 2
+        )
         self.trials: list[dict[str, Any]] = []
-        self.folder, self._space, self._seed = folder, space, seed
-        self._from_defaults = self._wants_defaults = from_defaults
+        self.folder, self._space, self._seed = folder, space, flags["seed"]
+        self._from_defaults = self._wants_defaults = firsts is not None
+        self._firsts = [own for each in firsts or () if (own := within(space, each))]
+        self._num_spared = 0 if firsts is None else 1 + len(self._firsts)
         self._queue: list[dict[str, Any]] = []
         self._inputs: dict[str, Any] = {}
         self._running: dict[int, dict[str, Any]] = {}  # settings, by number
@@ -95,6 +104,8 @@ class StoredSearch:
 
     def left_of(self, trials: int) -> int:
         """How many are still to run. A space that is no larger has each combination tried once."""
+        if self._from_defaults:
+            self._queue = [{}] * self._wants_defaults + self._firsts[max(self._number - 1, 0) :]
         if size_of(self._space) > trials or self._from_defaults:
             return trials - len(self.trials)
         tried = [trial["settings"] for trial in self.trials]
@@ -137,7 +148,7 @@ class StoredSearch:
         is_default, self._wants_defaults = self._wants_defaults, False
         settings = self._running[self._number] = {} if is_default else drawn(trial, self._space)
         self._write()
-        return Trial(self._number, settings, is_default)
+        return Trial(self._number, settings, is_default or self._number <= self._num_spared)
 
     def ended(self, trial: Trial, last: Standing, crash: str | None = None) -> None:
         entry = {"number": trial.number, "settings": trial.settings, "scores": [], **last}

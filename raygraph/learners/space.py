@@ -91,6 +91,15 @@ def combinations(space: Space) -> Iterator[dict[str, Any]]:
     return iter({repr(each): each for each in map(_applicable, every)}.values())
 
 
+def within(space: Space, settings: Flags) -> dict[str, Any]:
+    """Those of the settings that the space could have drawn."""
+    return {
+        name: settings[name]
+        for name, values in space.items()
+        if name in settings and (isinstance(values, tuple) or settings[name] in values)
+    }
+
+
 def size_of(space: Space) -> float:
     return math.prod(len(each) if isinstance(each, list) else math.inf for each in space.values())
 

@@ -70,6 +70,7 @@ class Task(ABC):
         models, batchings: Those that go with it. The first of each is the default.
         defining: The settings that say what is asked, and not how it is learned.
         searchable: Its own settings that a search may vary.
+        first_trials: Settings that the default search tries after the defaults, to their end.
         refuses: Flags of other stages that do not go with it.
         output: The name of the file that `raygraph run` writes.
         unit: The key under which a result counts the rows that were written.
@@ -83,6 +84,7 @@ class Task(ABC):
     batchings: ClassVar[Sequence[type[Batching]]]
     defining: ClassVar[Sequence[str]]
     searchable: ClassVar[Sequence[str]] = ()
+    first_trials: ClassVar[Sequence[Flags]] = ()
     refuses: ClassVar[Sequence[str]] = ()
     output: ClassVar[str]
     unit: ClassVar[str]
@@ -263,6 +265,9 @@ class Prepared(ABC):
     @abstractmethod
     def batches(self) -> dict[str, "Loader"]:
         """New loaders for "train", and for "val" if that is scored in batches."""
+
+    def forget_batches(self) -> None:  # noqa: B027 - Not every task caches any.
+        """Frees the cached ones, once nothing more is to be trained."""
 
     @abstractmethod
     def scaling_rows(self, nodes: NodeType) -> np.ndarray:

@@ -278,6 +278,15 @@ def test_a_search_blends_its_best_trials_unless_that_is_worse(runs, tmp_path, mo
     assert parquet.read_table(tmp_path.parent / "blended").num_rows == 300
 
 
+def test_a_default_search_runs_its_first_trials_to_their_end_also_when_it_goes_on(runs, tmp_path):
+    flags = {"model": "auto", "epochs": 3, "hidden": 8}
+    for count in (2, 4):
+        best = raygraph.tune(runs["auto"]._record.graph, tmp_path, trials=count, **flags)
+    trials = best.metrics["trials"]
+    assert [trial["settings"].get("layers") for trial in trials] == [None, 6, 2, 10]
+    assert {trial["state"] for trial in trials} == {"finished"}
+
+
 def test_a_search_of_trees_alone(runs, tmp_path):
     best = raygraph.tune(runs["trees"]._record.graph, tmp_path, "trees", trials=2)
     assert [trial["state"] for trial in best.metrics["trials"]] == ["finished"] * 2

@@ -73,6 +73,8 @@ class Network(Learner):
     ) -> tuple[Fitted, Metrics]:
         job, start = Job(self.model, self.settings, prepared, saving), time.perf_counter()
         weights, metrics = job.launch(workers, report) if saving else job(report, workers.gpu)
+        if saving:
+            prepared.forget_batches()
         if prepared.task.signature.readings is not None:
             known = known_labels(prepared).stored(prepared.store, prepared.store.nodes)
             weights = as_data(weights_in(weights) | prefixed(KNOWN, known))

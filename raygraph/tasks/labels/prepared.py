@@ -99,6 +99,9 @@ class PreparedLabels(Prepared):
         splits, seed = self.splits[self.task.batching], self.task.settings.seed
         return {name: Loader(splits[name], self.runtime, self.cache, seed) for name in splits}
 
+    def forget_batches(self) -> None:
+        self.cache.forget()
+
     def scaling_rows(self, nodes: NodeType) -> np.ndarray:
         """The training nodes, and of another type none from after the training period."""
         store = self.store

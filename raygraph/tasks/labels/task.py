@@ -63,6 +63,17 @@ _SPACE_OF_TREES: Space = {
     "model_arg.least_rows": [5, 10, 40],
     "model_arg.shrinkage": [0.02, 0.05, 0.1],
 }
+# A deep network starts too slowly to survive among drawn trials. These three also differ enough
+# from the defaults and from one another to make a good blend.
+_FIRST_TRIALS = [
+    dict(zip(_SPACE, values, strict=True))
+    | {"model": "sage", "batching": batching, "num_auxiliary_nodes": 32}
+    for *values, batching in (
+        (6, 64, 0.0, True, 0.005, 1e-4, WholeGraph.kind),
+        (2, 256, 0.5, False, 0.005, 1e-3, NodeWise.kind),
+        (10, 64, 0.2, True, 0.005, 1e-5, WholeGraph.kind),
+    )
+]
 # On a larger graph, steps over all of it make a trial many times as long as the others.
 _MOST_ROWS_FOR_WHOLE_STEPS = 250_000  # nodes and edges
 _SPACE_OF_BATCHING: dict[str, Space] = {
@@ -79,6 +90,7 @@ class NodeTask(Task):
     models: ClassVar = {name: STOCK_MODELS[name] for name in (*WITH_TREES, "sage", "gcn", "gat")}
     batchings: ClassVar[Sequence[type[Batching]]] = (NodeWise, BatchWise, Neighbors, WholeGraph)
     defining = ("node_type",)
+    first_trials = _FIRST_TRIALS
     output, unit = PREDICTIONS, "nodes"
     without_embeddings = ", or with --node-features degree"
     has_exact_inference: ClassVar[bool] = True
