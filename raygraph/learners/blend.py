@@ -107,7 +107,8 @@ class Blend(Learner):
             answered = prepared.held_out(trial[1].members["trees"], workers)["val"]
             return float(fitted.head.cpu().surprise(*answered))
 
-        grower, grown = min([(self, fitted), *blends.values()], key=surprise)
+        trials: list[tuple[Blend, Fitted]] = [(self, fitted), *blends.values()]
+        grower, grown = min(trials, key=surprise)
         members = {**fitted.members, "trees": replace(grown.members["trees"], task=fitted.task)}
         weights = {k: v for k, v in weights_in(grown.data).items() if k.startswith(TREES)}
         weights |= _without_trees(fitted)
