@@ -113,7 +113,7 @@ def test_only_rows_that_do_not_fit_travel_with_a_batch(tmp_path, monkeypatch, sh
     graph = Graph.from_pyg(numbered_data(), tmp_path)
     monkeypatch.setattr(standin.Module, "free", int(2 * share * 200 * 8))
     task = Setup.of(graph._store, {"model": "sage", "batch_size": 9}, 1).task
-    with task.prepare(graph._store, Workers.here(gpu=True), Placement()) as prepared:
+    with task.prepare(graph._store, Workers.here(gpu=True), Placement(device="cpu")) as prepared:
         loader = prepared.batches()["train"]
         standin.Module.sent.clear()
         batches = list(loader)
@@ -127,7 +127,7 @@ def test_only_rows_that_do_not_fit_travel_with_a_batch(tmp_path, monkeypatch, sh
 def test_a_filler_gives_no_gradient(tmp_path, model):
     store = plain(tmp_path)._store
     setup = Setup.of(store, {"model": model}, 1)
-    with setup.task.prepare(store, Workers.here(gpu=True), Placement()) as prepared:
+    with setup.task.prepare(store, Workers.here(gpu=True), Placement(device="cpu")) as prepared:
         network = untrained_model(
             setup.learner.network.model if model == "auto" else setup.learner.model, setup.task
         )

@@ -91,6 +91,34 @@ def _run(func, *args, **kwargs):
     return return_and_correct_aliasing(func, args, kwargs, out) if tensors else out
 
 
+_sparse_coo_tensor, _sparse_step = torch.sparse_coo_tensor, torch.optim.SparseAdam.step
+
+
+def _dense_rows(indices, values, size, **options):
+    """The wrapper has no sparse layout, so a sparse gradient travels beside a dense one."""
+    if not isinstance(values, OnDevice):
+        return _sparse_coo_tensor(indices, values, size, **options)
+    dense = values.new_zeros(size)
+    dense.rows = _sparse_coo_tensor(indices.held, values.held, size, **options)
+    return dense
+
+
+def _step_on_rows(optimizer):
+    """Torch's own step, on the tensors that the tables and their moments hold."""
+    (group,) = optimizer.param_groups
+    if not isinstance(group["params"][0], OnDevice):
+        return _sparse_step(optimizer)
+    for table in group["params"]:
+        moments = {name: torch.zeros_like(table) for name in ("exp_avg", "exp_avg_sq")}
+        state = optimizer.state[table] = {"step": 0, **moments, **optimizer.state[table]}
+        held = table.held.detach()
+        held.grad, inner = table.grad.rows, torch.optim.SparseAdam([held], group["lr"] or 1e-30)
+        inner.state[held] = {"step": state["step"]} | {name: state[name].held for name in moments}
+        _sparse_step(inner)
+        state["step"] += 1
+    return None
+
+
 def install():
     from pytorch_lightning.accelerators import AcceleratorRegistry, CPUAccelerator
     from pytorch_lightning.strategies import SingleDeviceStrategy
@@ -99,10 +127,19 @@ def install():
     _setup_privateuseone_for_python_backend(NAME, Module())
     gpus.NAME = NAME
     _libraries.append(library := torch.library.Library("aten", "IMPL"))
-    for op in (aten.empty.memory_format, aten.empty_strided.default, aten.arange.start_step):
+    for op in (
+        aten.empty.memory_format,
+        aten.empty_strided.default,
+        aten.arange.default,
+        aten.arange.start,
+        aten.arange.start_step,
+    ):
         library.impl(op, lambda *args, op=op, **kwargs: _run(op, *args, **kwargs), "PrivateUse1")
     # `torch.tensor(..., device=...)` copies with Python's dispatch turned off.
-    library.impl("_copy_from", lambda src, dst, _=False: (dst.held.copy_(src), dst)[1], "PrivateUse1")
+    library.impl(
+        "_copy_from", lambda src, dst, _=False: (dst.held.copy_(src), dst)[1], "PrivateUse1"
+    )
+    torch.sparse_coo_tensor, torch.optim.SparseAdam.step = _dense_rows, _step_on_rows
     torch.Tensor.pin_memory = lambda self: self
     torch.__future__.set_swap_module_params_on_conversion(True)
 

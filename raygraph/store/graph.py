@@ -255,7 +255,7 @@ class GraphStore:
         owners = self.owners(rows, ids)
         for owner in np.flatnonzero(near & (np.bincount(owners, minlength=len(near)) > 0)).tolist():
             places = np.flatnonzero(owners == owner)
-            slots = self.placement(rows)[1].take(ids[places])
+            slots = self.placement(rows)[1].take(ids.take(places))
             for name, array in arrays.items():
                 copy_rows(array, places, self.shard(rows, name, owner), slots)
         return np.flatnonzero(~near[owners])
@@ -268,8 +268,8 @@ class GraphStore:
         return np.concatenate(shards)[starts[partition] + place]
 
     def in_degree(self, nodes: NodeType, ids: np.ndarray) -> np.ndarray:
-        into = [self.incoming(edges).indptr for edges in self.edge_types if edges.dst == nodes.name]
-        return sum((indptr[ids + 1] - indptr[ids] for indptr in into), np.zeros(len(ids), np.int64))
+        into = [self.incoming(edges) for edges in self.edge_types if edges.dst == nodes.name]
+        return sum((edges.lengths_of(ids) for edges in into), np.zeros(len(ids), np.int64))
 
     def categories(self, rows: RowType, name: str) -> pa.Array:
         return self._values(rows.categories_file(name))

@@ -82,7 +82,7 @@ def with_far_rows(
             arrays["in_degree"] = np.concatenate([store.in_degree(*each) for each in of_nodes])
         for nodes, n_id in of_nodes:
             if nodes.target and (target := store.target(nodes)) is not None:
-                arrays[column_of(nodes, nodes.target)] = target[n_id]
+                arrays[column_of(nodes, nodes.target)] = target.take(n_id, axis=0)
         yield arrays | {TRAFFIC: np.array(counts)}
 
 

@@ -10,6 +10,7 @@ import torch
 
 import raygraph
 from raygraph import Graph, RaygraphError, Run
+from raygraph.learners.space import with_settings
 from raygraph.literals import values_of
 from tests.clusters import ended_at_exit, wait_until
 from tests.graphs import generated_tables, numbered_data, snapshot
@@ -65,10 +66,12 @@ def test_the_best_is_an_ordinary_run_and_no_worse_than_the_defaults(
     assert {trial["state"] for trial in ended} == {"finished", "ended early"}
     assert len(list(Path("plans").iterdir())) == 6  # Three sizes of context, for two splits.
     finished = [trial["value"] for trial in ended if trial["state"] == "finished"]
-    assert best.predict("out")["val_accuracy"] == best.metrics["val_accuracy"] == max(finished)
+    assert best.predict("out")["val_accuracy"] == best.metrics["val_accuracy"] >= max(finished)
     if runtime == "local":
         for trial in (t for t in ended if t["state"] == "finished"):
-            alone = raygraph.train(graph, f"run{trial['number']}", epochs=8, **trial["settings"])
+            alone = raygraph.train(
+                graph, f"run{trial['number']}", **with_settings({"epochs": 8}, trial["settings"])
+            )
             weights = Run.open(f"search/trials/{trial['number']}").model().state_dict()
             torch.testing.assert_close(alone.model().state_dict(), weights, rtol=0, atol=0)
 

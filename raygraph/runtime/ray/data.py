@@ -5,7 +5,8 @@ among workers drop rows to even out the shares, and cannot pin a row to a rank.
 """
 
 import logging
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
+from typing import Any
 
 import pyarrow as pa
 import ray.data
@@ -28,11 +29,11 @@ def stream(
     """Arrays are flat, read-only views of shared memory."""
     # Ray Data would announce each epoch of each rank in several lines.
     with log_level("ray.data", logging.ERROR):
-        rows = iter(
-            dataset_of(supplier, epoch, numbers, cores).iter_batches(
-                batch_size=1, batch_format="pyarrow", prefetch_batches=2
-            )
+        # Whole blocks, since Ray Data takes longer to cut one row out than its batch took to make.
+        blocks: Any = dataset_of(supplier, epoch, numbers, cores).iter_batches(
+            batch_size=None, batch_format="pyarrow", prefetch_batches=1
         )
+        rows = (block.slice(place, 1) for block in blocks for place in range(len(block)))
         for number in numbers:
             with own_errors():
                 row = next(rows, None)
@@ -49,12 +50,13 @@ def dataset_of(
 ) -> ray.data.Dataset:
     tasks = [{"batches": chunk} for chunk in chunks_for(supplier, numbers)]
 
-    def make_batches(task: pa.Table) -> Iterator[pa.Table]:
+    def make_batches(task: pa.Table) -> pa.Table:
         stay_warm()
-        chunk = task["batches"].combine_chunks().flatten().to_pylist()
+        chunk, rows = task["batches"].combine_chunks().flatten().to_pylist(), []
         for number, arrays in zip(chunk, supplier(epoch, chunk), strict=True):
             row = {name: flat_arrow(array) for name, array in arrays.items()}
-            yield pa.Table.from_batches([to_row(row | {"number": pa.array([number])})])
+            rows.append(pa.Table.from_batches([to_row(row | {"number": pa.array([number])})]))
+        return pa.concat_tables(rows, promote_options="permissive")
 
     dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
         make_batches,
