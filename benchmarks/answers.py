@@ -22,6 +22,7 @@ BEYOND_THE_SCRIPT = {"acm", "wordnet", "debian"}
 PUBLISHED = {"squirrel_filtered": "0.450", "minesweeper": "0.978"}
 FLOORS = {"amlsim": 0.89}
 MOST_OF_SAGES_TIME = 2
+MOST_GB = 3.26  # what sage takes at ten times arxiv's size with a cache of the full default size
 ACM = """
 nodes:
   paper: {file: FOLDER/paper.parquet, label: label}
@@ -73,12 +74,9 @@ def at_scale(scratch: Path) -> Table:
     write_tables(folder := scratch / "blend", *SIZES["10 x arxiv"])
     measured(folder, "import --nodes nodes --edges edges --out graph")
     measured(folder, "plan graph --splits train val")
-    peaks = []
     for model in ("sage", "auto"):
         usage = measured(folder, f"train graph --out {model} --model {model} --epochs 1")
-        peaks.append(usage.peak)
-        is_within = usage.peak <= 1.1 * peaks[0]
-        table.row(model, f"{usage.seconds:.0f}", f"{usage.peak:.2f}", met=is_within)
+        table.row(model, f"{usage.seconds:.0f}", f"{usage.peak:.2f}", met=usage.peak <= MOST_GB)
     return table
 
 

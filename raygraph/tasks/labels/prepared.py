@@ -17,6 +17,7 @@ from raygraph.inference.writing import Sums, matrix_of
 from raygraph.metrics import Metrics
 from raygraph.runtime.interface import BatchCache
 from raygraph.runtime.settings import Placement
+from raygraph.runtime.tuning import default_cache_bytes
 from raygraph.runtime.workers import Workers
 from raygraph.seams.learner import Fitted
 from raygraph.seams.settings import Request
@@ -59,8 +60,11 @@ def prepared_labels(
     runtime, splits, plans = workers.runtime, {}, []
     runtime.require_shared(store.location, "the graph")
     with (
-        closing(runtime.batch_cache(None)) as cache,
         closing(runtime.serve_features(store)) as features,
+        # A cached batch saves less time if all of its rows are on this machine anyway.
+        closing(
+            runtime.batch_cache(default_cache_bytes() // 2 if features.near.all() else None)
+        ) as cache,
     ):
         for batching in dict.fromkeys([task.batching, *batchings]):
             other = replace(task, batching=batching)
