@@ -3,7 +3,7 @@
 import os
 import uuid
 from contextlib import closing
-from functools import cached_property, partial
+from functools import partial
 
 import pytest
 import ray
@@ -48,11 +48,10 @@ def test_each_actor_holds_a_gpu_of_its_own_and_plans_as_one_process_does(numbere
 @pytest.mark.slow
 def test_a_prediction_keeps_one_process_and_one_model_for_each_gpu(numbered):
     class Work:
-        @cached_property
-        def model(self):
-            return uuid.uuid4().hex
+        model = None
 
         def __call__(self, piece):
+            self.model = self.model or uuid.uuid4().hex
             return os.environ["CUDA_VISIBLE_DEVICES"], os.getpid(), self.model
 
     with Workers(choose_runtime("ray"), 2, gpu=True).predicting(numbered._store) as (workers, _):
