@@ -14,7 +14,7 @@ FLOORS = {"minesweeper": 0.96}
 def beside_the_defaults(data: Path, scratch: Path) -> Table:
     columns = "Defaults: validation / test", "Tuned: validation / test", "Seconds"
     table = Table(f"{TRIALS} trials", "Graph", "Metric", *columns)
-    for name in ("minesweeper", "county", "reddit_anomaly"):
+    for name in ("minesweeper", "county"):
         nodes, edges = tables_of(data, name)
         graph, search = scratch / f"tune-{name}", scratch / f"search-{name}"
         tables = "--nodes", nodes, "--edges", edges, "--encode", "auto"

@@ -198,7 +198,10 @@ def test_stored_plans_are_reused(runtime, shared, numbered, capsys):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.slow_on_ray
-def test_features_are_sent_in_half_precision_and_arrive_as_float32(runtime, tmp_path, dtype):
+def test_features_are_sent_in_half_precision_and_arrive_as_float32(
+    runtime, tmp_path, dtype, monkeypatch
+):
+    read_from_files(monkeypatch, ())
     graph = Graph.from_pyg(numbered_data(), tmp_path, dtype=dtype)
     with Pipeline(graph, attributes=["x"]).prepare("val", runtime=runtime) as pipeline:
         (batch,) = loader = pipeline.loader("val")

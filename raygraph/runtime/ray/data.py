@@ -5,7 +5,7 @@ among workers drop rows to even out the shares, and cannot pin a row to a rank.
 """
 
 import logging
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -50,13 +50,14 @@ def dataset_of(
 ) -> ray.data.Dataset:
     tasks = [{"batches": chunk} for chunk in chunks_for(supplier, numbers)]
 
-    def make_batches(task: pa.Table) -> pa.Table:
+    def make_batches(task: pa.Table) -> Iterator[pa.Table]:
+        """A generator, since Ray Data drops the cause of a plain function's error."""
         stay_warm()
         chunk, rows = task["batches"].combine_chunks().flatten().to_pylist(), []
         for number, arrays in zip(chunk, supplier(epoch, chunk), strict=True):
             row = {name: flat_arrow(array) for name, array in arrays.items()}
             rows.append(pa.Table.from_batches([to_row(row | {"number": pa.array([number])})]))
-        return pa.concat_tables(rows, promote_options="permissive")
+        yield pa.concat_tables(rows, promote_options="permissive")
 
     dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
         make_batches,
