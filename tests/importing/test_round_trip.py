@@ -68,9 +68,8 @@ def test_every_value_comes_back_under_its_id(tmp_path_factory, ids, delimiter, e
     join = JoinFeatures(store, StoredSubgraphs(store, plan), MappedFeatures(store), contents)
     found_nodes, found_edges = [], set()
     for arrays in join(0, range(len(plan))):
-        batch = to_batch(
-            contents, {name: flat_arrow(values).to_numpy() for name, values in arrays.items()}
-        )
+        flat = {name: flat_arrow(values).to_numpy() for name, values in arrays.items()}
+        batch = to_batch(contents, join.completed(flat))
         own, classes = np.array(names)[batch.n_id.numpy()], [*graph.classes, ""]
         found_nodes += [
             (own[i], batch.x[i].item(), classes[batch.y[i]]) for i in range(batch.batch_size)

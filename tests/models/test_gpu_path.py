@@ -86,6 +86,8 @@ def test_the_sparse_layers_are_pygs(graphs, graph, kind, device):
 def test_a_step_reads_nothing_and_has_no_row_for_each_edge(graphs, graph, kind):
     model, batch = model_and_batch(graphs[graph], kind)
     edges = batch.num_edges
+    if graph == "plain":
+        batch.x = batch.x.half()  # as the rows are on a GPU
     batch, model = model.with_sparse_edges(batch).to("meta"), model.to("meta")
     with Recorded() as recorded:
         step(model, batch)

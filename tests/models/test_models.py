@@ -77,7 +77,8 @@ def test_a_typed_model_uses_every_weight_and_skips_only_rows_that_do_not_matter(
     store = Graph.from_pyg(typed_data(), tmp_path / "graph", partitions=1)._store
     contents = Contents.select(store, "x", gcn_norm=False)
     subgraphs = SampledSubgraphs(store, Neighbors(num_neighbors=[2] * 3, batch_size=3), "train", 0)
-    (arrays,) = JoinFeatures(store, subgraphs, MappedFeatures(store), contents)(0, [0])
+    supplier = JoinFeatures(store, subgraphs, MappedFeatures(store), contents)
+    (arrays,) = map(supplier.completed, supplier(0, [0]))
     setup = Setup.of(store, {"model": kind, "layers": 2}, 1)
     model = untrained_model(setup.learner.model, setup.task).eval()
     for batch in (to_batch(contents, None), to_batch(contents, arrays)):
