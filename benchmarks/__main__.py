@@ -14,7 +14,7 @@ PARTS = [
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
     *["raw", "encoding", "embeddings", "links", "lightgcn", "f1", "temporal", "gpu"],
-    *["answer", "blend", "feed"],
+    *["answer", "blend", "feed", "billion"],
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling", "temporal"},
@@ -110,7 +110,8 @@ def main() -> None:
                 args.data, args.trees and args.trees.resolve(), scratch
             ),
             "blend": lambda: module("answers").at_scale(scratch),
-            "feed": lambda: module("feeding").cost_of_a_batch(scratch),
+            "feed": lambda: module("feeding").cost_of_a_batch(args.peer, scratch),
+            "billion": lambda: module("billion").by_stage(scratch),
             "gpu": lambda: module("gpu").on_device(scratch),
         }
         missed = [

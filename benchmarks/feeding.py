@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from benchmarks import graphs
-from benchmarks.measure import Table, ray_session
+from benchmarks.measure import Table, probe, ray_session
 from raygraph import Graph, Pipeline
 from raygraph.runtime.ray.runtime import RayRuntime
 
@@ -24,7 +24,7 @@ CASES = {
 STEP_MS = 5
 
 
-def cost_of_a_batch(scratch: Path) -> Table:
+def cost_of_a_batch(peer: Path | None, scratch: Path) -> Table:
     columns = "ms", "CPU ms", "Over one copy of its rows", f"Cores for a step of {STEP_MS} ms"
     table = Table("Feeding, at four times arxiv's size", "Runtime", *columns)
     graph = graphs.arxiv_shaped(scratch / "feed", 4)
@@ -37,10 +37,17 @@ def cost_of_a_batch(scratch: Path) -> Table:
             loader = pipeline.loader("train")
             rows = [batch.n_id.numpy().copy() for batch in loader]
             wall, cpu = best_ms(lambda loader=loader: sum(1 for _ in loader)) / len(rows)
-        ratio = cpu / copy_ms(graph, rows)
-        cells = f"{wall:.1f}", f"{cpu:.1f}", f"{ratio:.1f}", f"{cpu / STEP_MS:.1f}"
-        table.row(name, *cells, met=target is None or ratio <= target)
+        limit = copy_ms(graph, rows)
+        table.row(name, *cells(wall, cpu, limit), met=target is None or cpu / limit <= target)
+    if peer:
+        file, size = graphs.as_npz(graph, scratch / "feed.npz"), np.mean([*map(len, rows)])
+        wall, cpu, nodes, outputs = probe(peer, "feeding_probe.py", file, size)
+        table.row(f"PyG: {nodes:,.0f} nodes for {outputs} outputs", *cells(wall, cpu, limit))
     return table
+
+
+def cells(wall: float, cpu: float, limit: float) -> list[str]:
+    return [f"{value:.1f}" for value in (wall, cpu, cpu / limit, cpu / STEP_MS)]
 
 
 @contextmanager

@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 from torch_geometric.data import Data, HeteroData
 
+from raygraph.batching.executor import Threads
+from raygraph.batching.link_graph import STAGES
+from raygraph.batching.link_split import LinkSplit
 from raygraph.kernels.csr import Topology
 from raygraph.kernels.edges import edge_order, symmetrize
 from raygraph.models.signature import NodeInput, Signature
@@ -138,3 +141,10 @@ def acm_schema(real_data, folder):
     for table in (real_data / "acm").iterdir():
         (folder / table.name).symlink_to(table)
     return write_table(folder / "acm.yaml", schema)
+
+
+def split_links(store, *how):
+    """The link task's split, and all of its stages."""
+    executor = Threads(store.topology(), 2)
+    split = LinkSplit.of(executor, store, *how)
+    return split, split.stages(executor, STAGES)

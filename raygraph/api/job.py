@@ -10,6 +10,7 @@ from raygraph.api.run import Run
 from raygraph.api.setup import SETTINGS, Setup, check_flags, given_flags
 from raygraph.api.stages import import_stage, train_stage, write_stage
 from raygraph.errors import InputError
+from raygraph.inference.kept import layers_kept
 from raygraph.learners.loggers import Loggers
 from raygraph.learners.settings import Watching
 from raygraph.runtime.choice import choose_runtime
@@ -71,7 +72,7 @@ def _job(job: JobFolder, flags: dict[str, Any]) -> Run:
     placement = _placement(_take(flags, declared(Placement)), flags.get("num_actors"))
     where = flags_of(placement)
     tasks = possible_tasks(training, has_targets=None if "schema" in flags else False)
-    with one_writer(job.folder), ExitStack() as stack:
+    with one_writer(job.folder), layers_kept(), ExitStack() as stack:
         Successor(job.folder).finish()
         # A run that goes on has its own settings.
         is_new = not (resume and (job.has_training or job.successor.has_training))
@@ -84,7 +85,7 @@ def _job(job: JobFolder, flags: dict[str, Any]) -> Run:
             new = stack.enter_context(job.making_successor(resume=resume))
         flags = _import_defaults(tasks[0], flags, training) | flags
         flags |= {"overwrite": overwrite, "resume": new is job or job.graph}
-        graph = import_stage(new.graph.address, flags | {"runtime": placement.runtime})
+        graph = import_stage(new.graph.address, flags | among(where, ("runtime", "device")))
         if graph.path != new.graph.address:  # The tables are the earlier job's.
             new.graph.remove()
             new = job if resume and job.has_checkpoint and not new.has_training else new

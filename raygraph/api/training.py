@@ -10,6 +10,7 @@ from raygraph.api.graph import Graph, store_of
 from raygraph.api.run import ModelName, Run
 from raygraph.api.setup import Setup, given_flags
 from raygraph.errors import RaygraphError
+from raygraph.inference.kept import layers_kept
 from raygraph.learners.loggers import Loggers
 from raygraph.learners.lookup import contenders
 from raygraph.learners.settings import Watching
@@ -102,7 +103,7 @@ def train(
             started = Workers.start(placement, "training worker")
             started.runtime.require_shared(folder, "the run")
             preparing = setup.task.prepare(store, started, placement, is_resumed=bool(earlier))
-            with preparing as prepared, _naming_lost_input(prepared):
+            with preparing as prepared, _naming_lost_input(prepared), layers_kept():
                 if earlier is None:
                     checkpoint.start(setup.record(store, plans, started.count))
                 saving = Saving(checkpoint.file, steps)

@@ -1,20 +1,22 @@
 """Which edges are held out for link prediction, and which ones would give them away."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from raygraph import progress
+from raygraph.batching.executor import Executor, Threads
 from raygraph.batching.neighbors import Relation
+from raygraph.batching.pairs import Clock, Pairs, map_pairs
 from raygraph.batching.periods import TRAIN, VAL, levels_at, starts_of
 from raygraph.batching.schedule import random_bits
 from raygraph.batching.settings import Links
 from raygraph.batching.subgraphs import relations_of
 from raygraph.errors import InputError, require_choice
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, TIME, EdgeKey, EdgeType
+from raygraph.store.schema import SPLIT_SPELLINGS, SPLITS, EdgeKey, EdgeType
 
 _SPLITTING_KEY = 0  # Not the pipeline's seed, so that runs with other seeds share a test set.
 
@@ -32,71 +34,38 @@ def predicted_type(store: GraphStore, given: str | Sequence[str] | None) -> Edge
     return chosen[0]
 
 
-class HeldOut:
-    """Groups the predicted edges into *events*, each of which is held out as a whole.
+class HeldOutEdges:
+    """The split of a `Pipeline`'s `Links`, where each edge is an output, also a repeated one.
 
-    An event is a pair of nodes, in either direction. With `by_moment` it is a pair at one time.
-    A subclass gives each event its level, which is the place of its split in `SPLITS`.
+    An *event* is a pair of nodes in either direction, and with times that pair at one time. It is
+    held out as a whole. A *level* is the place of a split in `SPLITS`.
 
     Attributes:
         linked: The keys of the predicted type, and of the types that mirror it.
-        events: Ascending. `event_of` has the place among them of each predicted edge.
     """
 
-    levels: np.ndarray
-
-    def __init__(
-        self, store: GraphStore, edges: EdgeType, time: str | None, *, by_moment: bool
-    ) -> None:
-        self.store, self.edges, self._time, self._by_moment = store, edges, time, by_moment
-        self.linked = {edges.key, *_mirrors_of(store, edges, time)}
-        self.events, self.event_of = np.unique(self._events_of(edges), return_inverse=True)
-
-    def times_of(self, edges: EdgeType) -> np.ndarray | None:
-        """The latest of each edge's own time and its two nodes', or None if none has any."""
-        find = _link_times if edges == self.edges else _edge_times
-        return find(self.store, edges, self._time) if self._time else None
-
-    def levels_of(self, edges: EdgeType) -> np.ndarray:
-        """For each edge of any type, the level of the event that it gives away, or else 0."""
-        if edges == self.edges:
-            return self.levels[self.event_of]
-        if edges.key not in self.linked or not len(self.events):
-            return np.zeros(edges.count, np.int8)
-        events = self._events_of(edges)
-        places = self.events.searchsorted(events).clip(max=len(self.events) - 1)
-        return np.where(self.events[places] == events, self.levels[places], np.int8(0))
-
-    def _latest(self, of_edges: np.ndarray) -> np.ndarray:
-        """For each event, the highest level among its edges."""
-        levels = np.zeros(len(self.events), np.int8)
-        np.maximum.at(levels, self.event_of, of_edges)
-        return levels
-
-    def _events_of(self, edges: EdgeType) -> np.ndarray:
-        pairs = _pairs_of(self.store, self.edges, edges)
-        if not (self._by_moment and self._time):
-            return pairs
-        times, is_own = self.times_of(edges), self.edges.attribute(self._time)
-        if times is None or (is_own and not edges.attribute(self._time)):
-            raise InputError(f"{edges.key} mirrors the links, so it needs their time as well.")
-        return np.stack([pairs, times.view(np.int64)], 1).view("V16").reshape(-1)
-
-
-class HeldOutEdges(HeldOut):
-    """The split of a `Pipeline`'s `Links`, where each edge is an output, also a repeated one."""
-
     def __init__(self, store: GraphStore, settings: Links) -> None:
-        edges = predicted_type(store, settings.edge_type)
-        super().__init__(store, edges, settings.time_attr, by_moment=True)
-        self.settings, self._links = settings, np.flatnonzero(~store.origin(edges)[1])
-        if isinstance(settings.split, str):
-            self._of_edges = given_levels(store, edges, settings.split)
+        edges, time = predicted_type(store, settings.edge_type), settings.time_attr
+        self.store, self.edges, self.settings = store, edges, settings
+        self.linked = linked_types(Threads(store.topology(), pa.cpu_count()), store, edges, time)
+        self._events, event_of = np.unique(self._events_of(edges), return_inverse=True)
+        self._links = np.flatnonzero(~store.origin(edges)[1])
+        if isinstance(name := settings.split, str):
+            self._of_edges = levels_by_code(store, edges, name)[store.whole(edges, name)]
         else:
             if (values := self.times_of(edges)) is None:
-                values = random_bits(len(self.events), _SPLITTING_KEY)[self.event_of]
-            self._of_edges = levels_at(values, starts_of(values[self._links], *settings.split))
-        self.levels = self._latest(self._of_edges)
+                values = random_bits(len(self._events), _SPLITTING_KEY)[event_of]
+            self._of_edges = levels_at(values, starts_of(values[self._links], *name))
+        self._levels = np.zeros(len(self._events), np.int8)
+        np.maximum.at(self._levels, event_of, self._of_edges)
+
+    def times_of(self, edges: EdgeType) -> np.ndarray | None:
+        name, incoming = self.settings.time_attr, self.store.incoming(edges)
+        if not name or not (
+            clock := Clock.of(self.store, edges, name, are_links=edges == self.edges)
+        ):
+            return None
+        return clock(np.arange(edges.count), incoming.indices, incoming.row_of_each_entry())
 
     def links(self, split: str) -> np.ndarray:
         require_choice("For links, the split", split, SPLITS)
@@ -106,36 +75,59 @@ class HeldOutEdges(HeldOut):
         """The graph along which a split's links get their messages."""
         relations = []
         for edges, relation in zip(self.store.edge_types, relations_of(self.store), strict=True):
-            kept = self.levels_of(edges) <= (VAL if split == "test" else TRAIN)
+            kept = self._levels_of(edges) <= (VAL if split == "test" else TRAIN)
             relation = relation.only(kept) if edges.key in self.linked else relation
             times = self.times_of(edges)
             relations.append(relation if times is None else relation.by_time(times[kept]))
         return relations
 
+    def _levels_of(self, edges: EdgeType) -> np.ndarray:
+        """For each edge of any type, the level of the event that it gives away, or else 0."""
+        if edges.key not in self.linked or not len(self._events):
+            return np.zeros(edges.count, np.int8)
+        events = self._events_of(edges)
+        places = self._events.searchsorted(events).clip(max=len(self._events) - 1)
+        return np.where(self._events[places] == events, self._levels[places], np.int8(0))
 
-def _mirrors_of(store: GraphStore, predicted: EdgeType, time: str | None) -> set[EdgeKey]:
-    """The other types that give a link away.
+    def _events_of(self, edges: EdgeType) -> np.ndarray:
+        incoming, name = self.store.incoming(edges), self.settings.time_attr
+        ends = incoming.indices, incoming.row_of_each_entry()
+        pairs = pair_numbers(self.store, self.edges, edges, *ends)
+        if not name:
+            return pairs
+        times, is_own = self.times_of(edges), self.edges.attribute(name)
+        if times is None or (is_own and not edges.attribute(name)):
+            raise InputError(f"{edges.key} mirrors the links, so it needs their time as well.")
+        return np.stack([pairs, times.view(np.int64)], 1).view("V16").reshape(-1)
+
+
+def linked_types(
+    executor: Executor, store: GraphStore, predicted: EdgeType, time: str | None
+) -> set[EdgeKey]:
+    """The predicted type, and the others that give a link away.
 
     Those are its reverses, the types that are mostly links, and those that join the two nodes of
     most links and cannot be cut by the links' `time`.
     """
-    between = [
-        edges
-        for edges in store.edge_types
-        if edges != predicted and {edges.src, edges.dst} == {predicted.src, predicted.dst}
-    ]
-    mirrors = {edges.key for edges in between if _is_named_reverse(predicted, edges)}
+    between = [e for e in store.edge_types if {e.src, e.dst} == {predicted.src, predicted.dst}]
+    linked = {e.key for e in between if e == predicted or _is_named_reverse(predicted, e)}
     for edges in between:
-        if edges.key in mirrors:
+        if edges.key in linked:
             continue
-        links = np.unique(_pairs_of(store, predicted, predicted))
-        pairs = np.unique(_pairs_of(store, predicted, edges))
-        shared = len(np.intersect1d(links, pairs, assume_unique=True))
+        counts = map_pairs(executor, store, partial(_overlap, store, predicted, edges))
+        links, pairs, shared = np.sum(list(counts), 0)
         is_cut = time and (store.is_timed(edges) or edges.attribute(time))
-        if 2 * shared > len(pairs) or (2 * shared > len(links) and not is_cut):
-            mirrors.add(edges.key)
+        if 2 * shared > pairs or (2 * shared > links and not is_cut):
+            linked.add(edges.key)
             progress.say(f"{edges.key} mirrors {predicted.key}, so its edges are held out too.")
-    return mirrors
+    return linked
+
+
+def _overlap(store: GraphStore, one: EdgeType, other: EdgeType, pairs: Pairs) -> list[int]:
+    """The pairs that each type joins, and those that both do."""
+    pairs = pairs.once()
+    first, second = (pairs.are_joined(*pairs.edges(store, edges)) for edges in (one, other))
+    return [first.sum(), second.sum(), (first & second).sum()]
 
 
 def _is_named_reverse(predicted: EdgeType, edges: EdgeType) -> bool:
@@ -146,11 +138,6 @@ def _is_named_reverse(predicted: EdgeType, edges: EdgeType) -> bool:
         or predicted.name == f"rev_{edges.name}"
     )
     return is_named and edges.src == predicted.dst
-
-
-def _pairs_of(store: GraphStore, predicted: EdgeType, edges: EdgeType) -> np.ndarray:
-    incoming = store.incoming(edges)
-    return pair_numbers(store, predicted, edges, incoming.indices, incoming.row_of_each_entry())
 
 
 def pair_numbers(
@@ -164,42 +151,11 @@ def pair_numbers(
     return src.astype(np.int64) * store.node_type(predicted.dst).count + dst
 
 
-def _edge_times(store: GraphStore, edges: EdgeType, name: str | None) -> np.ndarray | None:
-    name = name if edges.attribute(name or "") else TIME if store.is_timed(edges) else None
-    times = [] if name is None else [_own_times(store, edges, name)]
-    incoming, (src, dst) = store.incoming(edges), map(store.node_type, edges.key[::2])
-    times += [store.times(src)[incoming.indices]] if store.is_timed(src) else []
-    times += [store.times(dst)[incoming.row_of_each_entry()]] if store.is_timed(dst) else []
-    if not times:
-        return None
-    latest = reduce(np.maximum, times)
-    return latest.astype(np.float64 if latest.dtype.kind == "f" else np.int64)
-
-
-def _link_times(store: GraphStore, edges: EdgeType, name: str | None) -> np.ndarray:
-    """Those of the predicted type, which must have some."""
-    times = _edge_times(store, edges, name) if name == TIME or edges.attribute(name or "") else None
-    return _own_times(store, edges, name or "") if times is None else times
-
-
-def _own_times(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
-    attribute = edges.attribute(name)
-    if attribute is None or attribute.categorical or attribute.shape:
-        raise InputError(f'The edges have no attribute "{name}" with one number for each.')
-    times = store.whole(edges, name)
-    if np.isnan(times).any():
-        raise InputError(
-            f'{np.isnan(times).sum():,} edges lack their "{name}". Fill it in, or pass '
-            "--edge-time none (in a pipeline, no time_attr)."
-        )
-    return times
-
-
-def given_levels(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
+def levels_by_code(store: GraphStore, edges: EdgeType, name: str) -> np.ndarray:
     attribute = edges.attribute(name)
     if attribute is None or not attribute.categorical:
         raise InputError(f'The edges have no attribute "{name}" that says train, val or test.')
-    return named_levels(store.categories(edges, name), name)[store.whole(edges, name)]
+    return named_levels(store.categories(edges, name), name)
 
 
 def named_levels(categories: pa.Array, column: str) -> np.ndarray:

@@ -12,59 +12,56 @@ from typing import Any
 import numpy as np
 
 from raygraph import progress
-from raygraph.batching.executor import Executor
+from raygraph.batching.executor import Executor, Shared
 from raygraph.batching.neighbors import Relation
 from raygraph.batching.schedule import permutation
 from raygraph.kernels.csr import CSR, index_dtype, offsets_of
 from raygraph.kernels.sampling import Numbering, choose, ends_in_time
 from raygraph.store.graph import GraphStore
 from raygraph.store.plan import Arrays
-from raygraph.store.schema import RowType
+from raygraph.store.row_files import spilled
+from raygraph.store.schema import TIME, EdgeType
 from raygraph.store.tasks import TARGETS
 
 _SECONDS_PER_TARGET, _SECONDS_PER_EDGE = 1e-5, 1e-7
+_EDGES_PER_PIECE = 1 << 19
 
 
 def training_period(store: GraphStore) -> tuple[Any, Any]:
     """The time of the earliest row, and that of the last training target."""
     end = store.times(store.nodes)[store.labelled(store.nodes, "train")].max()
-    timed = [rows for rows in store.row_types if store.is_timed(rows) and rows.count]
-    return min(store.times(rows).min() for rows in timed), end
+    shards = (
+        s for rows in filter(store.is_timed, store.row_types) for s in store.shards(rows, TIME)
+    )
+    return min(shard.min() for shard in shards if len(shard)), end
 
 
 class Timeline:
-    """A graph's edges in order of time. Making one sorts them all in memory.
+    """A graph's edges in order of time. Workers sort them in pieces, into mapped files.
 
     Nodes and edges are numbered over all types. A run is one node's incoming edges of one type,
     and the runs of each edge type follow those of the one before.
     """
 
-    def __init__(self, store: GraphStore) -> None:
-        timed = {rows.folder: store.times(rows) for rows in store.row_types if store.is_timed(rows)}
-        self.dtype = np.int64 if all(t.dtype.kind in "iu" for t in timed.values()) else np.float64
+    def __init__(self, executor: Executor, store: GraphStore) -> None:
+        timed = [store.shard(rows, TIME, 0) for rows in filter(store.is_timed, store.row_types)]
+        self.dtype = np.int64 if all(t.dtype.kind in "iu" for t in timed) else np.float64
         self._always = np.iinfo(np.int64).min if self.dtype is np.int64 else -np.inf
-
-        def times_of(rows: RowType) -> np.ndarray:
-            return np.full(rows.count, timed.get(rows.folder, self._always), self.dtype)
-
         self._node_offsets = offsets_of(np.array([nodes.count for nodes in store.node_types]))
-        self._node_times = np.concatenate([times_of(nodes) for nodes in store.node_types])
+        self._node_times = np.full(store.num_nodes, self._always, self.dtype)
         first = {nodes.name: store.offset(nodes) for nodes in store.node_types}
+        for nodes in filter(store.is_timed, store.node_types):
+            self._node_times[first[nodes.name] :][: nodes.count] = store.times(nodes)
         shifts: dict[str, list[int]] = {name: [] for name in first}
-        relations, num_runs = [], 0
+        pieces, num_runs = [], 0
         for edges in store.edge_types:
             incoming = store.incoming(edges)
-            senders = incoming.indices.astype(index_dtype(store.num_nodes)) + first[edges.src]
-            time = np.maximum(times_of(edges), self._node_times[senders])
-            ids = store.offset(edges) + np.arange(edges.count, dtype=index_dtype(store.num_edges))
-            relations.append(Relation(0, 0, CSR(incoming.indptr, senders), ids).by_time(time))
+            pieces += [(edges, span) for span in incoming.spans(_EDGES_PER_PIECE)]
             shifts[edges.dst].append(num_runs - first[edges.dst])
             num_runs += incoming.num_rows
-        self._runs = CSR.stack([each.incoming for each in relations])
-        self._edge_ids, self._edge_times = (
-            np.concatenate([getattr(each, name) for each in relations])
-            for name in ("edge_ids", "time")
-        )
+        arrays = spilled(executor.map(_sorted, (store, executor.share(self._node_times)), pieces))
+        self._runs = CSR(offsets_of(arrays["lengths"]), arrays["senders"])
+        self._edge_ids, self._edge_times = arrays["ids"], arrays["times"]
         # For each node type, what a node's number is short of each of its runs'.
         sizes = np.array([len(own) for own in shifts.values()])
         self._shifts = CSR(offsets_of(sizes), np.array([*chain(*shifts.values())]))
@@ -143,6 +140,24 @@ class Timeline:
         return np.where(times == self._always, np.nan, now - times)
 
 
+def _sorted(
+    _: Any, shared: tuple[GraphStore, Shared[np.ndarray]], piece: tuple[EdgeType, tuple[int, int]]
+) -> Arrays:
+    """The runs of some nodes."""
+    (store, node_times), (edges, span) = shared, piece
+    runs = store.incoming(edges).rows_in(*span)
+    ids = np.arange(*store.incoming(edges).indptr[list(span)], dtype=index_dtype(store.num_edges))
+    senders = runs.indices.astype(index_dtype(store.num_nodes))
+    senders += store.offset(store.node_type(edges.src))
+    times = node_times.get()[senders]
+    if store.is_timed(edges):
+        times = np.maximum(times, store.values_at(edges, TIME, ids).astype(times.dtype))
+    ordered = Relation(0, 0, CSR(runs.indptr, senders), ids + store.offset(edges)).by_time(times)
+    assert ordered.time is not None
+    arrays = {"lengths": np.diff(runs.indptr), "senders": ordered.incoming.indices}
+    return arrays | {"ids": ordered.ids_at(np.arange(len(ids))), "times": ordered.time}
+
+
 @dataclass(frozen=True)
 class InTimePlanner:
     """Training batches are a fixed random mix of targets, and others keep the table's order."""
@@ -167,7 +182,7 @@ class InTimePlanner:
         targets = outputs - self.store.offset(self.store.nodes)
         targets = targets[permutation(len(targets), 0)] if self.mixes else targets
         pieces = map(np.sort, np.array_split(targets, -(-len(targets) // self.batch_size)))
-        shared = executor.share(Timeline(self.store)), self.num_neighbors
+        shared = executor.share(Timeline(executor, self.store)), self.num_neighbors
         with progress.stage("Finding contexts", len(targets), "targets") as advance:
             for batch in executor.map(_context, shared, pieces):
                 yield batch

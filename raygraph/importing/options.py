@@ -186,6 +186,7 @@ class WorkOptions(Settings):
     overwrite: bool = False
     resume: Any = False  # or the `Location` of one more store that will do if it is equal
     runtime: Any = "auto"
+    device: str = "auto"  # Unless it is "cpu", a sentence model in this process may take a GPU.
     memory: int | str = setting("2GB", text("SIZE"), "for each process of the import")
     spill: str | os.PathLike[str] | None = setting(
         None, text("FOLDER"), "for what does not fit in that (default: beside --out)"

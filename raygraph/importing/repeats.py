@@ -56,10 +56,7 @@ def without_repeats(
 def _stored_values(
     store: GraphStore, edges: EdgeType, attribute: Attribute, ids: np.ndarray
 ) -> list[Any]:
-    values = np.empty((len(ids), *attribute.shape), attribute.storage)
-    owners = store.owners(edges, ids)
-    for owner in np.unique(owners).tolist():
-        values[owners == owner] = store.read(owner, edges, attribute.name, ids[owners == owner])
+    values = store.values_at(edges, attribute.name, ids)
     return _comparable(
         values, store.categories(edges, attribute.name) if attribute.categorical else None
     )

@@ -10,6 +10,7 @@ from raygraph.inference.structure import structure_of
 from raygraph.inference.view import GraphView
 from raygraph.models.signature import Signature
 from raygraph.store.columns import ranges
+from raygraph.store.row_files import spilled
 from raygraph.store.schema import NodeType
 
 _NODES_PER_BLOCK = 8192
@@ -34,18 +35,16 @@ class Context:
         if name not in self._tables:  # Batches share most of their nodes, so it is made once.
             kind, readings = self.graph.store.node_type(name), self.signature.readings or []
             blocks = (np.arange(*span) for span in ranges(0, kind.count, _NODES_PER_BLOCK))
-            self._tables[name] = np.vstack(
-                [structure_of(self.graph, readings, kind, b) for b in blocks]
-            )
+            rows = ({name: structure_of(self.graph, readings, kind, b).ravel()} for b in blocks)
+            self._tables[name] = spilled(rows)[name].reshape(kind.count, -1)
         visible = np.where(np.arange(len(nodes)) < num_outputs, -1, nodes)
         return self._with_labels(self._tables[name][nodes], name, visible)
 
     def check_batch(self, name: str, nodes: np.ndarray, degrees: np.ndarray) -> None:
         """Refuses the nodes of another graph, whose numbers would mean other nodes here."""
         store = self.graph.store
-        into = (store.incoming(edges) for edges in store.edge_types if edges.dst == name)
-        is_within = nodes.max(initial=-1) < store.node_type(name).count
-        if not is_within or np.any(sum(edges.lengths_of(nodes) for edges in into) != degrees):
+        kind = store.node_type(name)
+        if nodes.max(initial=-1) >= kind.count or np.any(store.in_degree(kind, nodes) != degrees):
             raise InputError(
                 f"The model reads {store.location} beside each batch, and this batch is of another "
                 "graph. Get the module for that graph with run.model(graph)."

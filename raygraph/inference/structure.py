@@ -138,9 +138,7 @@ def _out_degree(graph: GraphView, edges: EdgeType, nodes: np.ndarray) -> np.ndar
         if any(other[0] != key[0] for other in list(_out_degrees)):
             _out_degrees.clear()
         count = graph.store.node_type(edges.src).count
-        stored = _out_degrees[key] = np.bincount(
-            graph.store.incoming(edges).indices, minlength=count + 1
-        )
+        stored = _out_degrees[key] = graph.store.incoming(edges).column_counts(count + 1)
     added = np.sort(graph.additions.edges.get(edges.key, np.empty((2, 0)))[0])
     new = added.searchsorted(nodes, "right") - added.searchsorted(nodes)
     return stored.take(nodes, mode="clip") + new

@@ -50,6 +50,11 @@ def exact_outputs(workers: Workers, hidden: HiddenRows, forward_of: ForwardOf) -
             for _ in workers.map(partial(_keep, forward_of, hidden, depth), pieces):
                 advance(1)
             hidden.drop(f"{LAYER_TABLES}{depth - 1}-")
+    return from_last_layer(workers, hidden, forward_of)
+
+
+def from_last_layer(workers: Workers, hidden: HiddenRows, forward_of: ForwardOf) -> Outputs:
+    """For rows that `exact_outputs` has left."""
     return Outputs(workers, partial(_last_layer, forward_of, hidden))
 
 

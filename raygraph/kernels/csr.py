@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 SATURATED_DEGREE = np.iinfo(np.uint16).max
+
+_ENTRIES_AT_ONCE = 1 << 22
 
 
 def index_dtype(count: int) -> np.dtype:
@@ -45,6 +48,23 @@ class CSR:
             ),
             np.diff(self.indptr),
         )
+
+    def spans(self, size: int) -> list[tuple[int, int]]:
+        """Runs of at most `size` rows, with at most as many entries before their last row."""
+        by_entries = self.indptr.searchsorted(np.arange(0, self.indptr[-1], size))
+        cuts = np.union1d(by_entries, [*range(0, self.num_rows, size), self.num_rows])
+        return list(pairwise(cuts.tolist()))
+
+    def rows_in(self, start: int, stop: int) -> "CSR":
+        indptr = self.indptr[start : stop + 1]
+        return CSR(indptr - indptr[0], self.indices[indptr[0] : indptr[-1]])
+
+    def column_counts(self, count: int) -> np.ndarray:
+        """In chunks, since numpy would first copy all entries as int64."""
+        counts, step = np.zeros(count, np.int64), max(count, _ENTRIES_AT_ONCE)
+        for start in range(0, len(self.indices), step):
+            counts += np.bincount(self.indices[start : start + step], minlength=count)
+        return counts
 
     def lengths_of(self, rows: np.ndarray) -> np.ndarray:
         """0 for a row past the last."""

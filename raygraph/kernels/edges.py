@@ -69,6 +69,38 @@ def starts_of_runs(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return first
 
 
+def find(graph: CSR, rows: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry that equals a row's value: which of those it answers, and its position."""
+    starts, counts = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    asked = frozen(rows, np.int64), frozen(values, np.int64)
+    _find(frozen(graph.indptr), frozen(graph.indices), *asked, starts, counts)
+    questions = np.arange(len(rows)).repeat(counts)
+    return questions, np.arange(len(questions)) + (starts - offsets_of(counts)[:-1])[questions]
+
+
+@kernel
+def _find(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    rows: np.ndarray,
+    values: np.ndarray,
+    starts: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    for i in range(len(rows)):
+        low, end = indptr[rows[i]], indptr[rows[i] + 1]
+        high = end
+        while low < high:
+            middle = (low + high) >> 1
+            if indices[middle] < values[i]:
+                low = middle + 1
+            else:
+                high = middle
+        while high < end and indices[high] == values[i]:
+            high += 1
+        starts[i], counts[i] = low, high - low
+
+
 @kernel
 def _scatter(rows: np.ndarray, values: np.ndarray, cursor: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(rows)):

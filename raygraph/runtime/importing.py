@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from raygraph import progress
 from raygraph.errors import RaygraphError, require_choice
+from raygraph.importing.encoders.sentences import on_any_gpu
 from raygraph.importing.layout import Partitioning
 from raygraph.importing.options import StoreOptions, WorkOptions
 from raygraph.importing.sources import Files, Stamp, has_stamp, write_stamp
@@ -93,6 +94,8 @@ def _write(
             outbox = Location(staged.as_posix())
             folder = stack.enter_context(closing(_scratch_in(spill or staged.parent))).path
             workspace = Workspace(Location(folder.as_posix()), folder, work.memory_bytes)
+            if work.device != "cpu":
+                stack.enter_context(on_any_gpu())
         else:
             shared = (outbox.parent if outbox.local else outbox) / "work"
             stack.callback(shared.remove)

@@ -181,7 +181,7 @@ class GraphStore:
         degree = np.zeros(rows.count, np.int64)
         for edges in self.edge_types:
             if isinstance(rows, NodeType) and edges.src == rows.name:
-                degree += np.bincount(self.incoming(edges).indices, minlength=rows.count)
+                degree += self.incoming(edges).column_counts(rows.count)
         return degree
 
     def ids(self, nodes: NodeType) -> pa.Array:
@@ -260,9 +260,18 @@ class GraphStore:
                 copy_rows(array, places, self.shard(rows, name, owner), slots)
         return np.flatnonzero(~near[owners])
 
+    def values_at(self, rows: RowType, name: str, ids: np.ndarray) -> np.ndarray:
+        like = self.shard(rows, name, 0)
+        values = np.empty((len(ids), *like.shape[1:]), like.dtype)
+        self.gather({name: values}, rows, ids, np.ones(self.num_partitions, bool))
+        return values
+
+    def shards(self, rows: RowType, name: str) -> list[np.ndarray]:
+        return [self.shard(rows, name, partition) for partition in range(self.num_partitions)]
+
     def whole(self, rows: RowType, name: str) -> np.ndarray:
         """All of an attribute, which had better be a narrow one, such as a time."""
-        shards = [self.shard(rows, name, partition) for partition in range(self.num_partitions)]
+        shards = self.shards(rows, name)
         partition, place = self.placement(rows)
         starts = offsets_of(np.array([len(shard) for shard in shards]))
         return np.concatenate(shards)[starts[partition] + place]

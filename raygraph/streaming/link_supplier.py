@@ -29,7 +29,7 @@ class LinkSupplier:
     store: GraphStore
     edges: EdgeType
     stage: Shared[Stage]
-    features: Features
+    features: Features | None  # None where they stay on a GPU
     batching: Batching
     negatives: int
     seed: int
@@ -43,7 +43,7 @@ class LinkSupplier:
         if not isinstance(self.batching, Neighbors):
             return 16 * ends
         nodes, edges = largest_sample(self.store, self.batching, ends)
-        attributes = (kind.attribute(FEATURES) for kind in self.store.node_types)
+        attributes = (kind.attribute(FEATURES) for kind in self.store.node_types if self.features)
         return 16 * edges + nodes * (24 + max((a.row_bytes for a in attributes if a), default=0))
 
     def __call__(self, epoch: int, numbers: Sequence[int]) -> Iterator[Arrays]:
@@ -91,7 +91,7 @@ class LinkSupplier:
         } | rows_by_type(self.store, self.features, nodes)
 
 
-def rows_by_type(store: GraphStore, features: Features, nodes: np.ndarray) -> Arrays:
+def rows_by_type(store: GraphStore, features: Features | None, nodes: np.ndarray) -> Arrays:
     """For nodes of all types. By each type's folder: their `places`, `n_id` and any features."""
     arrays: Arrays = {}
     lookups = {}
@@ -99,6 +99,6 @@ def rows_by_type(store: GraphStore, features: Features, nodes: np.ndarray) -> Ar
         ids = nodes.astype(np.int64) - store.offset(kind)
         places = np.flatnonzero((ids >= 0) & (ids < kind.count))
         arrays |= {f"{kind.folder}/places": places, f"{kind.folder}/n_id": ids[places]}
-        if (attribute := kind.attribute(FEATURES)) is not None:
+        if features and (attribute := kind.attribute(FEATURES)) is not None:
             lookups[f"{kind.folder}/x"] = features.lookup(kind, [attribute], ids[places])
     return arrays | {name: lookup.result()[FEATURES] for name, lookup in lookups.items()}

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from raygraph.batching.executor import Threads
 from raygraph.batching.in_time import Timeline
 from raygraph.kernels.csr import CSR
 from tests.tasks.labels.in_time import imported, shop_tables
@@ -44,7 +45,7 @@ def searched(store, target, fanouts):
 @pytest.mark.parametrize("fanouts", [[], [2], [3, 0, 2], [2, -1, 1]])
 def test_each_tree_has_the_latest_edges_of_each_type(store, fanouts):
     targets = np.arange(0, 200, 7)
-    batch = Timeline(store).of_targets(targets, fanouts)
+    batch = Timeline(Threads(store.topology(), 2), store).of_targets(targets, fanouts)
     dst = CSR(batch["indptr"], batch["src"]).row_of_each_entry()
     hops = batch["hop_ends"].searchsorted(np.arange(len(batch["n_id"])), "right")
     tree = np.arange(len(hops))

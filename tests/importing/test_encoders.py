@@ -3,6 +3,7 @@ import json
 import shutil
 import sys
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 from sklearn.linear_model import LogisticRegression
 
+import raygraph
 from raygraph import Graph, RaygraphError, Run, train
 from raygraph.importing.encoders import fitting, rows, sentences
 from raygraph.importing.encoders.fitted import from_bytes
@@ -352,6 +354,23 @@ def test_a_sentence_model_needs_its_extra(tmp_path, monkeypatch):
         encoded(tmp_path, ["a", "b"], "sentence:absent")
 
 
+@pytest.mark.parametrize(("device", "expected"), [("cpu", "cpu"), ("auto", None)])
+def test_a_sentence_model_takes_a_gpu_only_where_it_may(tmp_path, monkeypatch, device, expected):
+    devices = []
+
+    def loaded(name, device):
+        devices.append(device)
+        return SimpleNamespace(encode=lambda texts, **_: np.ones((*np.shape(texts), 2), "f4"))
+
+    monkeypatch.setattr(sentences, "_loaded", loaded)
+    nodes = {"id": range(20), "text": list("ab" * 10), "label": [0] * 10 + [1] * 10}
+    flags = {"encode": {"text": f"sentence:{device}"}, "model": "trees", "device": device}
+    run = raygraph.run(nodes, {"src": [0], "dst": [1]}, tmp_path, **flags)
+    assert set(devices) == {expected}
+    run.score([20], nodes={"id": [20], "text": ["c"]})
+    assert devices[-1] == "cpu"
+
+
 @pytest.mark.slow
 def test_a_sentence_model_is_known_again(tmp_path):
     package = pytest.importorskip("sentence_transformers")
@@ -360,7 +379,7 @@ def test_a_sentence_model_is_known_again(tmp_path):
     def save(words):
         model = package.SentenceTransformer(modules=[modules.BoW(words)])
         model.save(str(tmp_path / "model"))
-        sentences._model.cache_clear()
+        sentences._loaded.cache_clear()
         sentences._probe.cache_clear()
 
     save(["graph", "cat", "dog"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from raygraph import RaygraphError
-from raygraph.batching.link_graph import HeldOutPairs
+from tests.graphs import split_links
 from tests.tasks.labels.in_time import SCHEMA, imported, shop_tables
 
 STAFF = "nodes: {staff: {file: staff, references: {boss: staff, team: teams}}, teams: teams}"
@@ -49,7 +49,7 @@ def test_a_link_is_as_late_as_its_rows(tmp_path):
     tables = shop_tables()
     store = imported(tmp_path, tables, SCHEMA.partition("targets:")[0])._store
     (edges,) = (each for each in store.edge_types if each.name == "product")
-    stage = HeldOutPairs(store, edges, None, "time", (0.2, 0.2)).stage("val")
+    stage = split_links(store, edges, None, "time", (0.2, 0.2))[1]["val"]
     days = tables["orders"]["day"]
     first = days[tables["lines"]["order"]][np.diff(stage.wanted.indptr) > 0].min()
     orders = store.offset(store.node_type("orders")) + np.arange(500)

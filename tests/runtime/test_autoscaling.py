@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from ray.train import ScalingConfig
 
 from raygraph import Graph, Pipeline, RaygraphError, train
 from raygraph.runtime.choice import choose_runtime
-from raygraph.runtime.ray import private
+from raygraph.runtime.ray import private, resources
 from tests.clusters import ended_at_exit, node_of, wait_until
 from tests.conftest import ROOT
 from tests.graphs import generated_tables
@@ -119,6 +120,46 @@ def test_a_fixed_kuberay_cluster_that_is_too_small_is_refused(numbered, tmp_path
         with pytest.raises(RaygraphError, match=r"can never run 2 training workers .* room for 1"):
             train(numbered, tmp_path / "run", workers=2)
         assert not (tmp_path / "run").exists()
+
+
+def test_a_pod_that_is_being_replaced_is_waited_for():
+    pod = {"RAY_USAGE_STATS_KUBERAY_IN_USE": "1", "RAY_NODE_TYPE_NAME": "group"}
+    join = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1"]
+
+    def worker(name):
+        variables = os.environ | pod | {"RAY_CLOUD_INSTANCE_ID": name}
+        return ended_at_exit([*join, "--address=127.0.0.1:6379"], env=variables)
+
+    with (
+        head_node(["--num-cpus=1"], pod | {"RAY_CLOUD_INSTANCE_ID": "head"}),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        with worker("first"):
+            wait_until(lambda: len(workers_up()) == 2)
+        wait_until(lambda: len(workers_up()) == 1, 120)
+        waiting = pool.submit(resources.bring_up, 2, {"CPU": 1}, "worker")
+        assert not wait([waiting], timeout=20).done
+        with worker("second"):
+            assert set(waiting.result(60)) == workers_up()
+
+
+def test_training_is_refused_once_the_cluster_has_shrunk_under_its_start(
+    numbered, tmp_path, monkeypatch
+):
+    """Left to itself, Ray Train would go on asking for the workers for ever."""
+    monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "3")
+    require, starts = resources.require, []
+
+    def gone_at_the_start(count, *, gpu):
+        starts.append(count)
+        if len(starts) == 2:  # After one time-out it has waited again.
+            monkeypatch.setattr(resources, "require", lambda count, *what: require(9, *what))
+        return {"CPU": 9}
+
+    monkeypatch.setattr(resources, "share_for_each", gone_at_the_start)
+    with head_node(["--num-cpus=1"], {}), pytest.raises(RaygraphError, match="can never run"):
+        train(numbered, tmp_path / "run", model="sage")
+    assert starts == [1, 1]
 
 
 def test_ray_client_is_refused(numbered):

@@ -1,5 +1,6 @@
 """With one worker and the same threads, the two runtimes give the very same run."""
 
+import os
 import shutil
 from functools import partial
 
@@ -21,7 +22,7 @@ FLAGS = {"batch_size": 100, "epochs": 5, "dropout": 0.5, "checkpoint_steps": 11}
 @pytest.fixture(scope="module", autouse=True)
 def as_many_threads_as_rays_worker():
     before = torch.get_num_threads()
-    torch.set_num_threads(2)
+    torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", 2)))
     yield
     torch.set_num_threads(before)
 

@@ -1,5 +1,8 @@
 """Text through a pretrained sentence model. Its name is stored, and its weights are not."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -14,6 +17,18 @@ from raygraph.importing.readers import cells
 
 DEFAULT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _PROBE = "A graph has nodes and edges."
+
+_device: ContextVar[str | None] = ContextVar("device", default="cpu")  # None is the best there is.
+
+
+@contextmanager
+def on_any_gpu() -> Iterator[None]:
+    """Outside of this block models stay on the CPU, since a task has claimed no GPU."""
+    token = _device.set(None)
+    try:
+        yield
+    finally:
+        _device.reset(token)
 
 
 def fit_sentences(column: str, model: str) -> Encoder:
@@ -41,8 +56,12 @@ def _probe(name: str) -> np.ndarray:
     return _model(name).encode(_PROBE, normalize_embeddings=True)
 
 
-@cache
 def _model(name: str) -> Any:
+    return _loaded(name, _device.get())
+
+
+@cache
+def _loaded(name: str, device: str | None) -> Any:
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError as error:
@@ -51,7 +70,7 @@ def _model(name: str) -> Any:
             "needs none."
         ) from error
     try:
-        return SentenceTransformer(name, trust_remote_code=False)
+        return SentenceTransformer(name, device=device, trust_remote_code=False)
     except (OSError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"Cannot load the sentence model {name}: {reason}") from error

@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -205,6 +206,10 @@ class Table:
 
     def row_bytes(self, columns: Sequence[str]) -> int:
         return max(self.sample.select(columns).nbytes // max(len(self.sample), 1), 1)
+
+    @property
+    def part_spans(self) -> list[tuple[int, int]]:
+        return list(pairwise(self._starts.tolist()))
 
     def spans(self, columns: Sequence[str], at_least: int = 1) -> list[tuple[int, int]]:
         """The first and the end row of each task that reads these columns."""

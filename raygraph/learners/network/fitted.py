@@ -16,9 +16,10 @@ from raygraph import gpus, progress
 from raygraph.errors import InputError
 from raygraph.inference.batches import batch_outputs
 from raygraph.inference.context import Context
+from raygraph.inference.kept import outputs_once
 from raygraph.inference.view import GraphView
-from raygraph.inference.whole import Outputs, exact_outputs
-from raygraph.learners.weights import BLEND, KNOWN, TREES, FromWeights
+from raygraph.inference.whole import Outputs
+from raygraph.learners.weights import BLEND, HEAD, KNOWN, TREES, FromWeights
 from raygraph.models.choice import ModelSettings
 from raygraph.models.edge_inputs import EdgeInputs
 from raygraph.models.own.factory import users_code
@@ -26,6 +27,8 @@ from raygraph.runtime.interface import Features
 from raygraph.runtime.workers import Workers
 from raygraph.seams.settings import Request
 from raygraph.seams.task import Task
+from raygraph.store.arrays import array_digest
+from raygraph.store.manifest import digest_of
 from raygraph.streaming.stream import Split
 
 if TYPE_CHECKING:
@@ -69,14 +72,16 @@ class FittedNetwork(FromWeights):
     def outputs(
         self, workers: Workers, features: Features, batches: Callable[[], Split], request: Request
     ) -> Iterator[Outputs]:
+        if request.inference == "exact":
+            forward_of = partial(self._forward, GraphView(self.store, features))
+            with outputs_once(workers, forward_of, self._digest) as outputs:
+                if outputs is not None:
+                    yield outputs
+                    return
+            progress.say(f"{_NO_LAYERS} So it predicts from batches.")
         with workers.runtime.hidden_rows() as hidden:
-            outputs = None
-            if request.inference == "exact":
-                forward_of = partial(self._forward, GraphView(self.store, features))
-                if (outputs := exact_outputs(workers, hidden, forward_of)) is None:
-                    progress.say(f"{_NO_LAYERS} So it predicts from batches.")
             in_batch = partial(self.outputs_in, request=request)
-            yield outputs or batch_outputs(workers, hidden, batches(), in_batch)
+            yield batch_outputs(workers, hidden, batches(), in_batch)
 
     def outputs_near(self, graph: GraphView, nodes: np.ndarray) -> Iterator["Block"]:
         from raygraph.inference.nearby import outputs_near
@@ -102,6 +107,18 @@ class FittedNetwork(FromWeights):
         with torch.inference_mode():
             out, hidden = self.model.embed(batch.to(self._device))
         return Block(nodes, out, hidden if request.embeddings else hidden[:, :0])
+
+    @property
+    def _digest(self) -> str:
+        """It is the same for a network alone and as a member of its blend."""
+        import torch
+
+        own = [
+            [name, array_digest(values.flatten().view(torch.uint8).numpy())]
+            for name, values in sorted(self._weights.items())
+            if not name.startswith((TREES, BLEND, HEAD))
+        ]
+        return digest_of([self.store.fingerprint, self.settings.entry(), own])
 
     @property
     def _device(self) -> str:

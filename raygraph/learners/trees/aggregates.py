@@ -13,7 +13,7 @@ in folds, and a training node drops its own fold.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
@@ -26,6 +26,8 @@ from raygraph.inference.view import LAYER_TABLES, GraphView
 from raygraph.kernels.aggregation import add_rows
 from raygraph.models.signature import Signature
 from raygraph.models.structure import structure_columns
+from raygraph.store.arrays import array_digest
+from raygraph.store.manifest import digest_of
 from raygraph.store.schema import EdgeType, NodeType
 
 WIDEST_SENT = 128  # Wider features are projected before they go to the neighbours.
@@ -55,6 +57,13 @@ class Aggregates:
     def types(self) -> list[list[NodeType]]:
         by_depth = self.signature.types_at(self.depth)
         return [[self.graph.store.node_type(name) for name in names] for names in by_depth]
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides the rows of a graph without additions."""
+        arrays = vars(self.known) | {f"of {name}": own for name, own in self.projections.items()}
+        given = self.graph.store.fingerprint, asdict(self.signature), self.depth
+        return digest_of([*given, {name: array_digest(arrays[name]) for name in sorted(arrays)}])
 
     @property
     def num_votes(self) -> int:

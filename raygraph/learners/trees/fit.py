@@ -9,8 +9,9 @@ import torch
 from raygraph.batching.schedule import permutation
 from raygraph.errors import InputError
 from raygraph.importing.leaks import LabelSample
+from raygraph.inference.kept import outputs_once
 from raygraph.inference.view import GraphView
-from raygraph.inference.whole import Outputs, exact_outputs
+from raygraph.inference.whole import Outputs
 from raygraph.inference.writing import matrix_of
 from raygraph.learners.trees.aggregates import WIDEST_OWN, WIDEST_SENT, Aggregates
 from raygraph.learners.trees.booster import MOST_PAIRS, Booster, Examples
@@ -25,10 +26,8 @@ from raygraph.seams.task import Prepared, Questions
 _MOST_CELLS = 1 << 25  # of the table, and of the targets
 _FEWEST_ROWS, _MOST_ROWS, _MOST_VALIDATION_ROWS = 10_000, 150_000, 20_000
 _CELLS_FOR_A_PROJECTION = 1 << 23
-_FEWEST_COMPONENTS, _LABELS_FOR_A_COMPONENT = (
-    48,
-    32,
-)  # Few labels would fit noise in the later ones.
+# With few labels, the later components would fit noise.
+_FEWEST_COMPONENTS, _LABELS_FOR_A_COMPONENT = 48, 32
 # Every run fits a baseline, so it has to be quick.
 _MOST_ROWS_OF_A_BASELINE, _MOST_PAIRS_OF_A_BASELINE = 30_000, 20_000
 _ROWS_FOR_A_LEAK = 4000
@@ -47,8 +46,7 @@ def fit_trees(
 
         @contextmanager
         def start() -> Iterator[Outputs]:
-            with workers.runtime.hidden_rows() as hidden:
-                outputs = exact_outputs(workers, hidden, lambda: aggregates)
+            with outputs_once(workers, lambda: aggregates, aggregates.digest) as outputs:
                 assert outputs is not None
                 yield outputs
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from raygraph import progress
 from raygraph.errors import InputError
+from raygraph.inference.kept import outputs_once
 from raygraph.inference.layered import Block
 from raygraph.inference.nearby import outputs_near
 from raygraph.inference.view import GraphView
-from raygraph.inference.whole import Outputs, exact_outputs
+from raygraph.inference.whole import Outputs
 from raygraph.learners.network.settings import FitSettings
 from raygraph.learners.trees.booster import Booster
 from raygraph.learners.trees.settings import TreeSettings
@@ -118,8 +119,7 @@ class FittedTrees(FromWeights):
     ) -> Iterator[Outputs]:
         """They are always exact."""
         layers = partial(self._aggregates, GraphView(self.store, features))
-        with workers.runtime.hidden_rows() as hidden:
-            outputs = exact_outputs(workers.on_cpus(), hidden, layers)
+        with outputs_once(workers.on_cpus(), layers, layers().digest) as outputs:
             assert outputs is not None
             yield outputs
 

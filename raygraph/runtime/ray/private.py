@@ -49,6 +49,13 @@ def is_infeasible(group: Any) -> bool:
     return any(group.id.hex() in request.details for request in refused)
 
 
+def found_no_room(error: Exception) -> bool:
+    """Whether Ray Train gave up waiting for its workers' resources."""
+    from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+
+    return isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError)
+
+
 def count_lost_nodes() -> int:
     """Without those that were shut down or removed for being idle."""
     from ray.core.generated import common_pb2

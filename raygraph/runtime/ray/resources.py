@@ -16,6 +16,8 @@ from raygraph.runtime.ray import private
 # Leaves the rest of a large machine to Ray Data, the feature actors and other jobs.
 _MOST_CPUS_PER_WORKER = 8
 _RELEASE_SECONDS = 3.0
+# Kubernetes replaces a lost pod by itself, of which the autoscaler knows nothing.
+_SECONDS_TO_REPLACE_A_MACHINE = 600.0
 
 
 def require(count: int, each: Resources, noun: str) -> None:
@@ -38,10 +40,12 @@ def bring_up(count: int, each: Resources, noun: str) -> list[str]:
     each = _claimed(each)
     if not each or not private.has_autoscaler():
         return []
-    group = placement_group([each] * count)
+    group, start = placement_group([each] * count), time.monotonic()
     try:
         while not group.wait(timeout_seconds=1):
-            if private.is_infeasible(group):
+            had_room = _room((node["Resources"] for node in ray.nodes()), each) >= count
+            is_in_time = time.monotonic() - start < _SECONDS_TO_REPLACE_A_MACHINE
+            if not (had_room and is_in_time) and private.is_infeasible(group):
                 raise _never(count, each, noun, "no autoscaler can add what is missing")
         return sorted(set(placement_group_table(group)["bundles_to_node_id"].values()))
     finally:

@@ -32,11 +32,12 @@ def launch(
     polling = environment_defaults({"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"})
     restarts, last_written = 0, None
     with polling, relayed(report) as relay, tempfile.TemporaryDirectory() as storage:
-        from ray.train import RunConfig, ScalingConfig, TrainingFailedError
+        from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
         from ray.train.torch import TorchTrainer
 
         # Ray Train's own restarts would also repeat a run that has diverged, and would ask for the
-        # same CPUs on a cluster that has shrunk.
+        # same CPUs on a cluster that has shrunk, for ever.
+        never = FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
         while True:
             least = workers, {"CPU": 1, "GPU": int(gpu)}, "training worker"
             resources.require(*least)
@@ -50,7 +51,7 @@ def launch(
                 torch_config=private.meeting_in_a_file(f"{storage}/{uuid.uuid4().hex}", gpu=gpu)
                 if len(ray.nodes()) == 1 and not private.has_autoscaler()
                 else None,
-                run_config=RunConfig(storage_path=storage),
+                run_config=RunConfig(storage_path=storage, failure_config=never),
             )
             free = resources.free()
             try:
@@ -58,6 +59,8 @@ def launch(
             except TrainingFailedError as error:
                 if (own := _own_error(error)) is not None:
                     raise own from error
+                if private.found_no_room(error):  # The next turn waits again, or refuses.
+                    continue
                 written = checkpoint.info().mtime_ns
                 restarts = restarts + 1 if written == last_written else 1
                 last_written = written

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from raygraph.batching import layout
+from raygraph.batching.executor import Threads
 from raygraph.batching.in_time import Timeline
 from raygraph.batching.settings import batching_in_time
 from raygraph.errors import InputError
@@ -84,7 +85,8 @@ class TargetScorer(NodeScorer):
 
     @cached_property
     def _timeline(self) -> Timeline:
-        return Timeline(self.fitted.store)
+        store = self.fitted.store
+        return Timeline(Threads(store.topology(), pa.cpu_count()), store)
 
     @cached_property
     def _tables(self) -> StoredTables:

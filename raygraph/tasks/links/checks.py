@@ -1,7 +1,7 @@
 """Refusing a graph on which the link task would misread its links, or see their future."""
 
 from raygraph import progress
-from raygraph.batching.link_graph import HeldOutPairs
+from raygraph.batching.link_split import LinkSplit
 from raygraph.errors import InputError
 from raygraph.importing.meaning.labels import may_label_links
 from raygraph.importing.meaning.sides import names_one_kind
@@ -37,7 +37,7 @@ def check_links(store: GraphStore, edges: EdgeType, links: LinkSettings) -> None
 
 
 def check_the_future(
-    store: GraphStore, edges: EdgeType, links: LinkSettings, split: HeldOutPairs, num_held_out: int
+    store: GraphStore, edges: EdgeType, links: LinkSettings, split: LinkSplit, num_held_out: int
 ) -> None:
     """`num_held_out` counts the splits, of validation and test, that have links."""
     if not num_held_out or not links.edge_time:

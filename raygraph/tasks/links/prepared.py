@@ -13,10 +13,9 @@ from raygraph.batching.executor import Shared
 from raygraph.batching.link_graph import Stage
 from raygraph.batching.ordering import Fixed
 from raygraph.batching.settings import Neighbors
-from raygraph.batching.subgraphs import batch_sizes
+from raygraph.batching.subgraphs import batch_sizes, row_uses
 from raygraph.errors import InputError
 from raygraph.metrics import Metrics
-from raygraph.runtime.interface import Runtime
 from raygraph.runtime.settings import Placement
 from raygraph.runtime.workers import Workers
 from raygraph.seams.learner import Fitted
@@ -24,7 +23,7 @@ from raygraph.seams.task import Objective, Prepared, Questions, Task, thinned
 from raygraph.store.graph import GraphStore
 from raygraph.store.manifest import digest_of
 from raygraph.store.plan import Arrays
-from raygraph.store.schema import NodeType
+from raygraph.store.schema import FEATURES, NodeType
 from raygraph.streaming.link_supplier import LinkSupplier
 from raygraph.streaming.stream import Split
 from raygraph.tasks.links.checks import check_links, check_the_future
@@ -39,14 +38,14 @@ if TYPE_CHECKING:
 
 @contextmanager
 def prepared_links(
-    task: "LinkTask", store: GraphStore, runtime: Runtime, placement: Placement, *, is_resumed: bool
+    task: "LinkTask", store: GraphStore, workers: Workers, placement: Placement, *, is_resumed: bool
 ) -> Iterator["PreparedLinks"]:
-    links = task.settings
+    links, runtime = task.settings, workers.runtime
     edges = predicted(store, links)
     if not is_resumed:
         check_links(store, edges, links)
-    split = link_split(store, links)
-    stages = {name: split.stage(name) for name in ("val", "test")}
+    runtime.require_shared(store.location, "the graph")
+    split, stages = link_split(runtime, store, links, ["val", "test"])
     counts = {"train": len(stages["val"].known.indices)}
     counts |= {name: len(stage.wanted.indices) for name, stage in stages.items()}
     column = links.edge_split or links.edge_time
@@ -56,7 +55,6 @@ def prepared_links(
         raise InputError(f"The split {how} leaves no link to train on. See --holdout.")
     if not is_resumed:
         check_the_future(store, edges, links, split, sum(counts[name] > 0 for name in stages))
-    runtime.require_shared(store.location, "the graph")
     shared = {name: runtime.share(stage) for name, stage in stages.items()}
     del split, stages  # A generator would hold on to them for all of training.
     with closing(runtime.serve_features(store)) as features:
@@ -69,6 +67,7 @@ def prepared_links(
             placement=placement,
             stages=shared,
             counts=counts,
+            gpu=workers.gpu,
         )
 
 
@@ -79,11 +78,13 @@ class PreparedLinks(Prepared):
     Attributes:
         stages: The graphs for "val", which training uses too, and for "test".
         counts: Of each split's links.
+        gpu: Whether training is on GPUs, where the features then stay.
     """
 
     task: "LinkTask"
     stages: dict[str, Shared[Stage]]
     counts: dict[str, int]
+    gpu: bool
 
     def questions(self, split: str) -> Questions:
         links = (
@@ -105,7 +106,12 @@ class PreparedLinks(Prepared):
         fanouts = batching.num_neighbors if isinstance(batching, Neighbors) else None
         how_drawn = batching.batch_size, fanouts, links.negatives, links.seed
         digest = digest_of([store.fingerprint, how_split, how_drawn])
-        graph = store, predicted(store, links), self.stages["val"], self.features
+        graph = (
+            store,
+            predicted(store, links),
+            self.stages["val"],
+            None if self.gpu else self.features,
+        )
         supplier = LinkSupplier(*graph, batching, links.negatives, links.seed, sizes, digest)
         split = Split(supplier, Fixed(list(range(len(sizes)))), self._finisher, 1)
         return {"train": Loader(split, self.runtime, None, links.seed)}
@@ -133,6 +139,11 @@ class PreparedLinks(Prepared):
         return replace(self.task, settings=settings), metrics
 
     def _finisher(self) -> Callable[[Arrays | None], Any]:
+        from raygraph.streaming.resident import resident_rows
         from raygraph.tasks.links.batch import to_batch  # Loads PyG.
 
-        return partial(to_batch, self.store.node_types)
+        store, resident = self.store, None
+        if self.gpu and isinstance(self.task.batching, Neighbors):
+            types = [nodes for nodes in store.node_types if nodes.attribute(FEATURES)]
+            resident = resident_rows(store, self.features, types, partial(row_uses, store, []))
+        return partial(to_batch, store.node_types, resident=resident)

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from raygraph.batching.executor import Shared
-from raygraph.batching.link_graph import HeldOutPairs, Stage
+from raygraph.batching.link_graph import Stage
+from raygraph.batching.link_split import LinkSplit
 from raygraph.batching.schedule import permutation
 from raygraph.inference.view import LAYER_TABLES
 from raygraph.inference.whole import Span, exact_outputs, spans_of
 from raygraph.inference.writing import Piece, Work, total_of
-from raygraph.runtime.interface import Features, HiddenRows
+from raygraph.runtime.interface import Features, HiddenRows, Runtime
 from raygraph.runtime.workers import Workers
 from raygraph.store.columns import ranges
 from raygraph.store.graph import GraphStore
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _MOST_SOURCES_PER_PIECE = 4096
 _SOURCES_IN_A_SAMPLE = 4096
 _RANKS_PER_PIECE = 1 << 20
+_SECONDS_TO_SPLIT_AN_EDGE = 4e-7
 
 Maker = Callable[["PairScores", Any], Piece]
 
@@ -91,9 +93,15 @@ def predicted(store: GraphStore, links: LinkSettings) -> EdgeType:
     return next(edges for edges in store.edge_types if edges.key == links.key)
 
 
-def link_split(store: GraphStore, links: LinkSettings) -> HeldOutPairs:
-    edges = predicted(store, links)
-    return HeldOutPairs(store, edges, links.edge_split, links.edge_time, links.holdout)
+def link_split(
+    runtime: Runtime, store: GraphStore, links: LinkSettings, names: Sequence[str]
+) -> tuple[LinkSplit, dict[str, Stage]]:
+    """With those of its stages."""
+    how = predicted(store, links), links.edge_split, links.edge_time, links.holdout
+    seconds = store.num_edges * _SECONDS_TO_SPLIT_AN_EDGE
+    with runtime.executor(store, None, gpu=False, seconds=seconds) as executor:
+        split = LinkSplit.of(executor, store, *how)
+        return split, split.stages(executor, names)
 
 
 def asked_sources(stage: Stage, *, sample: bool) -> np.ndarray:

@@ -33,7 +33,9 @@ def link_rows(links: LinkSettings, fitted: Fitted, request: Request, placement: 
     store = fitted.store
     rows_of, pieces = _pieces(store, links, request)
     started = Workers.start(placement, "prediction worker")
-    stage = link_split(store, replace(links, edge_split=None, holdout=(0, 0))).stage("all")
+    started.runtime.require_shared(store.location, "the graph")
+    whole = replace(links, edge_split=None, holdout=(0, 0))
+    stage = link_split(started.runtime, store, whole, ["all"])[1]["all"]
 
     @contextmanager
     def start() -> Iterator[Work]:

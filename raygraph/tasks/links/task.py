@@ -133,7 +133,7 @@ class LinkTask(Task):
         *,
         is_resumed: bool = False,
     ) -> AbstractContextManager[Prepared]:
-        return prepared_links(self, store, workers.runtime, placement, is_resumed=is_resumed)
+        return prepared_links(self, store, workers, placement, is_resumed=is_resumed)
 
     @classmethod
     def request(cls, **options: Any) -> Request:

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from raygraph import Graph, Links, Pipeline, RaygraphError, train
+from raygraph.runtime.local import LocalRuntime
 from raygraph.tasks.links.ranker import link_split
 from tests.graphs import write_table
 from tests.tasks.labels.in_time import imported
@@ -95,7 +96,7 @@ def test_run_fits_the_encoders_up_to_where_the_links_are_cut(tmp_path, command, 
     command("run", "--schema", schema, "--task", "link", "--out", tmp_path / "job", *flags)
     store = Graph.open(tmp_path / "job/graph")._store
     run = train(tmp_path / "job/graph", tmp_path / "job/run", resume=True)
-    start = link_split(store, run._task.settings).starts[0]
+    start = link_split(LocalRuntime(), store, run._task.settings, [])[0].starts[0]
     for nodes in store.node_types:
         times = store.times(nodes)
         assert store.roles(nodes)["encoded_through"] == times[times < start].max()

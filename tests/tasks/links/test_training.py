@@ -17,6 +17,7 @@ from raygraph import Graph, RaygraphError, Run, train, tune
 from raygraph.api.setup import Setup
 from raygraph.inference import whole
 from raygraph.learners.network import checkpoints
+from raygraph.runtime.local import LocalRuntime
 from raygraph.tasks.links import choices
 from raygraph.tasks.links.head import LinkHead
 from raygraph.tasks.links.ranker import link_split
@@ -71,7 +72,7 @@ def vectors_of(run, folder):
 
 
 def stage_of(run, graph, name):
-    return link_split(graph._store, run._task.settings).stage(name)
+    return link_split(LocalRuntime(), graph._store, run._task.settings, [name])[1][name]
 
 
 def edges_of(stage):
