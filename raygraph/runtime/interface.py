@@ -239,11 +239,13 @@ class Runtime(Protocol):
         gpu: bool,
         report: Report,
         checkpoint: Location,
+        needed_next: Sequence[str] = (),
     ) -> Result:
         """Runs `work(report, gpu)` on every rank of a DDP group, and returns rank 0's result.
 
         A rank's reports reach `report` in this process. If a worker is lost, all start again, for
-        as long as they keep writing a newer `checkpoint`.
+        as long as they keep writing a newer `checkpoint`. If this process is idle meanwhile, it
+        may import the modules that are `needed_next`.
         """
 
     def search(

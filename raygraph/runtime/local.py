@@ -131,6 +131,7 @@ class LocalRuntime:
         gpu: bool,
         report: Report,
         checkpoint: Location,
+        needed_next: Sequence[str] = (),
     ) -> Result:
         return work(report, gpu)
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from importlib import import_module
 
 from raygraph.batching.executor import Piece, Result
 from raygraph.runtime.choice import choose_runtime
 from raygraph.runtime.interface import Features, Map, Runtime
 from raygraph.runtime.settings import Placement
+from raygraph.runtime.tuning import heavy_module
 from raygraph.store.graph import GraphStore
 
 # One process predicts a smaller store sooner than a worker would start.
@@ -29,7 +29,7 @@ class Workers:
         count = placement.workers
         runtime = choose_runtime(placement.runtime, workers=count, quiet=not placement.verbose)
         with ThreadPoolExecutor(1) as meanwhile:  # Each of the two takes seconds.
-            meanwhile.submit(import_module, "torch")
+            meanwhile.submit(heavy_module, "torch")
             runtime.start()
         gpu = runtime.uses_gpus(placement.device, count)
         each = {"CPU": 1, "GPU": int(gpu)}
@@ -53,16 +53,17 @@ class Workers:
     def on_cpus(self) -> "Workers":
         return replace(self, gpu=False, crew=None)
 
+    def are_replaced_for(self, store: GraphStore) -> bool:
+        """Whether this process predicts in their place, as for one worker and a small graph."""
+        return store.num_bytes < _BYTES_WORTH_A_WORKER and self.count == 1 and not self.gpu
+
     @contextmanager
     def predicting(
         self, store: GraphStore, served: Features | None = None
     ) -> Iterator[tuple["Workers", Features]]:
-        """The workers that predict for that graph, and its features, which may be served already.
-
-        This process takes the place of a single worker if the graph is small.
-        """
+        """The workers that predict for that graph, and its features, which may be served already."""
         workers = self
-        if store.num_bytes < _BYTES_WORTH_A_WORKER and self.count == 1 and not self.gpu:
+        if self.are_replaced_for(store):
             workers, served = Workers.here(), None
         with ExitStack() as stack:
             if served is None:

@@ -63,7 +63,8 @@ class GraphBatches:
         """One for each of `plans`, or else for each of the sampled splits that `names` has."""
         subgraphs = self._sampled(runtime, names)
         subgraphs |= {name: StoredSubgraphs(self.store, plan) for name, plan in plans.items()}
-        features.await_ready()
+        if not features.near.all():
+            features.await_ready()
         if row_cache_bytes:
             counts = row_uses(self.store, list(plans.values()))
             wanted = zip(self.contents.nodes, counts, strict=True)

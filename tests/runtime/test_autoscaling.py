@@ -143,11 +143,13 @@ def test_a_pod_that_is_being_replaced_is_waited_for():
             assert set(waiting.result(60)) == workers_up()
 
 
+@pytest.mark.parametrize("workers", [1, 2])
 def test_training_is_refused_once_the_cluster_has_shrunk_under_its_start(
-    numbered, tmp_path, monkeypatch
+    numbered, tmp_path, monkeypatch, workers
 ):
     """Left to itself, Ray Train would go on asking for the workers for ever."""
     monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "3")
+    monkeypatch.setattr("raygraph.runtime.ray.train._SECONDS_TO_FIND_ROOM", 3)
     require, starts = resources.require, []
 
     def gone_at_the_start(count, *, gpu):
@@ -157,9 +159,9 @@ def test_training_is_refused_once_the_cluster_has_shrunk_under_its_start(
         return {"CPU": 9}
 
     monkeypatch.setattr(resources, "share_for_each", gone_at_the_start)
-    with head_node(["--num-cpus=1"], {}), pytest.raises(RaygraphError, match="can never run"):
-        train(numbered, tmp_path / "run", model="sage")
-    assert starts == [1, 1]
+    with head_node(["--num-cpus=2"], {}), pytest.raises(RaygraphError, match="can never run"):
+        train(numbered, tmp_path / "run", model="sage", workers=workers)
+    assert starts == [workers] * 2
 
 
 def test_ray_client_is_refused(numbered):

@@ -133,6 +133,18 @@ def test_a_path_that_a_node_cannot_see_is_refused(cluster, graph, tmp_path, refu
     wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 3)
 
 
+def test_a_single_worker_restarts_after_a_kill(cluster, graph, tmp_path, command):
+    def disturb():
+        after_a_checkpoint(tmp_path / "run")
+        os.kill(processes_of("TrainingActor")[-1], signal.SIGKILL)
+
+    with ThreadPoolExecutor() as pool:
+        disturbed = pool.submit(disturb)
+        command("train", graph.path, "--out", tmp_path / "run", "--runtime", "ray", *FLAGS)
+        disturbed.result(0)
+    assert counts(tmp_path / "run") == each_node_once(graph)
+
+
 def test_kills_of_a_feature_actor_a_trainer_and_a_node_change_no_weight(
     cluster, graph, tmp_path, command, capsys
 ):

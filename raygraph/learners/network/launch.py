@@ -11,6 +11,7 @@ from raygraph.metrics import Metrics, described
 from raygraph.models.choice import ModelSettings
 from raygraph.progress import counted
 from raygraph.runtime.interface import Report
+from raygraph.runtime.tuning import heavy_module
 from raygraph.runtime.workers import Workers
 from raygraph.scoped import handler_kept
 from raygraph.seams.learner import Saving
@@ -30,9 +31,7 @@ class Job:
 
     def __call__(self, report: Report, gpu: bool) -> tuple[bytes, Metrics]:
         # This loads PyG and Lightning, which a driver can spare.
-        from raygraph.learners.network.fit import fit
-
-        return fit(self, report, gpu)
+        return heavy_module("raygraph.learners.network.fit").fit(self, report, gpu)
 
     def launch(self, workers: Workers, log: Report) -> tuple[bytes, Metrics]:
         assert self.saving is not None
@@ -41,9 +40,18 @@ class Job:
         file = self.saving.file
         verb = "resume" if file.is_file() else "train"
         progress.say(f"Starting {counted(workers.count, 'worker')} to {verb} {self.model.kind}.")
+        is_small = workers.are_replaced_for(self.prepared.store)
         with _epoch_reports(self.settings, log) as report, _ctrl_c_interrupts():
             weights, metrics = workers.runtime.launch(
-                self, workers=workers.count, gpu=workers.gpu, report=report, checkpoint=file
+                self,
+                workers=workers.count,
+                gpu=workers.gpu,
+                report=report,
+                checkpoint=file,
+                needed_next=[
+                    "raygraph.learners.curves",
+                    *["raygraph.inference.forward"] * is_small,
+                ],
             )
         if (epochs := len(metrics["epochs"])) < self.settings.epochs:
             progress.say(f"Ended after epoch {epochs}, as validation had stopped improving.")

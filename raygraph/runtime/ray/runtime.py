@@ -138,10 +138,11 @@ class RayRuntime:
         gpu: bool,
         report: Report,
         checkpoint: Location,
+        needed_next: Sequence[str] = (),
     ) -> Result:
         from raygraph.runtime.ray.train import launch
 
-        return launch(work, workers, gpu, report, checkpoint)
+        return launch(work, workers, gpu, report, checkpoint, needed_next)
 
     def search(
         self, search: Search, work: TrialWork, count: int, *, workers: int, gpu: bool
