@@ -61,7 +61,7 @@ class Workers:
     def predicting(
         self, store: GraphStore, served: Features | None = None
     ) -> Iterator[tuple["Workers", Features]]:
-        """The workers that predict for that graph, and its features, which may be served already."""
+        """The workers that predict for that graph, and its features, which may be served."""
         workers = self
         if self.are_replaced_for(store):
             workers, served = Workers.here(), None
