@@ -14,7 +14,7 @@ PARTS = [
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
     *["raw", "encoding", "embeddings", "links", "lightgcn", "f1", "temporal", "gpu"],
-    *["answer", "blend", "feed", "billion"],
+    *["answer", "blend", "feed", "warm", "billion"],
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling", "temporal"},
@@ -111,6 +111,7 @@ def main() -> None:
             ),
             "blend": lambda: module("answers").at_scale(scratch),
             "feed": lambda: module("feeding").cost_of_a_batch(args.peer, scratch),
+            "warm": lambda: module("scale").warm_epochs(scratch),
             "billion": lambda: module("billion").by_stage(scratch),
             "gpu": lambda: module("gpu").on_device(scratch),
         }

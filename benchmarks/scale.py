@@ -65,6 +65,20 @@ def by_stage(scratch: Path) -> Table:
     return table
 
 
+def warm_epochs(scratch: Path) -> Table:
+    table = Table("The second epoch at ten times arxiv's size", "Local, s", "Ray, s", "Ratio")
+    write_tables(folder := scratch / "warm", *SIZES["10 x arxiv"])
+    measured(folder, "import --nodes nodes --edges edges --out graph")
+    seconds = []
+    for runtime in ("local", "ray"):
+        measured(folder, f"train graph --out {runtime} --model sage --epochs 2 --runtime {runtime}")
+        seconds.append(Run.open(folder / runtime).metrics["epochs"][1]["seconds"])
+    ratio = seconds[1] / seconds[0]
+    table.row(*(f"{each:.1f}" for each in seconds), f"{ratio:.2f}", met=ratio <= 1.15)
+    shutil.rmtree(folder)
+    return table
+
+
 def write_tables(folder: Path, nodes: int, edges: int, features: int, training: int) -> None:
     # Dense communities would make most of so many edges repeats.
     community = max(200, 100 * edges // nodes * (edges > 10 * nodes))

@@ -15,9 +15,9 @@ from benchmarks.measure import Table
 
 # The model, the script's epochs, the most of its time to take, the least accuracy, and the turns.
 CASES = {
-    "cora": ("gcn", 200, 1.5, 0.81, 3),
-    "facebook": ("sage", 100, 0.8, 0.945, 3),
-    "wordnet": ("sage", 60, 0.4, 0.93, 1),
+    "cora": ("gcn", 200, 1.0, 0.81, 3),
+    "facebook": ("sage", 100, 0.6, 0.945, 3),
+    "wordnet": ("sage", 60, 0.33, 0.93, 1),
 }
 RAYGRAPH = "-m", "raygraph"
 

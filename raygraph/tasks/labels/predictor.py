@@ -34,12 +34,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Predictor:
-    """It is sent to each worker. Without `keeps_rows`, only the metrics are wanted."""
+    """It is sent to each worker."""
 
     task: "NodeTask"
     fitted: Fitted
     request: Request
-    keeps_rows: bool = True
 
     @property
     def store(self) -> GraphStore:
@@ -69,8 +68,18 @@ class Predictor:
         predictor = replace(self, fitted=replace(self.fitted, gpu=workers.gpu))
         return Rows(workers.runtime, partial(predictor._work, workers, placement), self.metrics)
 
-    def sums(self, workers: Workers, placement: Placement, features: Features) -> Sums:
-        return total_of(partial(self._work, workers, placement, features))
+    def sums(
+        self, workers: Workers, placement: Placement, features: Features, nodes: np.ndarray
+    ) -> Sums:
+        """Over some ascending nodes. The last layer is computed for those alone."""
+
+        @contextmanager
+        def work() -> Iterator[Work]:
+            with self.outputs(workers, placement, features) as outputs:
+                pieces = [nodes[low:high] for low, high in spans_of(len(nodes))]
+                yield Work(outputs.workers, partial(self._sums_of, outputs.blocks), pieces)
+
+        return total_of(work)
 
     def metrics(self, sums: Sums) -> Metrics:
         import torch
@@ -124,17 +133,18 @@ class Predictor:
                 yield outputs
 
     @contextmanager
-    def _work(
-        self, workers: Workers, placement: Placement, served: Features | None = None
-    ) -> Iterator[Work]:
-        with self.outputs(workers, placement, served) as outputs:
+    def _work(self, workers: Workers, placement: Placement) -> Iterator[Work]:
+        with self.outputs(workers, placement) as outputs:
             make = partial(self._piece, outputs.blocks)
             yield Work(outputs.workers, make, spans_of(self.store.nodes.count))
 
+    def _sums_of(
+        self, blocks: Callable[[np.ndarray], Iterator["Block"]], nodes: np.ndarray
+    ) -> Piece:
+        return Piece(None, self.answers(blocks(nodes))[1])
+
     def _piece(self, blocks: Callable[[np.ndarray], Iterator["Block"]], span: Span) -> Piece:
         (found, sums), store = self.answers(blocks(np.arange(*span))), self.store
-        if not self.keeps_rows:
-            return Piece(None, sums)
         nodes = found["node"]
         times = time_column(store, store.times(store.nodes)[nodes]) if store.has_targets else None
         return Piece(self.rows(found, store.ids(store.nodes).take(nodes), times), sums)

@@ -187,8 +187,10 @@ class PreparedLabels(Prepared):
                     split: head.sums(head.loss(*answered), *answered).numpy()
                     for split, answered in found.items()
                 }
-        predictor = Predictor(self.task, fitted, Request(), keeps_rows=False)
-        return predictor.sums(workers, self.placement, self.features)
+        splits = _HELD_OUT if max(sizes) else ["train"]
+        nodes = np.unique(np.concatenate([self.questions(s).nodes for s in splits], dtype="i8"))
+        predictor = Predictor(self.task, fitted, Request())
+        return predictor.sums(workers, self.placement, self.features, nodes)
 
     def _sample_of(self, split: str) -> Questions:
         nodes, labels = self.questions(split)
