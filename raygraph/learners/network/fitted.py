@@ -111,10 +111,8 @@ class FittedNetwork(FromWeights):
     @property
     def _digest(self) -> str:
         """It is the same for a network alone and as a member of its blend."""
-        import torch
-
         own = [
-            [name, array_digest(values.flatten().view(torch.uint8).numpy())]
+            [name, _digest_of_entry(values)]
             for name, values in sorted(self._weights.items())
             if not name.startswith((TREES, BLEND, HEAD))
         ]
@@ -128,3 +126,11 @@ class FittedNetwork(FromWeights):
         from raygraph.inference.forward import Forward
 
         return Forward.of(self.model, graph)
+
+
+def _digest_of_entry(values: Any) -> str:
+    """A user's `state_dict` may hold any type of tensor, and other things too."""
+    if not hasattr(values, "to_dense"):
+        return repr(values)
+    dense = values.detach().to_dense()
+    return array_digest((dense.float() if dense.is_floating_point() else dense).numpy())
