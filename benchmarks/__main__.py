@@ -14,13 +14,13 @@ PARTS = [
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
     *["raw", "encoding", "embeddings", "links", "lightgcn", "f1", "temporal", "gpu"],
-    *["answer", "blend", "feed", "warm", "billion"],
+    *["answer", "blend", "feed", "warm", "billion", "parts", "copies"],
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling", "temporal"},
     "data": {
         *["job", "ray", "import", "tune", "accuracy", "final", "cache", "score"],
-        *["raw", "encoding", "links", "lightgcn", "f1", "temporal", "answer"],
+        *["raw", "encoding", "links", "lightgcn", "f1", "temporal", "answer", "parts", "copies"],
     },
     "script": {"job"},
 }
@@ -113,6 +113,8 @@ def main() -> None:
             "feed": lambda: module("feeding").cost_of_a_batch(args.peer, scratch),
             "warm": lambda: module("scale").warm_epochs(scratch),
             "billion": lambda: module("billion").by_stage(scratch),
+            "parts": lambda: module("parts").with_defaults(args.data, scratch),
+            "copies": lambda: module("parts").by_size(args.data, scratch),
             "gpu": lambda: module("gpu").on_device(scratch),
         }
         missed = [

@@ -19,7 +19,7 @@ _ERRORS_IN_AN_INTERVAL = 2.093  # Student's t for 95%, with that many groups
 _VERDICTS = {
     CONSTANT: "Nothing beats a constant clearly, so the tables say little of the label.",
     POPULARITY: "The model does not beat popularity clearly.",
-    WITHOUT_THE_GRAPH: "The graph did not help: the nodes' own columns score about as well alone.",
+    WITHOUT_THE_GRAPH: "The graph did not help: the tables' own columns score about as well alone.",
 }
 
 Score = Callable[[np.ndarray], float | None]  # from sums to the metric, if those rows have it

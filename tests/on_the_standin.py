@@ -23,7 +23,7 @@ from raygraph.streaming.loader import Loader
 from tests import standin
 from tests.graphs import generated_tables, numbered_data, typed_data
 from tests.learners.transfers import imported, transfers
-from tests.tasks.test_contract import CASES, LinkTask, TargetTask
+from tests.tasks.test_contract import CASES, EdgeTask, GraphTask, LinkTask, TargetTask
 
 standin.install()
 
@@ -52,6 +52,9 @@ SETUPS = {
     "types": (lambda folder: Graph.from_pyg(typed_data(), folder / "graph"), {"model": "sage"}),
     "embeddings": (featureless, {"model": "sage"}),
     "targets": CASES[TargetTask][:2],
+    "edges": CASES[EdgeTask][:2],
+    "graphs": CASES[GraphTask][:2],
+    "graphs by PyG's": (CASES[GraphTask].graph, {"model": "GIN"}),
     "links": CASES[LinkTask][:2],
     "sampled links": (CASES[LinkTask].graph, CASES[LinkTask].flags | {"batching": "neighbor"}),
     "lightgcn": (CASES[LinkTask].graph, {"task": "link", "batch_size": 256, "negatives": 16}),

@@ -81,6 +81,17 @@ def test_from_purchases_to_recommendations(tmp_path, monkeypatch, capsys):
     assert "recommendations to ./top.parquet" in printed
 
 
+@pytest.mark.parametrize(("page", "metric"), [("edges", "ROC AUC"), ("graphs", "RMSE")])
+def test_labelled_edges_and_graphs(tmp_path, monkeypatch, capsys, page, metric):
+    monkeypatch.chdir(tmp_path)
+    tables, scoring = blocks(page := f"docs/{page}.md", "python")
+    exec(tables, {})
+    assert main(shlex.split(blocks(page, "sh")[0])[1:]) == 0
+    exec(scoring, {})
+    printed = "".join(capsys.readouterr()).replace(str(tmp_path), ".")
+    assert_shows(blocks(page, "text")[0], printed, metric, 0.05)
+
+
 @pytest.mark.slow
 def test_from_a_database_to_who_will_leave(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from raygraph.errors import InputError, require_choice
+from raygraph.importing.asking import plain_tables
 from raygraph.importing.given import Given
 from raygraph.importing.like import recipe_at
 from raygraph.importing.nodes import with_labels
@@ -23,7 +24,7 @@ from raygraph.store.description import describe
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
 from raygraph.store.recipe import Recipe
-from raygraph.store.schema import FEATURES, PLAIN_EDGES, PLAIN_NODES
+from raygraph.store.schema import FEATURES
 from raygraph.store.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -80,16 +81,19 @@ class Graph:
                 `directed`, `drop_dangling`, `fill_missing`, `delimiter`, `quote`, `header`,
                 `encoding`, `decimal`, `date_format` and `null`: the flags of docs/import.md.
                 `encode` is "auto", or a dict of kinds by column. `like` is a run or a graph, or its
-                path, whose roles and fitted encoders apply. See docs/encoding.md.
+                path, whose roles and fitted encoders apply. See docs/encoding.md. `edge_label` and
+                `edge_time` are for docs/edges.md, and `graphs` is the table of docs/graphs.md.
         """
-        like, shares = _recipe_in(options), _shares_in(options)
+        like, shares, graphs = _recipe_in(options), _shares_in(options), options.pop("graphs", None)
 
         def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:
-            tables = {PLAIN_NODES: Given(nodes, chosen)}, {PLAIN_EDGES: Given(edges, chosen)}
+            tables = plain_tables(nodes, edges, graphs, chosen, like)
             return read_tables(workspace, *tables, flags=chosen, like=like, shares=shares)
 
         def files(chosen: TableOptions) -> Files:
-            return files_of_tables([Given(nodes, chosen), Given(edges, chosen)])
+            return files_of_tables(
+                [Given(nodes, chosen), Given(edges, chosen), Given(graphs, TableOptions())]
+            )
 
         return cls._write(read, files, out, options, like=like)
 
@@ -133,7 +137,11 @@ class Graph:
             lambda _: files_under(folder),
             out,
             options,
-            tuple(field.name for field in fields(TableOptions) if field.name != "encode"),
+            tuple(
+                field.name
+                for field in fields(TableOptions)
+                if field.name not in ("encode", "edge_label", "edge_time")
+            ),
         )
 
     @classmethod

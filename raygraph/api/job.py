@@ -23,6 +23,7 @@ from raygraph.store.location import Location, PathLike
 from raygraph.store.lock import one_writer
 from raygraph.store.predictions import check_replaceable
 from raygraph.store.successor import Successor
+from raygraph.store.tasks import EDGES, GRAPHS, TARGETS
 from raygraph.tasks.lookup import NAMED, possible_tasks, refuse_foreign_flags
 
 
@@ -67,11 +68,12 @@ def _job(job: JobFolder, flags: dict[str, Any]) -> Run:
     resume = flags.pop("resume", not overwrite)
     # Any other value of `task` is a kind of label, which is the import's to know.
     names = [name for name in SETTINGS if name != "task" or flags.get("task") in NAMED]
+    names = [name for name in names if name != "edge_time" or "edge_label" not in flags]
     training, columns = given_flags(_take(flags, names)), _take(flags, declared(Request))
     watching = _take(flags, [*declared(Watching), "logger"])
     placement = _placement(_take(flags, declared(Placement)), flags.get("num_actors"))
     where = flags_of(placement)
-    tasks = possible_tasks(training, has_targets=None if "schema" in flags else False)
+    tasks = possible_tasks(training, _may_be_asked(flags))
     with one_writer(job.folder), layers_kept(), ExitStack() as stack:
         Successor(job.folder).finish()
         # A run that goes on has its own settings.
@@ -105,6 +107,12 @@ def _job(job: JobFolder, flags: dict[str, Any]) -> Run:
             trained = Run(job.run, training.get("model"))
     trained._output = job.folder / output, columns
     return trained
+
+
+def _may_be_asked(flags: Flags) -> list[str | None]:
+    if flags.keys() & {"schema", "like"}:
+        return [None, TARGETS, EDGES, GRAPHS]
+    return [EDGES if "edge_label" in flags else GRAPHS if "graphs" in flags else None]
 
 
 def _placement(flags: Flags, num_actors: int | None) -> Placement:

@@ -14,6 +14,7 @@ from raygraph.batching.settings import (
     Neighbors,
     NodeWise,
     batching_in_time,
+    batching_of_parts,
 )
 from raygraph.errors import InputError, require_choice
 from raygraph.runtime.choice import choose_runtime
@@ -41,7 +42,8 @@ class Pipeline(Splits):
         graph: An opened graph, or the path of one.
         batching: How batches are made: `NodeWise()`, the default, `BatchWise()`, `Neighbors()`,
             or `Links()` to predict edges. A graph with targets takes `Neighbors` alone, and then
-            plans each target's latest rows once.
+            plans each target's latest rows once. So does one with labelled graphs or edges, whose
+            batches have whole graphs, or both ends of each edge.
         node_type: Which nodes of a heterogeneous graph to predict, if several types have labels.
         order: Of training batches. "rand" shuffles in each epoch. "order" is one fixed tour on
             which neighbours have unlike labels. "sample" draws each next batch in proportion to
@@ -80,6 +82,8 @@ class Pipeline(Splits):
         if self._store.has_targets:
             require_choice("With targets, the node type", self._store.nodes.name, [TARGETS])
             batching = batching_in_time(batching)
+        elif self._store.asked and self._store.asked == self._store.nodes.name:
+            batching = batching_of_parts(self._store.nodes.name, batching)
         require_choice("order", order, ["rand"] if isinstance(batching, Neighbors) else ORDERS)
         if gcn_norm and isinstance(batching, Neighbors):
             raise InputError("gcn_norm needs all edges among a batch's nodes, so it needs IBMB.")

@@ -17,7 +17,7 @@ from raygraph.runtime.interface import Runtime
 from raygraph.runtime.settings import Placement
 from raygraph.seams.learner import Fitted
 from raygraph.seams.settings import Request
-from raygraph.seams.task import Scorer
+from raygraph.seams.task import Scored, Scorer
 from raygraph.settings import among, declared
 from raygraph.store.location import Location, PathLike
 from raygraph.store.manifest import digest_of
@@ -207,10 +207,11 @@ class Run:
 
     def score(
         self,
-        ids: Any,
+        ids: Any = None,
         nodes: Any = None,
         edges: Any = None,
         *,
+        graphs: Any = None,
         time: Any = None,
         graph: Graph | PathLike | None = None,
         probabilities: bool = False,
@@ -229,7 +230,9 @@ class Run:
         Args:
             nodes, edges: New or changed rows and new edges, as tables with the import's columns.
                 They count for this call only. A heterogeneous graph takes a dict of tables by node
-                type, and one by edge type.
+                type, and one by edge type. A run of labelled edges takes no `ids`, and scores each
+                row of `edges`. One of labelled graphs takes the nodes and edges of new graphs.
+            graphs: The rows of those new graphs, if the run reads columns of theirs.
             time: For a graph with targets, when the question is asked: once, or for each id.
                 Where the targets are a table's own rows, it defaults to each row's time.
             graph, probabilities, embeddings: As for `predict`.
@@ -245,7 +248,7 @@ class Run:
             kept = self._scorers[key] = fitted.store.fingerprint, self._task.scorer(fitted)
         self._task.check_request(request)
         self._check_learner(request)
-        return kept[1].table(ids, nodes, edges, time, request)
+        return kept[1].table(Scored(ids, nodes, edges, graphs, time), request)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_scorers": {}}

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from raygraph.errors import InputError, require_choice, require_integer
@@ -20,6 +20,7 @@ from raygraph.settings import (
     setting,
 )
 from raygraph.spelling import as_flag
+from raygraph.store.tasks import EDGES, GRAPHS
 
 ALL_NODES = "all"  # the name under which every node is planned, as if it were a split
 ORDERS = ("rand", "order", "sample")
@@ -197,6 +198,31 @@ BATCHINGS: dict[str, type[Batching]] = {
 BATCHING_FLAGS = tuple({name: None for kind in BATCHINGS.values() for name in declared(kind)})
 # For a graph with targets.
 LATEST = Neighbors(num_neighbors=(8, 8), batch_size=256, eval_batch_size=1024)
+
+
+# Two hops from a graph lie all of its edges, and one hop from a labelled edge lie its two ends.
+OF_PARTS = {
+    GRAPHS: Neighbors(num_neighbors=(-1, -1), batch_size=64, eval_batch_size=512),
+    EDGES: Neighbors(num_neighbors=(1, 10, 5), batch_size=512, eval_batch_size=4096),
+}
+
+
+def batching_of_parts(asked: str, given: Batching | None) -> Neighbors:
+    usual = OF_PARTS[asked]
+    if given is not None and type(given) is not Neighbors:
+        raise InputError(
+            f"Labelled {asked} come in neighbor batches, and not in {given.kind} ones."
+        )
+    if given is None:
+        return usual
+    if asked == GRAPHS and given.num_neighbors not in (
+        Neighbors.num_neighbors,
+        usual.num_neighbors,
+    ):
+        raise InputError("A batch holds whole graphs, so it takes no --num-neighbors.")
+    if not all(given.num_neighbors[:1] or [0]):
+        raise InputError("An edge needs its two ends, so the first of --num-neighbors cannot be 0.")
+    return replace(given, num_neighbors=usual.num_neighbors) if asked == GRAPHS else given
 
 
 def batching_among(flags: Flags, kinds: Sequence[type[Batching]]) -> Batching:

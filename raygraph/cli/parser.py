@@ -23,6 +23,7 @@ from raygraph.tasks.settings import TASK_SETTINGS
 _SOURCES = {
     "nodes": ("TABLE", "a row for each node: Parquet or text, in a file, a folder or a pattern"),
     "edges": ("TABLE", "a row for each edge"),
+    "graphs": ("TABLE", "a row for each graph to predict, which the nodes name in a column graph"),
     "schema": ("FILE", "YAML that names several tables, such as those of a database"),
     "ogb": ("FOLDER", "an OGB dataset's raw and split folders"),
     "pyg": ("NAME", "a PyG dataset, such as Planetoid/Cora"),

@@ -33,6 +33,7 @@ class Additions:
 
     new_ids: dict[str, pa.Array] = field(default_factory=dict)
     features: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # nodes, rows
+    times: dict[str, np.ndarray] = field(default_factory=dict)  # of the new nodes
     edges: dict[EdgeKey, np.ndarray] = field(default_factory=dict)  # [2, E], by dst
     edge_columns: dict[EdgeKey, dict[str, pa.Array]] = field(default_factory=dict)
     are_reverses: dict[EdgeKey, np.ndarray] = field(default_factory=dict)
@@ -116,6 +117,11 @@ class StoredTables:
         nodes = self._numbers(ids, kind, additions)
         additions.new_ids[kind.name] = ids.filter(nodes < 0)
         nodes[nodes < 0] = kind.count + np.arange(np.count_nonzero(nodes < 0))
+        self._add_features(additions, kind, table, nodes)
+
+    def _add_features(
+        self, additions: Additions, kind: NodeType, table: Table, nodes: np.ndarray
+    ) -> None:
         if (attribute := kind.attribute(FEATURES)) is None:
             return
         # What came from a .npy file is one list for each node here.

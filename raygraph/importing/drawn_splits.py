@@ -51,13 +51,15 @@ def _labelled(nodes: Nodes, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray,
     """Chunks of the labelled nodes' rows, hashes and labels."""
     assert nodes.target is not None
     start, salt = 0, mixed(np.array([seed % 2**64 ^ 1 << 63], np.uint64))
-    for ids, y in aligned(nodes.ids.chunks(), nodes.target.read(0, nodes.ids.count)):
+    for ids, y in aligned(
+        (nodes.split_by or nodes.ids).chunks(), nodes.target.read(0, nodes.ids.count)
+    ):
         rows = np.flatnonzero(is_labelled(y, categorical=nodes.target.attribute.categorical))
-        yield start + rows, mixed(mixed(_as_bits(ids.take(rows))) + salt), y[rows]
+        yield start + rows, mixed(mixed(as_bits(ids.take(rows))) + salt), y[rows]
         start += len(y)
 
 
-def _as_bits(ids: pa.Array) -> np.ndarray:
+def as_bits(ids: pa.Array) -> np.ndarray:
     """Equal for 7, "7" and 7.0, so that a table's format does not matter."""
     if pa.types.is_signed_integer(ids.type) or pa.types.is_floating(ids.type):
         return ids.cast(pa.int64()).to_numpy().view(np.uint64)

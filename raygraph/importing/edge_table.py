@@ -48,11 +48,15 @@ class EdgeTable:
                     f'--src and --dst both name "{self.ends[0]}". An edge needs two columns.'
                 )
 
-    def choose_columns(self, *, has_targets: bool) -> None:
+    def choose_columns(self, *, has_targets: bool, keys: Sequence[str] = ()) -> None:
+        """Columns that are called like `keys` are left out. So are all of a labelled table."""
+        if self.given.is_asked:
+            return
         table, options = self.table, self.given.options
         find = table.find if self.given.earlier else table.require  # A newer one may lack them.
         kinds = {find([c], "--encode"): kind for c, kind in (options.kinds or {}).items()}
         others = [c for c in table.columns if c not in self.ends and kinds.get(c) != "skip"]
+        others = [column for column in others if not is_called(column, keys)]
         self.units = times_in(table, others)
         if table.num_rows and (
             time := row_time(table, self.given.time, self.units, has_targets=has_targets)
@@ -158,9 +162,9 @@ class EdgeTable:
         )
         kind = "" if forward.key == PLAIN_EDGES else f" ({' '.join(forward.key)})"
         progress.say(f"Edges{kind}{ends}: {', '.join(steps)}{attributes}.")
-        report_unused(
-            self.table, [*self.ends, *(self.time.attribute.columns if self.time else ()), *names]
-        )
+        if not self.given.is_asked:
+            timed = self.time.attribute.columns if self.time else ()
+            report_unused(self.table, [*self.ends, *timed, *names])
 
 
 def _kinds_of_tags(chunk: pa.RecordBatch, _: int) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class Given:
     references: Mapping[str, str] = field(default_factory=dict)
     time: str | None = None  # a column, or TYPE.COLUMN of a row that is referred to
     node_type: str | None = None  # of the targets
+    is_asked: bool = False  # whether it has the graphs, or edges with labels
     earlier: Roles = field(default_factory=dict)  # how the table of --like was read
 
     def like(self, roles: Roles) -> "Given":

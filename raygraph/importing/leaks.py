@@ -154,6 +154,8 @@ def check_columns(chosen: Chosen, labels: LabelSample, rows: np.ndarray, when: s
             parsed = parser(table, column, encoder.kind, encoder.settings, None)(values, 0)
         x = encoding(encoder)(parsed)
         if encoder.kind in QUANTITIES:
+            if not labels.are_classes and labels.are_copied_by(np.where(is_there, parsed, np.nan)):
+                return True  # A few outliers would hide it from the nearest values.
             x = np.where(is_there, np.where(np.isnan(parsed), _GAP, x[:, 0]), _NO_ROW)
         else:
             x = np.column_stack([x * is_there[:, None], is_there])

@@ -46,6 +46,7 @@ class Context:
     foreign_keys: Collection[str] = ()
     keys: Collection[str] = ()  # names of edges' ends, which are features only on request
     of_targets: Collection[str | None] = ()  # the columns that make its rows targets
+    ends: Collection[str] = ()  # the columns that name its graph, or its two ends
 
 
 def read_id_column(table: Table, given: Given, *, is_needed: bool) -> tuple[str | None, Ids]:
@@ -113,7 +114,7 @@ def read_nodes(
             table,
             options,
             features,
-            never=(id, label, split, *masks),
+            never=(id, label, split, *masks, *context.ends),
             taken=taken,
             later=[column for column, hits in later.items() if hits["early"].rows],
             is_early=None if context.time is None or end is None else up_to(end, context.time),
@@ -153,7 +154,7 @@ def read_nodes(
         progress.say(f"Node attributes: {listed(names)}.")
     used = [id, label if target else None, *split_columns, *chosen.columns, *chosen.considered]
     used += context.time.attribute.columns if context.time else []
-    report_unused(table, [*used, *names, *context.foreign_keys, *context.of_targets])
+    report_unused(table, [*used, *names, *context.foreign_keys, *context.of_targets, *context.ends])
     return with_precision(nodes, earlier.get("dtype")), chosen
 
 

@@ -6,18 +6,19 @@ from dataclasses import replace
 
 from raygraph import progress
 from raygraph.errors import InputError
+from raygraph.importing.asking import with_labelled_edges
 from raygraph.importing.edge_table import EdgeTable
 from raygraph.importing.given import Given
 from raygraph.importing.ids import Ids, ids_of_ends
 from raygraph.importing.meaning.nulls import settle_key_nulls
 from raygraph.importing.meaning.sides import are_two_types
 from raygraph.importing.nodes import bare_ids, read_id_column
-from raygraph.importing.options import NONE, TableOptions
+from raygraph.importing.options import NONE, USUAL_NAMES, TableOptions
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Table
 from raygraph.store.recipe import Recipe
 from raygraph.store.schema import ASKED, PLAIN_EDGES, PLAIN_NODES, EdgeKey
-from raygraph.store.tasks import LINK, TARGETS
+from raygraph.store.tasks import EDGES, GRAPHS, LINK, TARGETS
 from raygraph.store.workspace import Workspace
 
 _OF_NODES = ("features", "label", "split", "attributes")
@@ -30,6 +31,7 @@ class OpenedTables:
     Attributes:
         given: By node type, also for one that has no table.
         own_rows: The type whose rows are the targets, each at its own time, if there is one.
+        graph_column: That of the nodes which names their graphs, if those are asked about.
         foreign_keys: The column of each of the node tables' references.
     """
 
@@ -42,6 +44,7 @@ class OpenedTables:
         flags: TableOptions,
         like: Recipe | None,
     ) -> None:
+        nodes, edges = with_labelled_edges(nodes, edges, like)
         if like is not None:
             nodes, edges, targets = _like(like, nodes, edges, targets)
         self.given, self.targets = dict(nodes), targets
@@ -55,10 +58,18 @@ class OpenedTables:
             self._share_out(flags.kinds)
         if list(self.edges) == [PLAIN_EDGES] and not _has_nodes(self.given):
             self._judge_sides(self.edges[PLAIN_EDGES])
-        self.own_rows = None if targets else self._asked_at_own_times(like)
+        self.labelled = next((key for key, e in self.edges.items() if e.given.is_asked), None)
+        if self.labelled and targets:
+            raise InputError('A schema has either "targets" or an edge table with a "label".')
+        self.graph_column = None
+        if GRAPHS in nodes and nodes[GRAPHS].is_asked:
+            names = USUAL_NAMES["graph"]
+            self.graph_column = self.nodes[PLAIN_NODES].require(names, "that name, for --graphs")
+        self.own_rows = None if targets or self.labelled else self._asked_at_own_times(like)
         self.has_targets = targets is not None or self.own_rows is not None
         for table in self.edges.values():
-            table.choose_columns(has_targets=self.has_targets)
+            keys = USUAL_NAMES["graph"] if self.graph_column else []
+            table.choose_columns(has_targets=self.has_targets, keys=keys)
         self.foreign_keys = {
             key: self.nodes[key[0]].require(key[1], '"references"') for key in _references(nodes)
         }
@@ -92,7 +103,8 @@ class OpenedTables:
             kind: with_own(each, self.nodes.get(kind)) for kind, each in self.given.items()
         }
         for edges in self.edges.values():
-            edges.given = with_own(edges.given, edges.table, _KINDS_OF_EDGES)
+            kinds = () if edges.given.is_asked else _KINDS_OF_EDGES
+            edges.given = with_own(edges.given, edges.table, kinds)
         if absent := [column for column in flagged if column not in used]:
             raise InputError(
                 f'The nodes have no column "{absent[0]}" for --encode. If the edges have it, its '
@@ -100,10 +112,10 @@ class OpenedTables:
             )
 
     def _judge_sides(self, edges: EdgeTable) -> None:
-        """For links, an edge table alone may join two types of node."""
+        """For links and labelled edges, an edge table alone may join two types of node."""
         if PLAIN_NODES not in self.given:  # A schema has said that they are one.
             edges.is_one_type = True
-        elif edges.given.options.task == LINK and edges.table.num_rows and not edges.given.earlier:
+        elif edges.given.options.joins_pairs and edges.table.num_rows and not edges.given.earlier:
             src, dst = edges.ends
             edges.is_one_type = not are_two_types(edges.table, src, dst)
             if not edges.is_one_type:
@@ -143,6 +155,8 @@ class OpenedTables:
                 naming[kind].append((edges.table, column, edges.given.options.null))
         for (kind, _, parent), column in self.foreign_keys.items():
             naming[parent].append((self.nodes[kind], column, self.options(kind).null))
+        if self.graph_column is not None:
+            naming[GRAPHS].append((self.nodes[PLAIN_NODES], self.graph_column, None))
         for kind, table in self.nodes.items():
             is_named = kind in naming or (
                 self.targets is not None and self.targets.node_type == kind
@@ -168,14 +182,19 @@ def _like(
     of_targets = like.nodes.get(TARGETS, {})
     asked = targets.node_type if targets else of_targets.get("of_rows")
     asking = [(asked, ASKED, TARGETS)] if asked else []
-    like.check_types(set(nodes), {*edges, *_references(nodes), *asking})
+    asking += [key for key in like.edges if key[2] == like.asked]
+    stored = [key for key, given in edges.items() if key in like.edges or not given.is_asked]
+    like.check_types(set(nodes), {*stored, *_references(nodes), *asking})
     roles = dict(like.nodes)
     if asked and not targets:  # Its labels and its split are the targets'.
         names = "label", "split", "task", "starts"
         roles[asked] = roles[asked] | {name: of_targets.get(name) for name in names}
     return (
         {kind: given.like(roles[kind]) for kind, given in nodes.items()},
-        {key: given.like(like.edges[key]) for key, given in edges.items()},
+        {
+            key: given.like(like.nodes[EDGES] if given.is_asked else like.edges[key])
+            for key, given in edges.items()
+        },
         targets and targets.like(of_targets),
     )
 

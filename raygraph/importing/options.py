@@ -52,6 +52,7 @@ USUAL_NAMES = {
     ],
     "label": ["label", "labels", "class", "target"],
     "split": ["split", "subset"],
+    "graph": ["graph", "graph_id"],
     "time": ["time", "timestamp", "date"],
 }
 
@@ -110,6 +111,8 @@ class TableOptions(TextOptions):
     split: str | None = setting(
         None, COLUMN, "says train, val or test; or none (default: split, else drawn by id)"
     )
+    edge_label: str | None = setting(None, COLUMN, "of the edges, to predict for each of them")
+    edge_time: str | None = setting(None, COLUMN, "when each labelled edge appeared, or none")
     features: Sequence[str] | None = setting(
         None, texts("COLUMN"), "columns or .npy files that the model reads (default: the others)"
     )
@@ -158,11 +161,16 @@ class TableOptions(TextOptions):
                 )
         return kinds
 
+    @property
+    def joins_pairs(self) -> bool:
+        """Whether what is asked is about the edges, whose two ends may then be of two types."""
+        return self.task == LINK or self.edge_label is not None
+
     def names(self, role: str) -> list[str]:
         given = getattr(self, role, None)
         if given not in (None, role):
             return [str(given)]
-        return USUAL_NAMES[role] + (ENDS_OF_LINKS.get(role, []) if self.task == LINK else [])
+        return USUAL_NAMES[role] + (ENDS_OF_LINKS.get(role, []) if self.joins_pairs else [])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Foreign keys as edges: from each row to the one that it refers to, and back."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from raygraph import progress
 from raygraph.errors import InputError
+from raygraph.importing.attributes import empty_cells
 from raygraph.importing.edges import EdgeInput, merged_edges
 from raygraph.importing.engine import engine
 from raygraph.importing.ids import Ids, as_ids, unknown
@@ -24,13 +26,41 @@ def reference_edges(
     table: Table, column: str, key: tuple[str, str, str], parents: Ids, *, drops: bool
 ) -> list[EdgeInput]:
     """A null key is no edge. One that no parent has is an error, unless it `drops` those."""
-    within, dangling = key[0] == key[2], []
+    remedy = None if drops else "Add those rows, or pass --drop-dangling."
+    forward, dangling = _to_parents(table, column, key, parents, remedy, both_ways=key[0] == key[2])
+    dropped = f", dropped {dangling:,} dangling" if drops else ""
+    count = counted(forward.edges.count * (1 if key[0] == key[2] else 2), "edge")
+    progress.say(f'References of {key[0]} by "{column}" to {key[2]}: {count} both ways{dropped}.')
+    return [forward] if key[0] == key[2] else [forward, forward.flipped(table.workspace)]
+
+
+def one_way_edges(
+    table: Table, column: str, key: tuple[str, str, str], parents: Ids, remedy: str
+) -> EdgeInput:
+    """From every row to the one that it names. `remedy` is for a row that names none."""
+    if (empty := empty_cells(table, column)).rows:
+        raise InputError(f"{unknown(table, column, empty.first, empty.rows, parents)} {remedy}")
+    forward, _ = _to_parents(table, column, key, parents, remedy, both_ways=False)
+    return replace(forward, has_reverses=False)
+
+
+def _to_parents(
+    table: Table,
+    column: str,
+    key: tuple[str, str, str],
+    parents: Ids,
+    remedy: str | None,
+    *,
+    both_ways: bool,
+) -> tuple[EdgeInput, int]:
+    """Without a `remedy`, it drops and counts the rows that name no parent."""
+    dangling = []
 
     def check(results: list[Hits]) -> None:
         dangling.append(missing := total_of(results))
-        if missing.rows and not drops:
+        if missing.rows and remedy:
             fault = unknown(table, column, missing.first, missing.rows, parents)
-            raise InputError(f"{fault} Add those rows, or pass --drop-dangling.")
+            raise InputError(f"{fault} {remedy}")
 
     spans = table.spans([column], at_least=2 * parents.count)
     edges = merged_edges(
@@ -39,14 +69,11 @@ def reference_edges(
         size=(table.num_rows, parents.count),
         num_rows=table.num_rows,
         attributes=[],
-        add_reverses=within,
+        add_reverses=both_ways,
         check=check,
     )
-    dropped = f", dropped {dangling[0].rows:,} dangling" if drops else ""
-    count = counted(edges.count * (1 if within else 2), "edge")
-    progress.say(f'References of {key[0]} by "{column}" to {key[2]}: {count} both ways{dropped}.')
     forward = EdgeInput(key=key, edges=edges, num_rows=table.num_rows, has_reverses=True)
-    return [forward] if within else [forward, forward.flipped(table.workspace)]
+    return forward, dangling[0].rows
 
 
 def _match(table: Table, column: str, parents: Ids, span: tuple[int, int], emit: Emit) -> Hits:

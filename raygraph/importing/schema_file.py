@@ -67,6 +67,7 @@ def tables_in_schema(
             raise InputError(f'{file.name}: "{kind}" is not among the nodes {list(nodes)}.')
         if key in edges:
             raise InputError(f'{file.name} has the edges {key} twice. Give each its own "name".')
+        entry = {"edge_label" if name == "label" else name: value for name, value in entry.items()}
         edges[key] = _given(file, entry, defaults, "time")
     if not nodes and not edges:
         raise InputError(f"{file.name} names no table.")

@@ -32,6 +32,7 @@ class Targets:
     Attributes:
         asked: For each, the row of the node that it asks about, whose type is `kind`.
         columns: Those of the table that have a role here.
+        roles: How the table was read.
     """
 
     def __init__(
@@ -46,13 +47,13 @@ class Targets:
         if self.label is not None:
             y = self.label.values(table.num_rows)
             labelled = is_labelled(y, categorical=self.label.attribute.categorical)
-        self._roles = {"split": split} | given.reading(table)
+        self.roles = {"split": split} | given.reading(table)
         if splits is None:
             starts = given.earlier.get("starts") if shares is None else None
-            self._splits = self._by_time(np.flatnonzero(labelled), starts, shares)
+            self.splits = self._by_time(np.flatnonzero(labelled), starts, shares)
         else:
-            self._splits = {name: np.concatenate([*read()]) for name, read in splits.items()}
-        scored = {name: rows[labelled[rows]] for name, rows in self._splits.items()}
+            self.splits = {name: np.concatenate([*read()]) for name, read in splits.items()}
+        scored = {name: rows[labelled[rows]] for name, rows in self.splits.items()}
         training = scored.pop("train", np.empty(0, np.int64))
         end = self.times[training].max() if len(training) else None
         self.period = Period(self.times.min(), end, time.attribute.task)
@@ -72,7 +73,7 @@ class Targets:
             raise InputError(f"{fault} Add the nodes, or remove those targets.")
         times = own_time(table, time, given.options.date_format)
         targets = cls(table, given, str(given.node_type), rows.to_numpy(), times, shares)
-        targets._roles["id"] = id
+        targets.roles["id"] = id
         report_unused(table, [id, time, *targets.columns])
         return targets
 
@@ -86,7 +87,7 @@ class Targets:
                 f"{table.at(row)}: the row that it takes its time from is missing, so there is no "
                 "time to predict it at. Add that row, or remove this one."
             )
-        targets._roles["of_rows"] = kind
+        targets.roles["of_rows"] = kind
         return targets
 
     def stored(self, nodes: Ids) -> tuple[Nodes, EdgeInput]:
@@ -97,8 +98,8 @@ class Targets:
             ids=Values.of(nodes.whole().take(self.asked)),
             columns=[self.time],
             target=self.label,
-            splits=in_memory(self._splits),
-            table=self._roles | {"span": [self.time.attribute.task, *span]},
+            splits=in_memory(self.splits),
+            table=self.roles | {"span": [self.time.attribute.task, *span]},
         )
         pairs, key = np.stack([self.asked, np.arange(len(self.asked))]), (self.kind, ASKED, TARGETS)
         size = nodes.count, len(self.asked)
@@ -107,15 +108,15 @@ class Targets:
     def _by_time(self, rows: np.ndarray, starts: Any, shares: Shares) -> dict[str, np.ndarray]:
         """Targets of equal time stay together, and those of the first time are for training."""
         if not len(rows):
-            self._roles["starts"] = starts
+            self.roles["starts"] = starts
             return {}
         times = self.times[rows]
         if starts is None:
             later = times[times > times.min()]
             starts = starts_of(times, *shares or StoreOptions.split_shares) if len(later) else []
             starts = [max(start, later.min()).item() for start in starts]
-            progress.say("The targets have no split, so the latest are for validation and testing.")
-        self._roles["starts"], level = starts, levels_at(times, starts)
+            progress.say("There is no split, so the latest rows are for validation and testing.")
+        self.roles["starts"], level = starts, levels_at(times, starts)
         return {name: rows[level == n] for n, name in enumerate(SPLITS) if (level == n).any()}
 
     def _check_order(self, earlier: np.ndarray, training: np.ndarray, named: str | None) -> None:
@@ -125,7 +126,7 @@ class Targets:
         ):
             raise InputError(
                 f"{self._table.at(earlier[0])}: this held-out target is earlier than training "
-                "ones, so the model would learn from its future. To split by time, give that table "
-                '"split: none" in the schema. If the column holds out whole nodes on purpose, name '
-                'it as the table\'s "split".'
+                "ones, so the model would learn from its future. To split by time, pass --split "
+                'none, or give that table "split: none" in the schema. If the column holds out '
+                'whole nodes on purpose, name it as the table\'s "split".'
             )

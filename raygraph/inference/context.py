@@ -27,15 +27,17 @@ class Context:
 
     def of(self, graph: GraphView, kind: NodeType, nodes: np.ndarray) -> np.ndarray:
         """For ascending nodes of a graph that may have new rows."""
-        rows = structure_of(graph, self.signature.readings or [], kind, nodes)
+        rows = structure_of(graph, self.signature, kind, nodes)
         return self._with_labels(rows, kind.name, nodes)
 
     def in_batch(self, name: str, nodes: np.ndarray, num_outputs: int) -> np.ndarray:
         """The batch's outputs come first, and their labels are hidden."""
         if name not in self._tables:  # Batches share most of their nodes, so it is made once.
-            kind, readings = self.graph.store.node_type(name), self.signature.readings or []
+            kind = self.graph.store.node_type(name)
             blocks = (np.arange(*span) for span in ranges(0, kind.count, _NODES_PER_BLOCK))
-            rows = ({name: structure_of(self.graph, readings, kind, b).ravel()} for b in blocks)
+            rows = (
+                {name: structure_of(self.graph, self.signature, kind, b).ravel()} for b in blocks
+            )
             self._tables[name] = spilled(rows)[name].reshape(kind.count, -1)
         visible = np.where(np.arange(len(nodes)) < num_outputs, -1, nodes)
         return self._with_labels(self._tables[name][nodes], name, visible)

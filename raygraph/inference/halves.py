@@ -21,6 +21,7 @@ from raygraph.models.attributed import Attributed, Shares
 from raygraph.models.light import LightLayer
 from raygraph.models.own.factory import users_code
 from raygraph.models.own.layers import OneLayer
+from raygraph.models.readout import Readout
 
 INPUT = "input"  # the column of a convolution that sends its input as it is
 _EDGES_PER_CALL = 1 << 17
@@ -177,6 +178,20 @@ class Light:
         return total if self._is_last else torch.cat([total, term], 1)
 
 
+class Pooling:
+    sends_input = True
+
+    def __init__(self, readout: Readout) -> None:
+        self._readout = readout
+
+    def send(self, x: Tensor, loops: Loops) -> dict[str, Tensor]:
+        return {INPUT: x}
+
+    def receive(self, x: Tensor, edges: Incoming, loops: Loops) -> Tensor:
+        means = edges.total(INPUT, self._readout.width_in).div_(edges.degree.clamp(min=1))
+        return self._readout.of_means(means, edges.degree)
+
+
 class Whole:
     """A user's layer, which has no halves. It gets some receivers at a time, with all senders."""
 
@@ -208,5 +223,6 @@ HALVES: dict[type[nn.Module], Callable[[Any], Halves]] = {
     GATConv: Gat,
     Attributed: WithAttributes,
     LightLayer: Light,
+    Readout: Pooling,
     OneLayer: Whole,
 }

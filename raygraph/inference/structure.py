@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raygraph.errors import InputError
+from raygraph.inference.evidence import evidence_of
 from raygraph.inference.view import GraphView
+from raygraph.models.signature import Signature
 from raygraph.models.structure import EdgeReading
 from raygraph.store.schema import EdgeKey, EdgeType, NodeType
 
@@ -20,10 +22,10 @@ _out_degrees: dict[tuple[str, EdgeKey], np.ndarray] = {}
 
 
 def structure_of(
-    graph: GraphView, readings: list[EdgeReading], kind: NodeType, nodes: np.ndarray
+    graph: GraphView, signature: Signature, kind: NodeType, nodes: np.ndarray
 ) -> np.ndarray:
     """float32, with the `structure_columns` for each of the ascending nodes."""
-    by_key = {edges.key: edges for edges in graph.store.edge_types}
+    by_key, readings = {e.key: e for e in graph.store.edge_types}, signature.readings or []
     read = [
         (reading, by_key[reading.key[0], reading.key[1], reading.key[2]]) for reading in readings
     ]
@@ -36,6 +38,8 @@ def structure_of(
         for reading, edges in read
         if edges.src == kind.name and reading.has_out_degree
     ]
+    if signature.evidence is not None and kind.name == signature.node_type:
+        parts.append(evidence_of(graph, signature.evidence, nodes))
     values = np.hstack(parts)
     return (np.sign(values) * np.log1p(np.abs(values))).astype(np.float32)
 
@@ -44,7 +48,7 @@ def _into(graph: GraphView, reading: EdgeReading, edges: EdgeType, nodes: np.nda
     degree, sides = graph.in_degree(edges, nodes), 1 + reading.has_sides
     if len(reading.columns) == 1:
         return degree[:, None]
-    is_reverse, is_mutual, columns = _edge_columns(graph, reading, edges, nodes)
+    is_reverse, is_mutual, columns = edge_columns(graph, reading, edges, nodes)
     groups = np.repeat(np.arange(len(nodes)) * sides, degree) + (is_reverse & reading.has_sides)
     if reading.has_sides:
         others, values = _other_ways(graph, reading, edges, nodes)
@@ -76,7 +80,7 @@ def _statistics(groups: np.ndarray, values: np.ndarray, count: int, centre: floa
     return np.where(sizes[:, None] > 0, found, 0)
 
 
-def _edge_columns(
+def edge_columns(
     graph: GraphView, reading: EdgeReading, edges: EdgeType, nodes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     """For each edge into the nodes: whether it is a reverse, whether mutual, and its columns."""

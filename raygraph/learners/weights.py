@@ -48,6 +48,8 @@ def known_labels(prepared: Prepared) -> KnownLabels:
     from raygraph.models.heads import Multiclass
 
     (nodes, labels), task = prepared.questions("train"), prepared.task
+    if task.signature.has_parts:  # No message could carry them.
+        nodes, labels = nodes[:0], labels[:0]
     are_classes = isinstance(task.head(), Multiclass)
     return KnownLabels.of(nodes, labels, task.signature.num_outputs, are_classes=are_classes)
 
@@ -69,7 +71,7 @@ class FromWeights(Fitted):
     def tell_what_it_lacks(self) -> None:
         if self.store.fingerprint == self.task.fingerprint or not (known := self._arrays(KNOWN)):
             return
-        if not has_the_same_nodes(known, self.store, self.store.nodes):
+        if len(known["nodes"]) and not has_the_same_nodes(known, self.store, self.store.nodes):
             progress.say(
                 f"The ids of {self.store.location} are other nodes than the run's, since they have "
                 "few of the same edges. So the model knows no label of a neighbour."

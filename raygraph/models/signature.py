@@ -6,6 +6,7 @@ from typing import Any
 
 from raygraph.errors import InputError
 from raygraph.models.edge_inputs import check_kinds, check_weights, kinds_in
+from raygraph.models.evidence import Evidence
 from raygraph.models.structure import EdgeReading, structure_columns
 from raygraph.settings import among
 from raygraph.store.graph import GraphStore
@@ -43,6 +44,8 @@ class Signature:
     time_unit: str | None = None
     readings: list[EdgeReading] | None = None  # if each node's edges are summed up for the model
     label_width: int = 0  # the columns in which a network reads the known labels of other nodes
+    graph_size: float | None = None  # if whole graphs are predicted, their mean number of nodes
+    evidence: Evidence | None = None  # if edges are predicted
 
     @classmethod
     def of(
@@ -57,6 +60,8 @@ class Signature:
         known["inputs"] = [NodeInput(**each) for each in entry["inputs"]]
         if entry.get("readings") is not None:
             known["readings"] = [EdgeReading(**each) for each in entry["readings"]]
+        if entry.get("evidence") is not None:
+            known["evidence"] = Evidence(**entry["evidence"])
         return cls(**known)
 
     def with_edges(self, store: GraphStore, weight: str | None, kind: str | None) -> "Signature":
@@ -88,10 +93,21 @@ class Signature:
         names = (name for reading in self.readings or () for name in reading.columns)
         return list(dict.fromkeys(filter(None, names)))
 
+    @property
+    def has_parts(self) -> bool:
+        """Whether what is predicted is a graph or an edge, which no edge leaves."""
+        return self.graph_size is not None or self.evidence is not None
+
+    def structure_columns(self, node_type: str) -> list[str | None]:
+        """For each number that its edges give a node, their column or None."""
+        is_edge = self.evidence is not None and node_type == self.node_type
+        of_others = [None] * self.evidence.width if self.evidence and is_edge else []
+        return [*structure_columns(self.readings or [], node_type), *of_others]
+
     def context_width(self, node_type: str) -> int:
         """The columns that a network gets for a node beside its input: its edges', then labels."""
         labels = self.label_width * (node_type == self.node_type)
-        return len(structure_columns(self.readings or [], node_type)) + labels
+        return len(self.structure_columns(node_type)) + labels
 
     def types_at(self, layers: int) -> list[list[str]]:
         """For the inputs and after each layer, the node types that can still reach an output."""
@@ -109,7 +125,9 @@ class Signature:
             raise InputError(
                 f"{store.location} has the edge types {edge_types}, and the run {self.edge_types}."
             )
-        if store.has_targets and store.time_unit != self.time_unit:
+        if self.evidence is not None:
+            self.evidence.check_applies_to(store)
+        if (store.has_targets or self.evidence) and store.time_unit != self.time_unit:
             raise InputError(
                 f"{store.location} has {store.time_unit} as times, and the run {self.time_unit}."
             )

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from raygraph.models.base import Model
 from raygraph.models.inputs import Standardized, WithAge, WithContext, as_matrix
-from raygraph.models.structure import structure_columns
 from raygraph.runtime.interface import Features
 from raygraph.runtime.ranks import from_all_ranks, rank_and_world_size
 from raygraph.store.graph import GraphStore
@@ -26,7 +25,7 @@ def scale_inputs(
     for layer, given in zip(model.inputs, model.signature.inputs, strict=True):
         nodes = store.node_type(given.name)
         if isinstance(layer, WithContext):
-            width = len(structure_columns(model.signature.readings or [], given.name))
+            width = len(model.signature.structure_columns(given.name))
             of_edges = partial(_structure_of, model, nodes, width)
             layer.standardize(*moments(of_edges, rows_of(nodes), width), len(rows_of(store.nodes)))
         layer = layer.inner if isinstance(layer, WithAge | WithContext) else layer

@@ -11,6 +11,7 @@ from raygraph.models.attributed import Attributed
 from raygraph.models.base import Layer, Model, within
 from raygraph.models.cpu_layers import ReluDropout, combine, convolve, gather
 from raygraph.models.heads import Head
+from raygraph.models.readout import Readout
 from raygraph.models.settings import ATTENTION_HEADS, StockSettings
 from raygraph.models.signature import Signature
 from raygraph.models.sparse import mean_edges, sparse_sage
@@ -41,7 +42,7 @@ class StockModel(Model):
             conv: conv if isinstance(conv, Attributed) else Attributed(conv, num_kinds=0)
             for layer in self._layers
             for conv in layer.convs.values()
-            if not isinstance(conv, SAGEConv)
+            if not isinstance(conv, SAGEConv | Readout)
         }
 
     @property
@@ -92,8 +93,10 @@ class StockModel(Model):
         totals = {name: module(receivers[name]) for name, module in layer.own.items()}
         for place, (key, conv) in enumerate(layer.convs.items()):
             ends = x[key[0]], receivers[key[2]]
-            if "sparse" in batch:
-                edges = batch.sparse[depth % len(batch.sparse)][place]
+            edges = batch.sparse[depth % len(batch.sparse)][place] if "sparse" in batch else None
+            if isinstance(conv, Readout):
+                term = conv(ends[0], edges or self._lay_out(conv, batch, key, depth))
+            elif edges is not None:
                 general = self._general.get(conv)
                 term = general(*ends, edges) if general else sparse_sage(conv, *ends, edges)
             elif isinstance(conv, GCNConv):
@@ -168,6 +171,9 @@ class StockModel(Model):
             width = self.signature.num_outputs if is_last else settings.hidden
             layer = Layer({name: nn.Linear(widths[name], width) for name in types}, {}, {})
             for key in (key for key in edge_types if key[2] in types):
+                if (size := self.signature.graph_size) and key[2] == self.signature.node_type:
+                    layer.convs[key] = Readout(widths[key[0]], width, size)
+                    continue
                 conv = _typed_conv(settings, (widths[key[0]], widths[key[2]]), width, is_last)
                 layer.convs[key] = self._reading(conv, key)
             for name in types:

@@ -56,9 +56,18 @@ class Answered(NamedTuple):
     labels: "Tensor"
 
 
+class Scored(NamedTuple):
+    """The arguments of `Run.score`."""
+
+    ids: Any
+    nodes: Any
+    edges: Any
+    graphs: Any
+    time: Any
+
+
 class Scorer(Protocol):
-    def table(self, ids: Any, nodes: Any, edges: Any, time: Any, request: Request) -> pa.Table:
-        """See `Run.score`."""
+    def table(self, given: Scored, request: Request) -> pa.Table: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +76,7 @@ class Task(ABC):
 
     Attributes:
         name: The value of `--task` that asks for it, if one does.
+        asked: The type of node that its questions are stored as, if the import has made one.
         models, batchings: Those that go with it. The first of each is the default.
         defining: The settings that say what is asked, and not how it is learned.
         searchable: Its own settings that a search may vary.
@@ -79,6 +89,7 @@ class Task(ABC):
     """
 
     name: ClassVar[str | None] = None
+    asked: ClassVar[str | None] = None
     settings_type: ClassVar[type[CommonSettings]]
     models: ClassVar[Mapping[str, StockSettings]]
     batchings: ClassVar[Sequence[type[Batching]]]

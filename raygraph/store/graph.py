@@ -77,8 +77,8 @@ class GraphStore:
         """The type whose nodes are outputs: the chosen one, or the only one that has labels."""
         if self.focus is not None:
             return self.focus
-        if self.has_targets:
-            return self.node_type(TARGETS)
+        if self.asked is not None:
+            return self.node_type(self.asked)
         candidates = [nodes for nodes in self.node_types if nodes.target] or self.node_types
         if len(candidates) > 1:
             raise InputError(
@@ -86,6 +86,15 @@ class GraphStore:
                 f"in {self.location}. Choose one with --node-type."
             )
         return candidates[0]
+
+    @property
+    def asked(self) -> str | None:
+        """`TARGETS`, `GRAPHS` or `EDGES`, if questions are stored as nodes of that type."""
+        own = (nodes.name for nodes in self.node_types if self.roles(nodes).get("is_asked"))
+        return TARGETS if self.has_targets else next(own, None)
+
+    def edges_into(self, nodes: NodeType) -> list[EdgeType]:
+        return [edges for edges in self.edge_types if edges.dst == nodes.name]
 
     @property
     def has_targets(self) -> bool:
@@ -277,7 +286,7 @@ class GraphStore:
         return np.concatenate(shards)[starts[partition] + place]
 
     def in_degree(self, nodes: NodeType, ids: np.ndarray) -> np.ndarray:
-        into = [self.incoming(edges) for edges in self.edge_types if edges.dst == nodes.name]
+        into = map(self.incoming, self.edges_into(nodes))
         return sum((edges.lengths_of(ids) for edges in into), np.zeros(len(ids), np.int64))
 
     def categories(self, rows: RowType, name: str) -> pa.Array:

@@ -33,6 +33,7 @@ class Nodes:
     columns: Sequence[Column] = ()
     target: Column | None = None
     splits: Mapping[str, Chunks] | None = None  # ascending; None where the input does not say
+    split_by: Values | None = None  # what a split is drawn by, if not the ids
     encoders: bytes | None = None  # that made the features
     table: Mapping[str, Any] = field(default_factory=dict)  # how it was read, if from a table
 

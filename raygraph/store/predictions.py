@@ -146,14 +146,14 @@ def mark(writer: parquet.ParquetWriter) -> None:
 
 
 def prediction_rows(
-    ids: pa.Array,
+    keys: Mapping[str, pa.Array],
     found: Mapping[str, np.ndarray],
     task: str,
     classes: pa.Array | None,
     *,
     probabilities: bool,
 ) -> pa.RecordBatch:
-    columns = {"id": ids}
+    columns = dict(keys)
     if task == "regression":
         values = found["values"]
         columns["prediction"] = pa.array(values[:, 0]) if values.shape[1] == 1 else _vectors(values)

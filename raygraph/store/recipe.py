@@ -52,6 +52,11 @@ class Recipe:
             ) from error
 
     @property
+    def asked(self) -> str | None:
+        """The type of its graphs, or of its labelled edges."""
+        return next((name for name, roles in self.nodes.items() if roles.get("is_asked")), None)
+
+    @property
     def has_two_bare_types(self) -> bool:
         """Whether it is of one edge table alone, such as of users and items."""
         is_bare = all(roles.get("from_edges") for roles in self.nodes.values())

@@ -32,6 +32,8 @@ UNLABELLED = -1
 # The attribute that says when a row appeared has this name, and one of these as its `task`.
 TIME, DATES, NUMBERS = "time", "dates", "numbers"
 ASKED = "asked"  # the edge to each target from the node that it asks about
+PART_OF = "part of"  # the edge from each node to its graph
+ENDS = ("src of", "dst of")  # the edges to each labelled row from its two ends
 # The types of a homogeneous graph.
 PLAIN_NODES, PLAIN_EDGES = "node", ("node", "to", "node")
 

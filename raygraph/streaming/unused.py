@@ -9,11 +9,12 @@ from raygraph.importing.meaning.times import possible_times, stored_times
 from raygraph.importing.options import NONE
 from raygraph.store.graph import GraphStore
 from raygraph.store.schema import FEATURES, Attribute, EdgeType, NodeType, RowType
+from raygraph.store.tasks import EDGES, TARGETS
 
 
 def check_unused_times(store: GraphStore, batching: Batching, asked_for: Collection[str]) -> None:
     """Whoever names a time among a batch's attributes knows of it."""
-    if store.has_targets or (isinstance(batching, Links) and batching.time_attr):
+    if store.asked in (TARGETS, EDGES) or (isinstance(batching, Links) and batching.time_attr):
         return
     times = [
         (rows, attribute)

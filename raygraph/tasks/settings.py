@@ -1,11 +1,12 @@
 """Each task's settings, for the command line, which has to start without any heavy library."""
 
 from raygraph.seams.settings import CommonSettings
-from raygraph.tasks.labels.settings import LabelSettings
+from raygraph.tasks.labels.settings import EdgeSettings, LabelSettings
 from raygraph.tasks.links.settings import LinkSettings
 
 # Under the titles that the help gives them.
 TASK_SETTINGS: dict[str, type[CommonSettings]] = {
     "predicting labels": LabelSettings,
+    "predicting edges, with --edge-label": EdgeSettings,
     "recommending, with --task link (--model lightgcn, sage or gat)": LinkSettings,
 }

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import pytest
 from pyarrow import parquet
@@ -54,13 +53,6 @@ def test_links_of_collegemsg(submit, real_data, tmp_path):
     graph = Graph.from_tables(None, real_data / "collegemsg/CollegeMsg.txt.gz", tmp_path / "graph")
     printed = submit("python", "jobs/link_prediction.py", graph.path)
     assert figure("Test ROC AUC", printed) > figure("Baseline", printed) > 0.6
-
-
-def test_graphs_of_mutag(submit, real_data, tmp_path):
-    shutil.copytree(real_data / "MUTAG", tmp_path / "MUTAG", copy_function=shutil.copyfile)
-    (tmp_path / "MUTAG").chmod(0o755)
-    printed = submit("python", "jobs/graph_classification.py", tmp_path)
-    assert figure("Test accuracy", printed) > figure("Baseline", printed)
 
 
 def test_position_in_the_w_maze(submit, real_data, tmp_path):

@@ -17,15 +17,18 @@ from raygraph.api.setup import Setup
 from raygraph.learners.network.checkpoints import EverySoManySteps
 from raygraph.runtime.settings import Placement
 from raygraph.runtime.workers import Workers
+from raygraph.tasks.labels.parts import EdgeTask, GraphTask
 from raygraph.tasks.labels.targets import TargetTask
 from raygraph.tasks.labels.task import NodeTask
 from raygraph.tasks.links.task import LinkTask
 from raygraph.tasks.lookup import TASKS
 from tests.graphs import generated_tables
 from tests.tasks.labels.in_time import imported, shop_tables
+from tests.tasks.labels.parts import chains, ratings
 from tests.tasks.links.shop import shop
 
 FLAGS = {"epochs": 2, "hidden": 8, "checkpoint_steps": 2}
+CHOSEN = [17, 3, 150]
 
 
 class Case(NamedTuple):
@@ -50,7 +53,30 @@ def scored_pairs(run, rows, folder):
     return parquet.read_table(folder / "pairs")
 
 
+TIMED = ratings(400, 40, timed=True).drop_duplicates(["src", "dst"])
+
+
+def classified_chains(folder):
+    nodes, edges, graphs = chains()
+    graphs = graphs.assign(label=graphs.label > 0.5)
+    return Graph.from_tables(nodes, edges, folder / "graph", graphs=graphs, encode="auto")
+
+
 CASES = {
+    GraphTask: Case(
+        classified_chains,
+        {"batch_size": 32},
+        output_nodes,
+        ["id"],
+        lambda run, rows, _: run.score(rows["id"].to_pylist()),
+    ),
+    EdgeTask: Case(
+        lambda folder: Graph.from_tables(None, TIMED, folder / "graph", edge_label="good"),
+        {"batch_size": 64, "label_delay": 3},
+        output_nodes,
+        ["src", "dst"],
+        lambda run, rows, _: run.score(edges=TIMED.iloc[CHOSEN]),
+    ),
     NodeTask: Case(
         lambda folder: Graph.from_tables(*generated_tables(folder, 400), folder / "graph"),
         {"batch_size": 64},
@@ -134,7 +160,7 @@ def test_each_row_comes_once_in_a_table_a_file_and_parts(trained, tmp_path):
 
 
 def test_a_few_rows_alone_are_those_of_the_file(trained, tmp_path):
-    rows = trained.run.predictions(runtime="local").take([17, 3, 150])
+    rows = trained.run.predictions(runtime="local").take(CHOSEN)
     again = trained.case.again(trained.run, rows, tmp_path).to_pydict()
     for name, values in again.items():
         expected = rows[name].to_pylist()

@@ -4,6 +4,7 @@ A column holds times if its values are dates, or numbers that can hardly be anyt
 to nanoseconds since 1970, or days written as 20240131, all between 1990 and 2040.
 """
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ Clock = Callable[[np.ndarray], np.ndarray]  # from its times to microseconds sin
 
 _EARLIEST_SECOND, _LATEST_SECOND = 631_152_000, 2_208_988_800
 _SAMPLE_ROWS = 256
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 # Two ranges of one clock are never this far apart, and those of two units nearly always are.
 _LEAST_RATIO_OF_CLOCKS = 50
 
@@ -93,6 +95,15 @@ def link_time(attributes: Sequence[Attribute], units: Units) -> str | None:
         f"The edges have the columns {possible}, which may say when a link appeared. Name the one "
         "that does with --edge-time, or pass --edge-time none."
     )
+
+
+def length_of(flag: str, given: str, unit: str | None) -> float:
+    """Such as "36h", in the units of stored times. Those that are numbers take a plain number."""
+    found = re.fullmatch(rf"(\d+\.?\d*) ?({'|'.join(_SECONDS)})?", given.strip().lower())
+    if found and (not float(found[1]) or bool(found[2]) == (unit == DATES)):
+        return float(found[1]) * (_SECONDS[found[2]] * 1e6 if found[2] else 1)
+    form = f"a length in {', '.join(_SECONDS)}, such as 3d" if unit == DATES else "a plain number"
+    raise InputError(f'The times are {unit}, so {flag} must be {form}, and not "{given}".')
 
 
 def check_one_clock(spans: Mapping[str, tuple[str, Any, Any]]) -> None:

@@ -25,7 +25,6 @@ from raygraph.inference.structure import structure_of
 from raygraph.inference.view import LAYER_TABLES, GraphView
 from raygraph.kernels.aggregation import add_rows
 from raygraph.models.signature import Signature
-from raygraph.models.structure import structure_columns
 from raygraph.store.arrays import array_digest
 from raygraph.store.manifest import digest_of
 from raygraph.store.schema import EdgeType, NodeType
@@ -79,7 +78,7 @@ class Aggregates:
             sent = self._sent_features(edges.src)
             width += sent * (3 if sent <= _WIDEST_WITH_EXTREMES else 1)
             width += self._sent_width(edges.src) - self._count_voters(edges.src) * self._folded
-        structure = len(structure_columns(self.signature.readings or [], name)) * (self.depth > 0)
+        structure = len(self.signature.structure_columns(name)) * (self.depth > 0)
         return width + structure + self.num_votes * self._folded // FOLDS
 
     @property
@@ -106,7 +105,9 @@ class Aggregates:
             yield Block(own, torch.from_numpy(values), torch.from_numpy(inputs))
 
     def to_keep(self, depth: int, kind: NodeType, block: Block) -> dict[str, np.ndarray]:
-        kept = {_table(depth, kind, "sent"): block.inputs if depth else block.values}
+        kept = {}
+        if any(src == kind.name for src, _, _ in self.signature.edge_keys):
+            kept[_table(depth, kind, "sent")] = block.inputs if depth else block.values
         if depth and kind.name == self.signature.node_type:
             kept[_table(depth, kind, "own")] = block.values
         return {name: rows.numpy() for name, rows in kept.items() if rows.shape[1]}
@@ -124,7 +125,7 @@ class Aggregates:
     def _near(
         self, kind: NodeType, nodes: np.ndarray, tables: Tables
     ) -> tuple[np.ndarray, np.ndarray]:
-        structure = structure_of(self.graph, self.signature.readings or [], kind, nodes)
+        structure = structure_of(self.graph, self.signature, kind, nodes)
         means, extremes, votes, folds = [], [], [], []
         for edges in self._into(kind.name):
             width, votes_too = self._sent_features(edges.src), edges.src == self.signature.node_type
@@ -212,7 +213,7 @@ class Aggregates:
 
     def _sent_width(self, name: str) -> int:
         """At depth 1."""
-        width = len(structure_columns(self.signature.readings or [], name))
+        width = len(self.signature.structure_columns(name))
         width += sum(self._sent_features(edges.src) for edges in self._into(name))
         return width + self._count_voters(name) * self._folded
 

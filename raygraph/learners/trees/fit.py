@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,9 +18,9 @@ from raygraph.learners.trees.aggregates import WIDEST_OWN, WIDEST_SENT, Aggregat
 from raygraph.learners.trees.booster import MOST_PAIRS, Booster, Examples
 from raygraph.learners.trees.linear import projection_of
 from raygraph.learners.trees.settings import TreeSettings
+from raygraph.learners.trees.substructures import Substructures
 from raygraph.learners.weights import HEAD, KNOWN, TREES, as_data, known_labels, prefixed
 from raygraph.models.heads import Multiclass, Regression
-from raygraph.models.structure import structure_columns
 from raygraph.runtime.workers import Workers
 from raygraph.seams.task import Prepared, Questions
 
@@ -42,7 +43,15 @@ def fit_trees(
     with workers.on_cpus().predicting(store, prepared.features) as (workers, features):
         graph = GraphView(store, features)
         projections = _projections(prepared, graph, hops)
-        aggregates = Aggregates(signature, graph, known, projections, hops)
+        aggregates, more = Aggregates(signature, graph, known, projections, hops), {}
+        if signature.graph_size is not None:
+            aggregates = Substructures(signature, graph, known, projections, 0)
+            if hops:
+                colours = aggregates.common_colours(prepared.questions("train").nodes)
+                aggregates, more = (
+                    replace(aggregates, colours=colours),
+                    {"colours": colours.view("i8")},
+                )
 
         @contextmanager
         def start() -> Iterator[Outputs]:
@@ -80,7 +89,7 @@ def fit_trees(
     )
     names = [given.name for given in signature.inputs]
     trees = booster.stored() | {f"projections.{names.index(k)}": v for k, v in projections.items()}
-    weights = prefixed(HEAD, head.state_dict()) | prefixed(TREES, trees)
+    weights = prefixed(HEAD, head.state_dict()) | prefixed(TREES, trees | more)
     weights |= prefixed(KNOWN, known.stored(store, store.nodes))
     return as_data(weights), history, len(booster.forest.roots)
 
@@ -94,6 +103,7 @@ def _sample(questions: Questions, count: int, seed: int) -> Questions:
 def _projections(prepared: Prepared, graph: GraphView, hops: int) -> dict[str, np.ndarray]:
     """For the types whose features are too wide to send, or to be a node's own columns."""
     signature, projections = prepared.task.signature, {}
+    hops = hops or int(signature.graph_size is not None)  # Its nodes are part of a graph.
     widest, reached = WIDEST_SENT if hops else WIDEST_OWN, signature.types_at(hops)[0]
     worth = len(prepared.questions("train").nodes) // _LABELS_FOR_A_COMPONENT
     width = min(max(worth, _FEWEST_COMPONENTS), WIDEST_SENT) if hops else WIDEST_SENT
@@ -122,7 +132,7 @@ def _check_edge_columns(
     signature, rows = aggregates.signature, np.arange(min(len(train.table), _ROWS_FOR_A_LEAK))
     y = np.nan_to_num(train.targets[rows]).astype(np.float64) if classes is None else classes[rows]
     labels = LabelSample(rows, y, np.ones(len(rows)), are_classes=classes is not None)
-    names = structure_columns(signature.readings or [], signature.node_type)
+    names = signature.structure_columns(signature.node_type)
     for name in dict.fromkeys(filter(None, names)):
         places = [aggregates.own_width + at for at, other in enumerate(names) if other == name]
         x = train.table[: len(rows), places]

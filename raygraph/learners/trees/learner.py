@@ -131,10 +131,16 @@ class FittedTrees(FromWeights):
 
     def _aggregates(self, graph: GraphView) -> "Aggregates":
         from raygraph.learners.trees.aggregates import Aggregates
+        from raygraph.learners.trees.substructures import Substructures
 
         signature, arrays = self.task.signature, self._arrays(f"{TREES}projections.")
         projections = {signature.inputs[int(place)].name: arrays[place] for place in arrays}
         finish = self._booster.outputs
+        if signature.graph_size is not None:
+            colours = self._arrays(TREES)["colours"].view(np.uint64) if self.hops else None
+            return Substructures(
+                signature, graph, self._known, projections, 0, finish, colours=colours
+            )
         return Aggregates(signature, graph, self._known, projections, self.hops, finish)
 
     @cached_property

@@ -1,5 +1,6 @@
 """A user's model behind the stock models' inputs and head."""
 
+import copy
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +36,7 @@ class OwnModel(Model):
             raise InputError(f"The model {self._name} has no weights to train.")
 
     def embed(self, batch: Any) -> tuple[Tensor, Tensor]:
+        batch = self.with_context(copy.copy(batch))
         # Copies, as batches are kept between epochs and the model may write to its input.
         x = {
             given.name: layer(nodes, nodes.num_nodes).clone()

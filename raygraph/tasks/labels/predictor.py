@@ -1,6 +1,6 @@
 """What becomes of a model's outputs: the rows of the predictions, and each split's metrics."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -22,8 +22,8 @@ from raygraph.seams.learner import Fitted
 from raygraph.seams.settings import Request
 from raygraph.store.graph import GraphStore
 from raygraph.store.plan import Arrays
-from raygraph.store.predictions import label_columns, prediction_rows, time_column
-from raygraph.store.schema import SPLITS, TIME, UNLABELLED, is_labelled
+from raygraph.store.predictions import label_columns, prediction_rows
+from raygraph.store.schema import SPLITS, UNLABELLED, is_labelled
 from raygraph.streaming.stream import Split
 from raygraph.tasks.labels.planning import planned_splits
 
@@ -107,10 +107,9 @@ class Predictor:
         joined = {name: np.concatenate([arrays[name] for arrays in found]) for name in found[0]}
         return joined, added(sums)
 
-    def rows(self, found: Arrays, ids: pa.Array, times: pa.Array | None = None) -> pa.RecordBatch:
+    def rows(self, found: Arrays, keys: Mapping[str, pa.Array]) -> pa.RecordBatch:
         kind, wanted = self.task.labels.kind, self.request
-        rows = prediction_rows(ids, found, kind, self._classes, probabilities=wanted.probabilities)
-        rows = rows if times is None else rows.add_column(1, TIME, times)
+        rows = prediction_rows(keys, found, kind, self._classes, probabilities=wanted.probabilities)
         if wanted.labels:
             for name, column in label_columns(self.store, found["node"]).items():
                 rows = rows.append_column(name, column)
@@ -145,9 +144,7 @@ class Predictor:
 
     def _piece(self, blocks: Callable[[np.ndarray], Iterator["Block"]], span: Span) -> Piece:
         (found, sums), store = self.answers(blocks(np.arange(*span))), self.store
-        nodes = found["node"]
-        times = time_column(store, store.times(store.nodes)[nodes]) if store.has_targets else None
-        return Piece(self.rows(found, store.ids(store.nodes).take(nodes), times), sums)
+        return Piece(self.rows(found, self.task.keys_of(store, found["node"])), sums)
 
     @property
     def _is_own_graph(self) -> bool:

@@ -124,7 +124,9 @@ class PreparedLabels(Prepared):
     @property
     def can_do_without_the_graph(self) -> bool:
         has_rows = any(len(self.store.labelled(self.store.nodes, split)) for split in _HELD_OUT)
-        return has_rows and self.store.nodes.attribute(FEATURES) is not None
+        is_whole = self.task.signature.graph_size is not None  # Then it is without the edges.
+        own = self.store.node_types if is_whole else [self.store.nodes]
+        return has_rows and any(nodes.attribute(FEATURES) for nodes in own)
 
     def fitted_head(self) -> "Head":
         from raygraph.tasks.labels.objective import fit_head

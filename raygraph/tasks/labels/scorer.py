@@ -16,6 +16,7 @@ from raygraph.runtime.interface import Features
 from raygraph.runtime.workers import Workers
 from raygraph.seams.learner import Fitted
 from raygraph.seams.settings import Request
+from raygraph.seams.task import Scored
 from raygraph.tasks.labels.predictor import Predictor
 
 if TYPE_CHECKING:
@@ -29,11 +30,11 @@ class NodeScorer:
     task: "NodeTask"
     fitted: Fitted
 
-    def table(self, ids: Any, nodes: Any, edges: Any, time: Any, request: Request) -> pa.Table:
-        asked = table_of_ids(ids)
-        if time is not None:
+    def table(self, given: Scored, request: Request) -> pa.Table:
+        asked = table_of_ids(given.ids)
+        if given.time is not None:
             raise InputError("With this run, score takes no time, as its graph has no targets.")
-        additions = self._tables.additions(nodes, edges)
+        additions = self._additions(given)
         return pa.table(self._near(request, asked, additions, with_metrics=False).rows)
 
     def rows(self, request: Request) -> Rows:
@@ -41,6 +42,11 @@ class NodeScorer:
         work = Work(Workers.here(), lambda piece: piece, [self._requested(request)])
         metrics = Predictor(self.task, self.fitted, request).metrics
         return Rows(work.workers.runtime, lambda: nullcontext(work), metrics)
+
+    def _additions(self, given: Scored) -> Additions:
+        if given.graphs is not None:
+            raise InputError("This run predicts nodes, so score takes no graphs.")
+        return self._tables.additions(given.nodes, given.edges)
 
     def _requested(self, request: Request) -> Piece:
         return self._near(request, request.nodes, Additions(), with_metrics=True)
@@ -60,7 +66,7 @@ class NodeScorer:
             id_of=lambda node: ids[int(np.argmax(asked == node))] if len(asked) else "",
         )
         in_order = {name: rows[nodes.searchsorted(asked)] for name, rows in found.items()}
-        return Piece(predictor.rows(in_order, ids), sums)
+        return Piece(predictor.rows(in_order, {"id": ids}), sums)
 
     @cached_property
     def _tables(self) -> StoredTables:

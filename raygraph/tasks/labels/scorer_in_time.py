@@ -19,6 +19,7 @@ from raygraph.importing.readers.table import Table
 from raygraph.importing.row_times import own_time
 from raygraph.inference.writing import Piece
 from raygraph.seams.settings import Request
+from raygraph.seams.task import Scored
 from raygraph.store.columns import ranges
 from raygraph.store.predictions import time_column
 from raygraph.store.schema import TIME
@@ -37,11 +38,11 @@ if TYPE_CHECKING:
 class TargetScorer(NodeScorer):
     """It also keeps the graph's edges in order of time."""
 
-    def table(self, ids: Any, nodes: Any, edges: Any, time: Any, request: Request) -> pa.Table:
-        asked = table_of_ids(ids)
+    def table(self, given: Scored, request: Request) -> pa.Table:
+        asked, time = table_of_ids(given.ids), given.time
         if time is None and not self._has_own_times:
             raise InputError("With this run, score needs a time.")
-        if nodes is not None or edges is not None:
+        if any(rows is not None for rows in (given.nodes, given.edges, given.graphs)):
             raise InputError("With a time, score takes no new rows. Import them with --like.")
         return pa.table(self._at(time, asked, request))
 
@@ -61,7 +62,7 @@ class TargetScorer(NodeScorer):
         found, _ = predictor.answers(blocks, with_metrics=False, id_of=ids.__getitem__)
         found = {name: rows[: len(nodes)] for name, rows in found.items()}
         found["node"] = nodes  # Those of a table's own rows are their targets', which have labels.
-        return predictor.rows(found, ids, time_column(store, times))
+        return predictor.rows(found, {"id": ids, TIME: time_column(store, times)})
 
     def _blocks(self, nodes: np.ndarray, times: np.ndarray, request: Request) -> Iterator["Block"]:
         """A block's `nodes` are places among those that were asked for."""

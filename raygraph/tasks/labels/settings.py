@@ -32,3 +32,12 @@ class LabelSettings(CommonSettings):
         "of two classes, the greater's least probability; auto has the best F1 on validation",
     )
     order: str = setting("rand", choice(*ORDERS), "of the training batches")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeSettings(LabelSettings):
+    label_delay: str | None = setting(
+        None,
+        Takes({"metavar": "LENGTH"}, lambda _, length: str(length)),
+        "with times, how long after an edge its label is known, such as 3d or 0 (default: never)",
+    )

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import ClassVar, Self
 
+import numpy as np
+import pyarrow as pa
+
 from raygraph.batching.in_time import training_period
 from raygraph.batching.settings import BATCHINGS, LATEST, Batching, Neighbors, batching_in_time
 from raygraph.errors import require_choice
@@ -12,7 +15,8 @@ from raygraph.models.signature import Signature
 from raygraph.seams.learner import Fitted
 from raygraph.settings import Flags
 from raygraph.store.graph import GraphStore
-from raygraph.store.schema import NodeType
+from raygraph.store.predictions import time_column
+from raygraph.store.schema import TIME, NodeType
 from raygraph.store.tasks import TARGETS
 from raygraph.tasks.labels.scorer_in_time import TargetScorer
 from raygraph.tasks.labels.task import NodeTask
@@ -22,6 +26,7 @@ from raygraph.tasks.labels.task import NodeTask
 class TargetTask(NodeTask):
     """Targets are stored as nodes of their own type. A target's context is what its batch has."""
 
+    asked, noun = TARGETS, "target"
     models: ClassVar = {name: STOCK_MODELS[name] for name in ("sage", "gcn", "gat")}
     batchings: ClassVar[Sequence[type[Batching]]] = (Neighbors,)
     has_exact_inference = False
@@ -46,6 +51,10 @@ class TargetTask(NodeTask):
     @staticmethod
     def _input_without_features(store: GraphStore, nodes: NodeType, chosen: str) -> str:
         return "degree" if chosen == "auto" or nodes == store.nodes else chosen
+
+    def keys_of(self, store: GraphStore, nodes: np.ndarray) -> dict[str, pa.Array]:
+        times = time_column(store, store.times(store.nodes)[nodes])
+        return super().keys_of(store, nodes) | {TIME: times}
 
     def scorer(self, fitted: Fitted) -> TargetScorer:
         return TargetScorer(self, fitted)

@@ -6,6 +6,9 @@ from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
+import pyarrow as pa
+
 from raygraph.batching.plans import output_nodes
 from raygraph.batching.settings import (
     BATCHING_FLAGS,
@@ -45,7 +48,7 @@ if TYPE_CHECKING:
     from raygraph.models.heads import Head
 
 _EDGE_FLAGS = ("edge_weight", "edge_kind")
-_STORED_WITH_FIT = ("order", "class_weight", "threshold")
+_STORED_WITH_FIT = ("order", "class_weight", "threshold", "label_delay")
 # Validation is noisy over a few steps, and also over a few epochs, however long they are.
 _PATIENCE_IN_STEPS, _LEAST_PATIENCE = 100, 6
 _LEAST_BATCHES_FOR_LABELS = 4
@@ -86,11 +89,12 @@ _SPACE_OF_BATCHING: dict[str, Space] = {
 class NodeTask(Task):
     """`drawn_split` says how the import drew the split of the run's graph, if it did."""
 
-    settings_type = LabelSettings
+    settings_type: ClassVar[type[LabelSettings]] = LabelSettings
+    noun: ClassVar[str] = "node"
     models: ClassVar = {name: STOCK_MODELS[name] for name in (*WITH_TREES, "sage", "gcn", "gat")}
     batchings: ClassVar[Sequence[type[Batching]]] = (NodeWise, BatchWise, Neighbors, WholeGraph)
-    defining = ("node_type",)
-    first_trials = _FIRST_TRIALS
+    defining: ClassVar[Sequence[str]] = ("node_type",)
+    first_trials: ClassVar[Sequence[Flags]] = _FIRST_TRIALS
     output, unit = PREDICTIONS, "nodes"
     without_embeddings = ", or with --node-features degree"
     has_exact_inference: ClassVar[bool] = True
@@ -119,18 +123,11 @@ class NodeTask(Task):
             )
         store = store.focused(flags.get("node_type"))
         count = len(output_nodes(store, "train"))
-        settings = LabelSettings._among({**flags, "node_type": store.nodes.name})
+        settings = cls.settings_type._among({**flags, "node_type": store.nodes.name})
         labels = Labels.of(store, settings)
         signature = cls._signature(store, GraphSettings._among(flags).node_features, labels.width)
         batching = cls.batching_of(flags)
-        if chosen_model(flags, cls.models) in WITH_TREES:
-            # A batch hides its outputs' labels, so with few batches a network would see few.
-            sees_labels = count >= _LEAST_BATCHES_FOR_LABELS * batching.batch_size
-            signature = replace(
-                signature,
-                readings=[EdgeReading.of(store, edges) for edges in store.edge_types],
-                label_width=(min(labels.width, MOST_LABEL_COLUMNS) + 1) * sees_labels,
-            )
+        signature = cls._with_context(signature, store, flags, count // batching.batch_size)
         return cls(
             signature=signature.with_edges(store, settings.edge_weight, settings.edge_kind),
             batching=batching,
@@ -148,6 +145,21 @@ class NodeTask(Task):
         ]
         return Signature.of(store, inputs, store.nodes.name, width)
 
+    @classmethod
+    def _with_context(
+        cls, signature: Signature, store: GraphStore, flags: Flags, batches: int
+    ) -> Signature:
+        """Adds what the model reads of a node beside its features."""
+        if chosen_model(flags, cls.models) not in WITH_TREES:
+            return signature
+        # A batch hides its outputs' labels, so with few batches a network would see few.
+        sees_labels = batches >= _LEAST_BATCHES_FOR_LABELS
+        return replace(
+            signature,
+            readings=[EdgeReading.of(store, edges) for edges in store.edge_types],
+            label_width=(min(signature.num_outputs, MOST_LABEL_COLUMNS) + 1) * sees_labels,
+        )
+
     @staticmethod
     def _input_without_features(store: GraphStore, nodes: NodeType, chosen: str) -> str:
         """Beside real features, embeddings mostly memorise the training labels."""
@@ -160,7 +172,9 @@ class NodeTask(Task):
         details = among(problem, ("classes", "is_precise", "rare_class", "threshold"))
         return cls(
             **cls._stored_fields(record),
-            settings=LabelSettings._among(record.fit | among(problem, ("node_type", *_EDGE_FLAGS))),
+            settings=cls.settings_type._among(
+                record.fit | among(problem, ("node_type", *_EDGE_FLAGS))
+            ),
             labels=Labels(kind=problem["task"], width=problem["num_outputs"], **details),
             drawn_split=record.drawn_split,
         )
@@ -237,11 +251,15 @@ class NodeTask(Task):
             return self.scorer(fitted).rows(request)
         return predictor.of_all_nodes(Workers.start(placement, "prediction worker"), placement)
 
+    def keys_of(self, store: GraphStore, nodes: np.ndarray) -> dict[str, pa.Array]:
+        """The first columns of the predictions, which say what each row is about."""
+        return {"id": store.ids(store.nodes).take(nodes)}
+
     def scorer(self, fitted: Fitted) -> NodeScorer:
         return NodeScorer(self, fitted)
 
     def described_rows(self, request: Request, count: int) -> str:
-        return f"predictions for {counted(count, 'node')}"
+        return f"predictions for {counted(count, self.noun)}"
 
     def described_result(self, metrics: Metrics) -> list[str]:
         return described_by_split(metrics)

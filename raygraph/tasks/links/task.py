@@ -70,9 +70,10 @@ class LinkTask(Task):
 
     @classmethod
     def of(cls, store: GraphStore, flags: Flags, workers: int) -> Self:
-        if store.has_targets:
+        if store.asked is not None:
+            what = store.asked if store.has_targets else f"labelled {store.asked}"
             raise InputError(
-                "--task link does not go with a graph that has targets. Import it with --task "
+                f"--task link does not go with a graph that has {what}. Import it with --task "
                 "link, and without any."
             )
         edges, model = predicted_type(store, flags.get("edge_type")), model_of(flags, cls.models)
