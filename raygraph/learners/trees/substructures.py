@@ -18,8 +18,8 @@ from raygraph.kernels.csr import CSR
 from raygraph.learners.trees.aggregates import Aggregates
 from raygraph.store.schema import PLAIN_NODES, NodeType
 
-_ROUNDS = 2
-_MOST_COLOURS, _FEWEST_GRAPHS_WITH_A_COLOUR = 1500, 3
+_ROUNDS = 3
+_MOST_COLOURS, _FEWEST_GRAPHS_WITH_A_COLOUR = 3000, 3
 _NODES_AT_ONCE, _NODES_FOR_COLOURS = 1 << 15, 1 << 20
 
 
