@@ -14,13 +14,14 @@ PARTS = [
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
     *["raw", "encoding", "embeddings", "links", "lightgcn", "f1", "temporal", "gpu"],
-    *["answer", "blend", "feed", "warm", "billion", "parts", "copies"],
+    *["answer", "blend", "feed", "warm", "billion", "parts", "copies", "signals"],
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling", "temporal"},
     "data": {
         *["job", "ray", "import", "tune", "accuracy", "final", "cache", "score"],
         *["raw", "encoding", "links", "lightgcn", "f1", "temporal", "answer", "parts", "copies"],
+        "signals",
     },
     "script": {"job"},
 }
@@ -114,6 +115,7 @@ def main() -> None:
             "warm": lambda: module("scale").warm_epochs(scratch),
             "billion": lambda: module("billion").by_stage(scratch),
             "parts": lambda: module("parts").with_defaults(args.data, scratch),
+            "signals": lambda: module("signals").with_defaults(args.data, scratch),
             "copies": lambda: module("parts").by_size(args.data, scratch),
             "gpu": lambda: module("gpu").on_device(scratch),
         }

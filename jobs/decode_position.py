@@ -1,5 +1,6 @@
 """Where is the rat? Decoding position from spikes in overlapping windows, stitched into one track.
 
+It shows a loop of your own. `raygraph run --signal SPIKES --decode POSITION` needs none.
 DATA has spikes.parquet (time, unit) and position.parquet (time, x, y), as nelpy's W-maze example.
 
     python jobs/decode_position.py DATA OUT --workers 2   # absolute paths or URIs
@@ -10,8 +11,7 @@ import argparse
 import numpy as np
 import torch
 import torch.nn.functional as F
-from matplotlib.figure import Figure
-from pyarrow import fs, parquet
+from pyarrow import parquet
 from ray.train import ScalingConfig
 from ray.train.torch import TorchTrainer
 from torch import nn
@@ -101,23 +101,9 @@ def main() -> None:
         return trainer.test(model, datamodule=data, verbose=False)[0]["test_mae"]
 
     error = TorchTrainer(train_loop, scaling_config=scaling).fit().return_value
-    rows = parquet.read_table(f"{args.out}/stitched").sort_by("time")
-    time, found, truth = (
-        rows["time"].to_numpy(),
-        *(np.stack(rows[c].to_numpy()) for c in ("prediction", "target")),
-    )
+    truth = np.stack(parquet.read_table(f"{args.out}/stitched")["target"].to_numpy())
     print(f"Test error in pixels: {error:.1f}")
     print(f"Baseline, the best constant position: {np.abs(truth - np.median(truth, 0)).mean():.1f}")
-
-    figure, last = Figure((10, 5), layout="constrained"), time >= cuts[-1][1]
-    for axis, axes in enumerate(figure.subplots(2, sharex=True)):
-        axes.plot(time[last], truth[last, axis], label="truth")
-        axes.plot(time[last], found[last, axis], label="decoded")
-        axes.set(xlabel="seconds", ylabel=f"{'xy'[axis]}, pixels")
-    axes.legend()
-    files, path = fs.FileSystem.from_uri(f"{args.out}/position.png")
-    with files.open_output_stream(path) as file:
-        figure.savefig(file, format="png")
 
 
 if __name__ == "__main__":

@@ -13,11 +13,14 @@ import numpy as np
 from raygraph.metrics import LOWER_IS_BETTER, METRIC_TITLES, Metrics, as_figure
 
 CONSTANT, WITHOUT_THE_GRAPH, POPULARITY = "constant", "without the graph", "popularity"
+LAST_VALUE, ONE_PERIOD_AGO = "last value", "one period ago"
 GROUPS = 20
 
 _ERRORS_IN_AN_INTERVAL = 2.093  # Student's t for 95%, with that many groups
 _VERDICTS = {
     CONSTANT: "Nothing beats a constant clearly, so the tables say little of the label.",
+    LAST_VALUE: "The forecast does not beat the last value clearly.",
+    ONE_PERIOD_AGO: "The forecast does not beat the value one period ago clearly.",
     POPULARITY: "The model does not beat popularity clearly.",
     WITHOUT_THE_GRAPH: "The graph did not help: the tables' own columns score about as well alone.",
 }

@@ -23,7 +23,15 @@ from raygraph.streaming.loader import Loader
 from tests import standin
 from tests.graphs import generated_tables, numbered_data, typed_data
 from tests.learners.transfers import imported, transfers
-from tests.tasks.test_contract import CASES, EdgeTask, GraphTask, LinkTask, TargetTask
+from tests.tasks.test_contract import (
+    CASES,
+    DecodeTask,
+    EdgeTask,
+    ForecastTask,
+    GraphTask,
+    LinkTask,
+    TargetTask,
+)
 
 standin.install()
 
@@ -55,6 +63,8 @@ SETUPS = {
     "edges": CASES[EdgeTask][:2],
     "graphs": CASES[GraphTask][:2],
     "graphs by PyG's": (CASES[GraphTask].graph, {"model": "GIN"}),
+    "forecast": CASES[ForecastTask][:2],
+    "decode": CASES[DecodeTask][:2],
     "links": CASES[LinkTask][:2],
     "sampled links": (CASES[LinkTask].graph, CASES[LinkTask].flags | {"batching": "neighbor"}),
     "lightgcn": (CASES[LinkTask].graph, {"task": "link", "batch_size": 256, "negatives": 16}),
@@ -75,12 +85,13 @@ def test_training_and_predicting(tmp_path, name):
         runs[device] = raygraph.train(graph, tmp_path / device, device=device, **flags)
         assert bool(standin.Module.sent) == (device == "gpu")
     assert losses(runs["gpu"]) == pytest.approx(losses(runs["cpu"]), rel=1e-3)
-    for inference in ["exact"] if "task" in flags else ["exact", "batches"]:
+    for inference in ["exact"] if "task" in flags or graph._store.signal else ["exact", "batches"]:
         options = {"inference": inference} if inference != "exact" else {}
         found, expected = (
             runs["gpu"].predictions(device=each, **options) for each in ("gpu", "cpu")
         )
-        np.testing.assert_allclose(found["score"], expected["score"], atol=1e-4)
+        name = "score" if "score" in found.schema.names else "prediction"
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-4)
 
 
 @pytest.mark.parametrize("settings", [NodeWise(batch_size=9), BatchWise(batch_size=9)], ids=repr)

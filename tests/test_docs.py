@@ -92,6 +92,17 @@ def test_labelled_edges_and_graphs(tmp_path, monkeypatch, capsys, page, metric):
     assert_shows(blocks(page, "text")[0], printed, metric, 0.05)
 
 
+@pytest.mark.parametrize("place", [0, 1], ids=["forecasting", "decoding"])
+def test_recordings(tmp_path, monkeypatch, capsys, place):
+    monkeypatch.chdir(tmp_path)
+    tables, line, shown = (
+        blocks("docs/windows.md", kind)[place] for kind in ("python", "sh", "text")
+    )
+    exec(tables, {})
+    assert main(shlex.split(line)[1:]) == 0
+    assert_shows(shown, "".join(capsys.readouterr()).replace(str(tmp_path), "."), "RMSE", 0.05)
+
+
 @pytest.mark.slow
 def test_from_a_database_to_who_will_leave(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -15,6 +15,7 @@ from raygraph.importing.nodes import with_labels
 from raygraph.importing.ogb import read_ogb
 from raygraph.importing.options import StoreOptions, TableOptions, TextOptions, WorkOptions
 from raygraph.importing.schema_file import tables_in_schema
+from raygraph.importing.signals.reading import read_signal
 from raygraph.importing.sources import Files, files_of_tables, files_under, stamp_of
 from raygraph.importing.tables import read_tables
 from raygraph.importing.write import GraphInput
@@ -83,17 +84,21 @@ class Graph:
                 `encode` is "auto", or a dict of kinds by column. `like` is a run or a graph, or its
                 path, whose roles and fitted encoders apply. See docs/encoding.md. `edge_label` and
                 `edge_time` are for docs/edges.md, and `graphs` is the table of docs/graphs.md.
+                `signal` and `decode` are those of docs/windows.md, and need no nodes or edges.
         """
-        like, shares, graphs = _recipe_in(options), _shares_in(options), options.pop("graphs", None)
+        like, shares = _recipe_in(options), _shares_in(options)
+        sources = {"nodes": nodes, "edges": edges}
+        sources |= {name: options.pop(name, None) for name in ("graphs", "signal", "decode")}
 
         def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:
-            tables = plain_tables(nodes, edges, graphs, chosen, like)
+            if sources["signal"] is not None or sources["decode"] is not None:
+                return read_signal(workspace, sources, chosen, like, shares)
+            tables = plain_tables(nodes, edges, sources["graphs"], chosen, like)
             return read_tables(workspace, *tables, flags=chosen, like=like, shares=shares)
 
         def files(chosen: TableOptions) -> Files:
-            return files_of_tables(
-                [Given(nodes, chosen), Given(edges, chosen), Given(graphs, TableOptions())]
-            )
+            others = (Given(each, TableOptions()) for each in list(sources.values())[2:])
+            return files_of_tables([Given(nodes, chosen), Given(edges, chosen), *others])
 
         return cls._write(read, files, out, options, like=like)
 

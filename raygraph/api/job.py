@@ -23,7 +23,7 @@ from raygraph.store.location import Location, PathLike
 from raygraph.store.lock import one_writer
 from raygraph.store.predictions import check_replaceable
 from raygraph.store.successor import Successor
-from raygraph.store.tasks import EDGES, GRAPHS, TARGETS
+from raygraph.store.tasks import DECODE, EDGES, FORECAST, GRAPHS, TARGETS
 from raygraph.tasks.lookup import NAMED, possible_tasks, refuse_foreign_flags
 
 
@@ -45,7 +45,7 @@ def run(nodes: Any = None, edges: Any = None, out: PathLike | None = None, **fla
             temporary folder, which is deleted with the returned `Run`.
         **flags: The command's other flags, such as `label`, `task`, `model` or `epochs`. See
             docs/commands.md. In place of the two tables, `schema` can be a YAML file, or a dict of
-            the same form with tables for its paths.
+            the same form with tables for its paths. `signal` is a recording: see docs/windows.md.
 
     Raises:
         RaygraphError: For a fault in the tables, a bad setting, or a leak of the labels.
@@ -110,6 +110,8 @@ def _job(job: JobFolder, flags: dict[str, Any]) -> Run:
 
 
 def _may_be_asked(flags: Flags) -> list[str | None]:
+    if flags.keys() & {"signal", "decode"}:
+        return [DECODE if "decode" in flags else FORECAST]
     if flags.keys() & {"schema", "like"}:
         return [None, TARGETS, EDGES, GRAPHS]
     return [EDGES if "edge_label" in flags else GRAPHS if "graphs" in flags else None]
@@ -147,7 +149,7 @@ def _check_before_import(
 def _import_defaults(task: type[Task], flags: Flags, training: Flags) -> dict[str, Any]:
     if "pyg_partitions" in flags:
         return among(training, ("node_type",))
-    if not flags.keys() & {"edges", "schema"}:
+    if "signal" in flags or not flags.keys() & {"edges", "schema"}:
         return {}
     return {**task.import_options(training), **({} if "like" in flags else {"encode": "auto"})}
 

@@ -27,7 +27,7 @@ _READERS: dict[str, Callable[..., Graph]] = {
 
 
 def import_stage(out: PathLike, flags: Flags) -> Graph:
-    options = dict(flags)
+    options = {"edges": None, **flags} if flags.keys() & {"signal", "decode"} else dict(flags)
     if len(kinds := [name for name in ("edges", *_READERS) if name in options]) != 1:
         raise InputError(
             "Give exactly one of --edges, --schema, --ogb, --pyg and --pyg-partitions."

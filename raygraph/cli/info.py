@@ -29,6 +29,11 @@ def as_text(facts: Facts) -> str:
             ("Edges", f"{edges['count']:,}{what}"),
             ("  attributes", _attributes(edges["attributes"])),
         ]
+    if signal := facts.get("signal"):
+        steps = counted(signal["recordings"][-1][1], "step")
+        rows.append(
+            ("Signal", f"{steps} of {counted(len(signal['units']), 'unit')}, to {signal['task']}")
+        )
     rows.append(("Plans", str(len(facts["plans"]) or "none")))
     for plan in facts["plans"]:
         outputs = counted(plan["num_outputs"], "output")

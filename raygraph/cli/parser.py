@@ -24,6 +24,8 @@ _SOURCES = {
     "nodes": ("TABLE", "a row for each node: Parquet or text, in a file, a folder or a pattern"),
     "edges": ("TABLE", "a row for each edge"),
     "graphs": ("TABLE", "a row for each graph to predict, which the nodes name in a column graph"),
+    "signal": ("TABLE", "a recording: time and a column for each sensor, or time, id and values"),
+    "decode": ("TABLE", "times, and the values or classes to predict at them from --signal"),
     "schema": ("FILE", "YAML that names several tables, such as those of a database"),
     "ogb": ("FOLDER", "an OGB dataset's raw and split folders"),
     "pyg": ("NAME", "a PyG dataset, such as Planetoid/Cora"),

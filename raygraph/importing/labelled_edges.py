@@ -26,7 +26,7 @@ from raygraph.importing.nodes import Context, read_nodes
 from raygraph.importing.opened import OpenedTables
 from raygraph.importing.options import NONE
 from raygraph.importing.references import one_way_edges
-from raygraph.importing.row_times import own_time
+from raygraph.importing.row_times import finite_time
 from raygraph.importing.splits import in_memory
 from raygraph.importing.targets import Shares, Targets
 from raygraph.progress import counted
@@ -69,7 +69,7 @@ class LabelledEdges:
         self._given, self.targets = replace(given, time=time), None
         if time != NONE:
             column = self._table.require(time, "--edge-time")
-            times = own_time(self._table, column, given.options.date_format)
+            times = finite_time(self._table, column, given.options.date_format)
             rows = np.arange(self._table.num_rows)
             self.targets = Targets(self._table, self._given, EDGES, rows, times, shares)
             progress.say(f'Each edge is predicted at its "{column}", from the edges before it.')

@@ -13,7 +13,7 @@ from raygraph.importing.labelled_edges import pair_ids
 from raygraph.importing.meaning.times import check_one_clock
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Table
-from raygraph.importing.row_times import own_time
+from raygraph.importing.row_times import finite_time
 from raygraph.store.schema import FEATURES, PLAIN_EDGES, PLAIN_NODES, TIME, EdgeType, NodeType
 from raygraph.store.workspace import temporary_workspace
 
@@ -103,7 +103,9 @@ class NewEdges(StoredTables):
 
     def _times(self, table: Table) -> np.ndarray:
         store, roles = self._store, self._store.roles(self._store.nodes)
-        time = own_time(table, self._column(table, store.nodes, TIME, 2), roles.get("date_format"))
+        time = finite_time(
+            table, self._column(table, store.nodes, TIME, 2), roles.get("date_format")
+        )
         times, stored = (
             time.values(table.num_rows),
             store.values_at(store.nodes, TIME, np.array([0])),

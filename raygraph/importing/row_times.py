@@ -13,7 +13,7 @@ from raygraph.errors import InputError
 from raygraph.importing.attributes import empty_cells, read_attribute
 from raygraph.importing.given import Given
 from raygraph.importing.ids import Ids, as_ids, rows_of, unknown
-from raygraph.importing.meaning.times import Units, row_time
+from raygraph.importing.meaning.times import Units, as_numbers, row_time
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Table
 from raygraph.importing.readers.times import holds_dates
@@ -134,6 +134,16 @@ def own_time(table: Table, column: str, date_format: str | None) -> Column:
         )
     unit = DATES if holds_dates(table.filled_sample(column)) else NUMBERS
     return replace(found, attribute=replace(found.attribute, name=TIME, task=unit))
+
+
+def finite_time(table: Table, column: str, date_format: str | None) -> Column:
+    """For rows that are placed by their times, and not only ordered."""
+    time = own_time(table, column, date_format)
+    if np.dtype(time.attribute.storage).kind == "f":
+        wrong = table.survey([column], lambda chunk, _: {"": np.isinf(as_numbers(chunk[0]))})[""]
+        if wrong.rows:
+            raise InputError(f'{table.at(wrong.first)}: "{column}" is infinite. Mend that time.')
+    return time
 
 
 def never(dtype: np.dtype) -> Any:

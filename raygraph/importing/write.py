@@ -12,10 +12,10 @@ from raygraph.importing.options import StoreOptions
 from raygraph.importing.precision import with_precision
 from raygraph.importing.topology import symmetrized, united
 from raygraph.kernels.csr import index_dtype
-from raygraph.progress import counted
+from raygraph.progress import counted, listed
 from raygraph.store.columns import Column, ranges
 from raygraph.store.graph import GraphStore
-from raygraph.store.graph_writer import GraphWriter, Nodes, Owners
+from raygraph.store.graph_writer import GraphWriter, Nodes, Owners, Recorded
 from raygraph.store.location import Location
 from raygraph.store.schema import PLAIN_EDGES, NodeType, is_labelled
 from raygraph.store.workspace import Workspace
@@ -30,6 +30,7 @@ class GraphInput:
     partitioned: tuple[int, list[Owners]] | None = (
         None  # as from a `Partitioning`, if the input says
     )
+    recorded: Recorded | None = None
 
 
 def prepared(workspace: Workspace, graph: GraphInput, options: StoreOptions) -> GraphInput:
@@ -53,6 +54,8 @@ def write_graph(
         writer.add_nodes(nodes)
     for edges in graph.edges:
         writer.add_edges(edges.stored())
+    if graph.recorded is not None:
+        writer.add_signal(graph.recorded)
     if len(counts) == 1 and [edges.key for edges in graph.edges] == [PLAIN_EDGES]:
         whole = graph.edges[0].edges
     else:
@@ -70,7 +73,7 @@ def write_graph(
 
 
 def report(store: GraphStore) -> None:
-    trainable = False
+    trainable = store.signal is not None
     for nodes in store.node_types:
         labelled = {name: _count_labelled(store, nodes, name) for name in nodes.splits}
         trainable |= bool(labelled.get("train"))
@@ -81,13 +84,17 @@ def report(store: GraphStore) -> None:
                 kind = counted(len(classes), "class", "classes")
             counts = ", ".join(f"{count:,} {name}" for name, count in labelled.items())
             of = f" of {nodes.name}" if store.typed else ""
-            source = nodes.target.columns[0]
-            progress.say(f'Labels{of}: {kind} from "{source}"; {counts or "no splits"}.')
+            source = listed(nodes.target.columns)
+            progress.say(f"Labels{of}: {kind} from {source}; {counts or 'no splits'}.")
     if not trainable:
         progress.say(
             "There is no labelled training node. Training on nodes needs some, see --label and "
             "--split; predicting and --task link do not."
         )
+    if store.signal is not None:
+        steps = counted(store.signal.recordings[-1][1], "step")
+        progress.say(f"Wrote {steps} to {store.location}")
+        return
     progress.say(
         f"Wrote {counted(store.num_nodes, 'node')} and {counted(store.num_edges, 'directed edge')} "
         f"in {counted(store.num_partitions, 'partition')} to {store.location}"

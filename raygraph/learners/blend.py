@@ -209,7 +209,8 @@ class FittedBlend(FromWeights):
         return self._blocks([partial(m.outputs_near, graph) for m in self.members.values()], nodes)
 
     def outputs_in(self, batch: Any, request: Request) -> Block:
-        raise NotImplementedError("Trees need exact inference, and no task without it has them.")
+        blocks = [member.outputs_in(batch, request) for member in self.members.values()]
+        return blocks[0]._replace(values=self.combined([block.values for block in blocks]))
 
     def _blocks(
         self, sources: Sequence[Callable[[np.ndarray], Iterator[Block]]], nodes: np.ndarray

@@ -7,11 +7,14 @@ from raygraph.models.light import LightModel
 from raygraph.models.own.pooled import PooledModel
 from raygraph.models.own.settings import OwnSettings
 from raygraph.models.own.wrapper import OwnModel
+from raygraph.models.signals.networks import SignalModel
 from raygraph.models.signature import Signature
 from raygraph.models.stock import StockModel
 
 
 def build_model(settings: ModelSettings, signature: Signature, head: Head) -> Model:
+    if signature.signal is not None:
+        return SignalModel(settings, signature, head)
     if isinstance(settings, OwnSettings):
         return (PooledModel if PooledModel.suits(signature) else OwnModel)(
             settings, signature, head

@@ -10,6 +10,11 @@ from raygraph.settings import SWITCH, Settings, Takes, flags_of, integer, number
 
 ATTENTION_HEADS = 4
 WITH_TREES = ("auto", "trees")
+SPACE_OF_TREES: dict[str, list[Any]] = {
+    "model_arg.leaves": [7, 31, 63],
+    "model_arg.least_rows": [5, 10, 40],
+    "model_arg.shrinkage": [0.02, 0.05, 0.1],
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,8 +22,8 @@ class ModelChoice(Settings):
     model: Any = setting(
         None,
         text("NAME"),
-        "auto (a blend of a network and trees), trees, sage, gcn, gat, one of PyG's such as GIN, "
-        "or yours as FILE.py:NAME or MODULE:NAME (default: auto; with targets sage; for links "
+        "auto (a blend of a network and trees), trees, sage, gcn, gat, tcn, one of PyG's such as "
+        "GIN, or yours as FILE.py:NAME or MODULE:NAME (default: auto; with targets sage; for links "
         "lightgcn)",
     )
     model_args: dict[str, Any] | None = setting(
@@ -69,5 +74,6 @@ STOCK_MODELS = {
     "sage": StockSettings(),
     "gcn": StockSettings(kind="gcn", layers=2, hidden=64, dropout=0.5, layer_norm=False),
     "gat": StockSettings(kind="gat"),
+    "tcn": StockSettings(kind="tcn", layers=5, hidden=64, dropout=0.2),
     "lightgcn": StockSettings(kind="lightgcn", hidden=64, dropout=0, layer_norm=False),
 }

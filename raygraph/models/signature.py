@@ -7,6 +7,7 @@ from typing import Any
 from raygraph.errors import InputError
 from raygraph.models.edge_inputs import check_kinds, check_weights, kinds_in
 from raygraph.models.evidence import Evidence
+from raygraph.models.signal_reading import SignalReading
 from raygraph.models.structure import EdgeReading, structure_columns
 from raygraph.settings import among
 from raygraph.store.graph import GraphStore
@@ -46,6 +47,7 @@ class Signature:
     label_width: int = 0  # the columns in which a network reads the known labels of other nodes
     graph_size: float | None = None  # if whole graphs are predicted, their mean number of nodes
     evidence: Evidence | None = None  # if edges are predicted
+    signal: SignalReading | None = None  # if it reads a recording, in place of any `inputs`
 
     @classmethod
     def of(
@@ -62,6 +64,8 @@ class Signature:
             known["readings"] = [EdgeReading(**each) for each in entry["readings"]]
         if entry.get("evidence") is not None:
             known["evidence"] = Evidence(**entry["evidence"])
+        if entry.get("signal") is not None:
+            known["signal"] = SignalReading(**entry["signal"])
         return cls(**known)
 
     def with_edges(self, store: GraphStore, weight: str | None, kind: str | None) -> "Signature":
@@ -119,6 +123,9 @@ class Signature:
 
     def check_applies_to(self, store: GraphStore) -> None:
         """Refuses a graph with other columns than the one that the model was trained on."""
+        if self.signal is not None:
+            self.signal.check_applies_to(store)
+            return
         found = sorted((node_input(store, nodes, "degree") for nodes in store.node_types), key=str)
         edge_types = sorted(list(edges.key) for edges in store.edge_types) if store.typed else None
         if edge_types != (self.edge_types and sorted(self.edge_types)):

@@ -9,7 +9,7 @@ import torch
 from torch_geometric.data import Data
 
 from raygraph.recordings.batches import Membership
-from raygraph.recordings.supplier import FromSeries, WindowSupplier
+from raygraph.recordings.supplier import FromDataset, WindowSupplier
 from raygraph.store.plan import Arrays
 from raygraph.streaming.batch import to_batch
 from raygraph.streaming.filler import emptied
@@ -30,7 +30,7 @@ class WindowFinisher:
         """A filler, for None, has the fields of a real batch and no window."""
         given, graph = self._sample if arrays is None else arrays, self._supplier.graph
         windows, members, fields = pickle.loads(given["windows"].data)
-        if self._from_series:
+        if self._has_arrays:
             fields = {
                 name: {k: torch.from_numpy(np.array(v)) for k, v in own.items()}
                 for name, own in fields.items()
@@ -53,8 +53,8 @@ class WindowFinisher:
         return batch
 
     @cached_property
-    def _from_series(self) -> bool:
-        return isinstance(self._supplier.source.get(), FromSeries)
+    def _has_arrays(self) -> bool:
+        return not isinstance(self._supplier.source.get(), FromDataset)
 
     @cached_property
     def _node_ids(self) -> Any:

@@ -98,7 +98,7 @@ class WindowPipeline(Splits):
         source = runtime.share(self._source)
         for split, batches in self._batches.items():
             supplier = WindowSupplier(split, batches, source, None, runtime.dumps)
-            self._splits[split] = _split(supplier, graph, self._seed)
+            self._splits[split] = window_split(supplier, graph, self._seed)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -126,7 +126,7 @@ class WindowPipeline(Splits):
         return FromSeries(series, self._graph and self._graph.graph.node_ids.cast(pa.string()))
 
 
-def _split(supplier: WindowSupplier, graph: Split | None, seed: int) -> Split:
+def window_split(supplier: WindowSupplier, graph: Split | None, seed: int) -> Split:
     if graph is None:
         order = Fixed(list(range(len(supplier.num_outputs))))
         return Split(supplier, order, partial(_finisher, supplier))
@@ -145,7 +145,7 @@ def _split(supplier: WindowSupplier, graph: Split | None, seed: int) -> Split:
 def _replanned(
     supplier: WindowSupplier, graph_of: Callable[[int], Split], seed: int, version: int
 ) -> Split:
-    return _split(supplier, graph_of(version), seed)
+    return window_split(supplier, graph_of(version), seed)
 
 
 def _finisher(supplier: WindowSupplier) -> Callable[[Arrays | None], Any]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,11 @@ from raygraph.store.plan import Arrays
 from raygraph.streaming.joining import JoinFeatures
 
 Fields = dict[str, Any]  # what a batch has beside its windows and its subgraph
+
+
+class Source(Protocol):
+    def __call__(self, batches: list[Spans], nodes: np.ndarray | None) -> Iterator[Fields]:
+        """Unless it is a dataset's, each field is a dict of arrays."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,7 @@ class WindowSupplier:
 
     split: str
     batches: WindowBatches
-    source: Shared[FromDataset | FromSeries]
+    source: Shared[Source]
     graph: JoinFeatures | None
     dumps: Callable[[object], bytes]
     # Unknown until read. Many batches in a task share the row groups that it reads.

@@ -76,12 +76,13 @@ class Task(ABC):
 
     Attributes:
         name: The value of `--task` that asks for it, if one does.
-        asked: The type of node that its questions are stored as, if the import has made one.
+        asked: What the import has marked the graph for: a type of node, or a signal's task.
+        title: What messages call its jobs.
         models, batchings: Those that go with it. The first of each is the default.
         defining: The settings that say what is asked, and not how it is learned.
         searchable: Its own settings that a search may vary.
         first_trials: Settings that the default search tries after the defaults, to their end.
-        refuses: Flags of other stages that do not go with it.
+        refuses: Flags that do not go with it, though no other task has them to itself.
         output: The name of the file that `raygraph run` writes.
         unit: The key under which a result counts the rows that were written.
         without_embeddings: Ends a message with another way, if there is one.
@@ -90,6 +91,7 @@ class Task(ABC):
 
     name: ClassVar[str | None] = None
     asked: ClassVar[str | None] = None
+    title: ClassVar[str]
     settings_type: ClassVar[type[CommonSettings]]
     models: ClassVar[Mapping[str, StockSettings]]
     batchings: ClassVar[Sequence[type[Batching]]]
@@ -177,6 +179,14 @@ class Task(ABC):
 
     def network(self, encoder: Encoder) -> "Model":
         return encoder(self.signature, self.head())
+
+    def table_in(self, batch: Any, hops: int) -> np.ndarray:
+        """For trees on a signal, a row for each of the batch's questions."""
+        raise NotImplementedError
+
+    def vote_columns(self) -> np.ndarray:
+        """`[groups, outputs]`: the columns of that table that are about one output each."""
+        return np.empty((0, self.signature.num_outputs), np.int64)
 
     @abstractmethod
     def prepare(
@@ -270,8 +280,9 @@ class Prepared(ABC):
     placement: Placement
     plans: list[Location] = field(default_factory=list)
 
-    @abstractmethod
-    def questions(self, split: str) -> Questions: ...
+    def questions(self, split: str) -> Questions:
+        """Not for a forecast, whose questions are no nodes."""
+        raise NotImplementedError
 
     @abstractmethod
     def batches(self) -> dict[str, "Loader"]:
@@ -280,9 +291,9 @@ class Prepared(ABC):
     def forget_batches(self) -> None:  # noqa: B027 - Not every task caches any.
         """Frees the cached ones, once nothing more is to be trained."""
 
-    @abstractmethod
     def scaling_rows(self, nodes: NodeType) -> np.ndarray:
         """The nodes by whose features a model may scale that type's inputs."""
+        return thinned(range(nodes.count))
 
     @abstractmethod
     def objective(self, model: "Model", *, is_new: bool) -> Objective:

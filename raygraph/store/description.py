@@ -1,5 +1,6 @@
 """What a store and its plans hold, as plain values."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ def describe(store: GraphStore, plans: PathLike | None) -> Facts:
             for edges in store.edge_types
         ],
     }
+    if store.signal is not None:
+        facts["signal"] = asdict(store.signal)
     facts["plans"], facts["damaged_plans"] = _plan_facts(store, plans)
     return facts
 

@@ -24,6 +24,7 @@ from raygraph.store.schema import (
     parse_edge_type,
     parse_node_type,
 )
+from raygraph.store.signal import Signal
 from raygraph.store.source import check_rows
 from raygraph.store.tasks import TARGETS
 
@@ -51,6 +52,7 @@ class GraphStore:
             self.node_types = [parse_node_type(entry) for entry in manifest["node_types"]]
             self.edge_types = [parse_edge_type(entry) for entry in manifest["edge_types"]]
             self._digests: dict[str, str] = manifest["digests"]
+            self.signal = Signal(**manifest["signal"]) if "signal" in manifest else None
             plausible = self._digests.keys() == files.keys() and self._fits(files)
         except (KeyError, TypeError, ValueError, AttributeError):
             plausible = False
@@ -93,6 +95,9 @@ class GraphStore:
         own = (nodes.name for nodes in self.node_types if self.roles(nodes).get("is_asked"))
         return TARGETS if self.has_targets else next(own, None)
 
+    def of_signal(self, name: str) -> np.ndarray:
+        return self._array(f"signal/{name}.arrow")
+
     def edges_into(self, nodes: NodeType) -> list[EdgeType]:
         return [edges for edges in self.edge_types if edges.dst == nodes.name]
 
@@ -102,6 +107,8 @@ class GraphStore:
 
     @property
     def time_unit(self) -> str | None:
+        if self.signal is not None:
+            return self.signal.time_unit
         return next((a.task for rows in self.row_types for a in rows.attributes if a.task), None)
 
     @property

@@ -4,7 +4,7 @@ The caller decides what the graph is and where each row lives.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from raygraph.store.columns import Column, Reader, Values, aligned, ranges, row_
 from raygraph.store.location import Location
 from raygraph.store.manifest import digest_of
 from raygraph.store.schema import GRAPH_FORMAT, EdgeType, NodeType, RowType
+from raygraph.store.signal import Signal
 from raygraph.store.spool import Spool, write_all_values, write_chunks
 from raygraph.store.workspace import Workspace, deliver
 
@@ -62,6 +63,11 @@ class Edges:
     table: Mapping[str, Any] = field(default_factory=dict)
 
 
+class Recorded(NamedTuple):
+    signal: Signal
+    arrays: Mapping[str, tuple[Column, int]]  # with their numbers of rows
+
+
 class _Written(NamedTuple):
     digests: dict[str, str]  # by file
     result: Any = None
@@ -81,6 +87,7 @@ class GraphWriter:
         self._digests: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
         self._has_union = self._directed = False
+        self._signal: dict[str, Any] = {}
 
     def add_nodes(self, nodes: Nodes) -> None:
         entry = NodeType(
@@ -118,6 +125,11 @@ class GraphWriter:
         self._array(f"{entry.folder}/reversed.arrow", partial(edges.reversed, 0, entry.count), bool)
         if edges.mutual is not None:
             self._array(f"{entry.folder}/mutual.arrow", partial(edges.mutual, 0, entry.count), bool)
+
+    def add_signal(self, recorded: Recorded) -> None:
+        self._signal = {"signal": asdict(recorded.signal)}
+        for name, (column, count) in recorded.arrays.items():
+            self._column(f"signal/{name}.arrow", column, count)
 
     def add_union(self, union: Adjacency, edge_ids: Column) -> None:
         self._has_union = True
@@ -157,6 +169,7 @@ class GraphWriter:
             "node_types": [entry.stored() for entry, _ in self._nodes.values()],
             "edge_types": [entry.stored() for entry, _ in self._edges],
             "digests": dict(sorted(self._digests.items())),
+            **self._signal,
         }
         tables = {entry.folder: given.table for entry, given in types}
         manifest = {"fingerprint": digest_of(content), **content, "tables": tables}

@@ -5,3 +5,4 @@ LINK = "link"  # a task that needs no label
 TARGETS = "targets"  # the type of node that a graph's targets in time have
 GRAPHS, EDGES = "graphs", "edges"  # those of labelled graphs, and of an edge table's labelled rows
 ENCODINGS = ("number", "category", "tags", "text", "sentence", "date", "plain", "skip")
+FORECAST, DECODE = "forecast", "decode"  # what is asked of a signal

@@ -12,8 +12,18 @@ from raygraph.tasks.labels.parts import EdgeTask, GraphTask
 from raygraph.tasks.labels.targets import TargetTask
 from raygraph.tasks.labels.task import NodeTask
 from raygraph.tasks.links.task import LinkTask
+from raygraph.tasks.recordings.decode import DecodeTask
+from raygraph.tasks.recordings.forecast import ForecastTask
 
-TASKS: tuple[type[Task], ...] = (NodeTask, TargetTask, EdgeTask, GraphTask, LinkTask)
+TASKS: tuple[type[Task], ...] = (
+    NodeTask,
+    TargetTask,
+    EdgeTask,
+    GraphTask,
+    LinkTask,
+    ForecastTask,
+    DecodeTask,
+)
 NAMED = {task.name: task for task in TASKS if task.name}
 
 
@@ -25,11 +35,16 @@ def possible_tasks(flags: Flags, asked: Collection[str | None]) -> list[type[Tas
 
 
 def task_for(store: GraphStore, flags: Flags) -> type[Task]:
-    return possible_tasks(flags, [store.asked])[0]
+    return possible_tasks(flags, [store.signal.task if store.signal else store.asked])[0]
 
 
 def stored_task(record: RunRecord) -> Task:
-    marks = {"time_scale": TargetTask, "evidence": EdgeTask, "graph_size": GraphTask}
+    marks: dict[str, type[Task]] = {
+        "time_scale": TargetTask,
+        "evidence": EdgeTask,
+        "graph_size": GraphTask,
+    }
+    marks["signal"] = ForecastTask if record.problem["task"] == ForecastTask.asked else DecodeTask
     marked = (task for mark, task in marks.items() if record.problem.get(mark) is not None)
     return NAMED.get(record.problem["task"], next(marked, NodeTask)).stored(record)
 
@@ -40,7 +55,6 @@ def refuse_foreign_flags(task: type[Task], flags: Flags) -> None:
     for name, value in flags.items():
         owners = [other for other in TASKS if name in declared(other.settings_type)]
         if (owners and name not in own) or (name in task.refuses and value):
-            if task.name:
-                raise InputError(f"{as_flag(name)} is not for --task {task.name}.")
-            owner = f"--task {owners[0].name}" if owners[0].name else f"labelled {owners[0].asked}"
-            raise InputError(f"{as_flag(name)} is for {owner}.")
+            if task.name or name in task.refuses:
+                raise InputError(f"{as_flag(name)} is not for {task.title}.")
+            raise InputError(f"{as_flag(name)} is for {owners[0].title}.")

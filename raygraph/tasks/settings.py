@@ -3,10 +3,12 @@
 from raygraph.seams.settings import CommonSettings
 from raygraph.tasks.labels.settings import EdgeSettings, LabelSettings
 from raygraph.tasks.links.settings import LinkSettings
+from raygraph.tasks.recordings.settings import ForecastSettings
 
 # Under the titles that the help gives them.
 TASK_SETTINGS: dict[str, type[CommonSettings]] = {
     "predicting labels": LabelSettings,
     "predicting edges, with --edge-label": EdgeSettings,
     "recommending, with --task link (--model lightgcn, sage or gat)": LinkSettings,
+    "forecasting, with --signal": ForecastSettings,
 }

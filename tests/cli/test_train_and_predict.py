@@ -175,7 +175,7 @@ def test_a_run_that_diverges_fails_and_keeps_the_earlier_one(job, refusal):
 
 @pytest.mark.slow
 def test_a_fault_in_the_code_ends_the_run_without_a_restart(job, capsys, monkeypatch, tmp_path):
-    monkeypatch.setattr("raygraph.runtime.ray.train._train_loop", lambda *_: lambda: len(0))
+    monkeypatch.setattr("raygraph.runtime.ray.train.tune_process", lambda: len(0))
     assert (
         main(
             ["train", str(job / "graph"), "--out", str(tmp_path / "run"), "--plans", str(job / "p")]

@@ -6,7 +6,8 @@ import re
 import pytest
 from pyarrow import parquet
 
-from raygraph import Graph
+from benchmarks.signals import write_los_loop, write_w_maze
+from raygraph import Graph, Run
 from tests.graphs import acm_schema, generated_tables
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(700)]
@@ -58,12 +59,13 @@ def test_links_of_collegemsg(submit, real_data, tmp_path):
 def test_position_in_the_w_maze(submit, real_data, tmp_path):
     printed = submit("python", "jobs/decode_position.py", real_data / "w_maze", tmp_path)
     assert figure("Test error", printed) < 0.6 * figure("Baseline", printed)
-    assert (tmp_path / "position.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_speeds_of_los_loop(submit, real_data, tmp_path):
-    printed = submit("python", "jobs/forecast_traffic.py", real_data / "los_loop", tmp_path)
-    assert figure("Test RMSE", printed) < figure("Baseline", printed)
-    rows = parquet.read_table(tmp_path / "stitched")
-    assert len(rows.group_by(["node", "time"]).aggregate([])) == len(rows) == 207 * (404 - 14)
-    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+def test_a_forecast_and_a_decoding_on_two_workers(submit, real_data, tmp_path):
+    for name, write in (("forecast", write_los_loop), ("decode", write_w_maze)):
+        flags = write(real_data, tmp_path).split()
+        submit("python", "-m", "raygraph", "run", *flags, "--workers", 2, "--out", tmp_path / name)
+    forecast, decoded = (Run.open(tmp_path / f"{name}/run") for name in ("forecast", "decode"))
+    assert forecast.metrics["test_rmse_by_horizon"][2] < 5.4
+    assert forecast.metrics["epochs"][0]["train_nodes"] == 207 * 1410
+    assert decoded.metrics["test_mae"] < 34.3

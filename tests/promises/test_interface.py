@@ -15,9 +15,13 @@ def released(version, name):
 
 
 def accepts_every_call(before, now):
-    """Whether the old arguments keep their order and defaults, and new ones are optional."""
+    """Whether the old arguments keep their order and defaults, and new ones are optional.
+
+    One that was required may gain a default.
+    """
     if before is None or now is None:
         return before == now
+    now = [name if (name := word.partition("=")[0]) in before else word for word in now]
     positional = before[: before.index("*")] if "*" in before else before
     positional = [word for word in positional if not word.startswith("**")]
     added = [word for word in now if word not in before and not word.startswith("*")]
@@ -32,6 +36,8 @@ def accepts_every_call(before, now):
     ("now", "accepted"),
     [
         (["a", "b=1", "*", "c=2", "d=3"], True),
+        (["a=0", "b=1", "*", "c=2"], True),
+        (["a", "b", "*", "c=2"], False),
         (["a", "b=1", "*", "c=2", "d"], False),
         (["a", "d=3", "b=1", "*", "c=2"], False),
         (["a", "b=0", "*", "c=2"], False),

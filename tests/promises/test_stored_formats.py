@@ -7,6 +7,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from pyarrow import parquet
@@ -361,3 +362,11 @@ def test_a_job_of_version_2_is_not_imported_again_unless_a_table_is_newer(second
     for offset, is_kept in ((1, True), (-1, False)):
         os.utime(sources, ns=(0, stamp.latest_ctime_ns + offset * 10**9))
         assert has_stamp(store, stamp, of_any_version=True) == is_kept
+
+
+@pytest.mark.usefixtures("third")
+@pytest.mark.parametrize("name", ["edges", "graphs", "forecast", "decode"])
+def test_edges_graphs_and_recordings_of_version_3_predict_what_they_did(name):
+    found = Run.open(f"{name}/run").predictions(graph=f"{name}/graph").to_pandas()
+    expected = parquet.read_table(f"{name}/predictions.parquet").to_pandas()
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3)

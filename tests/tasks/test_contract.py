@@ -4,9 +4,11 @@ import json
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict
+from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from pyarrow import parquet
@@ -22,10 +24,13 @@ from raygraph.tasks.labels.targets import TargetTask
 from raygraph.tasks.labels.task import NodeTask
 from raygraph.tasks.links.task import LinkTask
 from raygraph.tasks.lookup import TASKS
+from raygraph.tasks.recordings.decode import DecodeTask
+from raygraph.tasks.recordings.forecast import ForecastTask
 from tests.graphs import generated_tables
 from tests.tasks.labels.in_time import imported, shop_tables
 from tests.tasks.labels.parts import chains, ratings
 from tests.tasks.links.shop import shop
+from tests.tasks.recordings.signals import CHAIN, river, track
 
 FLAGS = {"epochs": 2, "hidden": 8, "checkpoint_steps": 2}
 CHOSEN = [17, 3, 150]
@@ -37,6 +42,7 @@ class Case(NamedTuple):
     asked_in: Callable  # from the prepared task and a training batch to its questions' nodes
     keys: list[str]  # the columns that tell the rows apart
     again: Callable  # from a run, some of its rows and a folder, to those rows computed alone
+    training: Callable = lambda prepared: prepared.questions("train").nodes
 
 
 def output_nodes(prepared, batch):
@@ -62,7 +68,40 @@ def classified_chains(folder):
     return Graph.from_tables(nodes, edges, folder / "graph", graphs=graphs, encode="auto")
 
 
+def forecast_alone(run, rows, folder):
+    """From a recording that ends at each row's origin."""
+    found = []
+    for n, row in enumerate(rows.to_pylist()):
+        past = RIVER[RIVER.time <= row["time"] - timedelta(hours=row["horizon"])]
+        graph = Graph.from_tables(None, CHAIN, folder / str(n), signal=past, like=run)
+        own = run.predictions(graph=graph).to_pylist()
+        found += [each for each in own if each | {"prediction": row["prediction"]} == row]
+    return pa.Table.from_pylist(found)
+
+
+def decoded_alone(run, rows, folder):
+    stitched = run._task._stitched(fitted := run._fitted_for(None), np.sort(CHOSEN))
+    values = fitted.head.predict(next(stitched).values)[np.argsort(np.argsort(CHOSEN)), 0]
+    return pa.table({"time": POSITION.time[CHOSEN], "prediction": values.numpy()})
+
+
+RIVER, (SPIKES, POSITION) = river(300), track(100)
 CASES = {
+    ForecastTask: Case(
+        lambda folder: Graph.from_tables(None, CHAIN, folder / "graph", signal=RIVER),
+        {"batch_size": 96, "horizon": 2},
+        lambda _, batch: (batch.y[:, -1] * 1000).round(),  # A question's last value tells which.
+        ["time", "id", "horizon"],
+        forecast_alone,
+        lambda _: (RIVER.iloc[:209, 1:].to_numpy().ravel() * 1000).round(),
+    ),
+    DecodeTask: Case(
+        lambda folder: Graph.from_tables(None, None, folder / "g", signal=SPIKES, decode=POSITION),
+        {"batch_size": 256},
+        output_nodes,
+        ["time"],
+        decoded_alone,
+    ),
     GraphTask: Case(
         classified_chains,
         {"batch_size": 32},
@@ -143,10 +182,11 @@ def test_an_epoch_has_each_training_question_once(trained):
     case, graph, run, _ = trained
     with run._task.prepare(graph._store, Workers.here(), Placement()) as prepared:
         asked = [case.asked_in(prepared, batch).numpy() for batch in prepared.batches()["train"]]
-        expected = prepared.questions("train").nodes
-        assert len(prepared.questions("val").nodes) > 0
+        expected = case.training(prepared)
+        assert prepared.has_validation
     assert len(asked) > 2
-    assert sorted(np.concatenate(asked)) == sorted(expected)
+    slack = 1 if expected.dtype.kind == "f" else 0
+    np.testing.assert_allclose(np.sort(np.concatenate(asked)), np.sort(expected), 0, slack)
 
 
 def test_each_row_comes_once_in_a_table_a_file_and_parts(trained, tmp_path):
@@ -167,7 +207,7 @@ def test_a_few_rows_alone_are_those_of_the_file(trained, tmp_path):
         assert values == (
             pytest.approx(expected, rel=1e-4) if isinstance(values[0], float) else expected
         )
-    assert {"score", *trained.case.keys} <= again.keys()
+    assert {*trained.case.keys} < again.keys()
 
 
 def test_an_interrupted_run_ends_as_the_undisturbed_one(trained):

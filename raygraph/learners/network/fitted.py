@@ -103,7 +103,7 @@ class FittedNetwork(FromWeights):
 
         from raygraph.inference.layered import Block
 
-        nodes = self.model.nodes_of(batch).n_id[: batch.batch_size].numpy()
+        nodes = self.model.nodes_of(batch).n_id[: batch.batch_size].cpu().numpy()
         with torch.inference_mode():
             out, hidden = self.model.embed(batch.to(self._device))
         return Block(nodes, out, hidden if request.embeddings else hidden[:, :0])

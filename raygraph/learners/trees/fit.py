@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from raygraph.learners.trees.linear import projection_of
 from raygraph.learners.trees.settings import TreeSettings
 from raygraph.learners.trees.substructures import Substructures
 from raygraph.learners.weights import HEAD, KNOWN, TREES, as_data, known_labels, prefixed
-from raygraph.models.heads import Multiclass, Regression
+from raygraph.models.heads import Head, Multiclass, Regression
 from raygraph.runtime.workers import Workers
 from raygraph.seams.task import Prepared, Questions
 
@@ -34,11 +35,65 @@ _MOST_ROWS_OF_A_BASELINE, _MOST_PAIRS_OF_A_BASELINE = 30_000, 20_000
 _ROWS_FOR_A_LEAK = 4000
 
 
+class _Table(NamedTuple):
+    training: Examples
+    validation: Examples | None
+    votes: np.ndarray
+    weights: dict[str, Any]  # what the run has to store, to make such rows again
+
+
 def fit_trees(
     prepared: Prepared, workers: Workers, hops: int, settings: TreeSettings, seed: int
 ) -> tuple[bytes, list[dict[str, float]], int]:
     """The weights, the losses after each tree, and the number of trees that are kept."""
-    signature, store, head = prepared.task.signature, prepared.store, prepared.fitted_head()
+    head, reads_batches = prepared.fitted_head(), prepared.task.signature.signal is not None
+    table = (_table_of_batches if reads_batches else _table_of_nodes)(
+        prepared, workers, head, hops, seed
+    )
+    booster, history = Booster.fit(
+        table.training,
+        table.validation,
+        table.votes,
+        picks_one=isinstance(head, Multiclass),
+        are_quantities=isinstance(head, Regression),
+        settings=settings,
+        seed=seed,
+        most_pairs=MOST_PAIRS if hops else _MOST_PAIRS_OF_A_BASELINE,
+    )
+    weights = prefixed(HEAD, head.state_dict()) | prefixed(TREES, booster.stored()) | table.weights
+    return as_data(weights), history, len(booster.forest.roots)
+
+
+def _table_of_batches(
+    prepared: Prepared, workers: Workers, head: Head, hops: int, seed: int
+) -> _Table:
+    """From one epoch, of which each row has the same chance."""
+    task, rng, found = prepared.task, np.random.default_rng(seed), {}
+    for split, loader in replace(prepared, runtime=Workers.here().runtime).batches().items():
+        table, labels, keys = [], [], np.empty(0)
+        for batch in (batch for batch in loader if batch.batch_size):
+            table.append(task.table_in(batch, hops))
+            labels.append(batch.y.numpy())
+            keys, most = (
+                np.append(keys, rng.random(batch.batch_size)),
+                _most_rows(table[0].shape[1], hops)[split],
+            )
+            if len(keys) > 1.5 * most:
+                kept = keys.argsort()[:most]
+                table, labels, keys = (
+                    [np.vstack(table)[kept]],
+                    [np.concatenate(labels)[kept]],
+                    keys[kept],
+                )
+        kept, width = keys.argsort()[:most], task.signature.num_outputs
+        found[split] = _examples(head, width, np.vstack(table)[kept], np.concatenate(labels)[kept])
+    return _Table(found["train"], found.get("val"), task.vote_columns(), {})
+
+
+def _table_of_nodes(
+    prepared: Prepared, workers: Workers, head: Head, hops: int, seed: int
+) -> _Table:
+    signature, store = prepared.task.signature, prepared.store
     known, width = known_labels(prepared), signature.num_outputs
     with workers.on_cpus().predicting(store, prepared.features) as (workers, features):
         graph = GraphView(store, features)
@@ -59,39 +114,39 @@ def fit_trees(
                 assert outputs is not None
                 yield outputs
 
-        most = np.clip(_MOST_CELLS // max(aggregates.width, width), _FEWEST_ROWS, _MOST_ROWS)
-        most = most if hops else min(most, _MOST_ROWS_OF_A_BASELINE)
-        train = _sample(prepared.questions("train"), most, seed)
-        val = _sample(prepared.questions("val"), min(most // 3, _MOST_VALIDATION_ROWS), seed)
+        most = _most_rows(max(aggregates.width, width), hops)
+        train, val = (_sample(prepared.questions(split), most[split], seed) for split in most)
         nodes = np.union1d(train.nodes, val.nodes)
         table = matrix_of(start, nodes)
 
-    def examples(table: np.ndarray, questions: Questions) -> Examples:
-        y = torch.from_numpy(questions.labels)
-        rows, weights = table[nodes.searchsorted(questions.nodes)], head.target_weights(y)
-        targets = head.targets(y, width).numpy()
-        return Examples(rows, targets, None if weights is None else weights.numpy())
-
-    training, validation = examples(table, train), examples(table, val) if len(val.nodes) else None
-    del table
-    picks_one = isinstance(head, Multiclass)
-    if hops:
-        _check_edge_columns(aggregates, training, train.labels if picks_one else None)
-    booster, history = Booster.fit(
-        training,
-        validation,
-        _vote_columns(aggregates, width),
-        picks_one=picks_one,
-        are_quantities=isinstance(head, Regression),
-        settings=settings,
-        seed=seed,
-        most_pairs=MOST_PAIRS if hops else _MOST_PAIRS_OF_A_BASELINE,
+    training, validation = (
+        _examples(head, width, table[nodes.searchsorted(own.nodes)], own.labels)
+        if len(own.nodes)
+        else None
+        for own in (train, val)
     )
+    assert training is not None
+    if hops:
+        _check_edge_columns(
+            aggregates, training, train.labels if isinstance(head, Multiclass) else None
+        )
     names = [given.name for given in signature.inputs]
-    trees = booster.stored() | {f"projections.{names.index(k)}": v for k, v in projections.items()}
-    weights = prefixed(HEAD, head.state_dict()) | prefixed(TREES, trees | more)
-    weights |= prefixed(KNOWN, known.stored(store, store.nodes))
-    return as_data(weights), history, len(booster.forest.roots)
+    more |= {f"projections.{names.index(name)}": each for name, each in projections.items()}
+    weights = prefixed(TREES, more) | prefixed(KNOWN, known.stored(store, store.nodes))
+    return _Table(training, validation, _vote_columns(aggregates, width), weights)
+
+
+def _most_rows(width: int, hops: int) -> dict[str, int]:
+    most = int(np.clip(_MOST_CELLS // width, _FEWEST_ROWS, _MOST_ROWS))
+    most = most if hops else min(most, _MOST_ROWS_OF_A_BASELINE)
+    return {"train": most, "val": min(most // 3, _MOST_VALIDATION_ROWS)}
+
+
+def _examples(head: Head, width: int, rows: np.ndarray, labels: np.ndarray) -> Examples:
+    weights = head.target_weights(y := torch.from_numpy(labels))
+    return Examples(
+        rows, head.targets(y, width).numpy(), None if weights is None else weights.numpy()
+    )
 
 
 def _sample(questions: Questions, count: int, seed: int) -> Questions:

@@ -127,7 +127,10 @@ class FittedTrees(FromWeights):
         return outputs_near(self._aggregates(graph), graph, nodes)
 
     def outputs_in(self, batch: Any, request: Request) -> Block:
-        raise NotImplementedError("Trees need exact inference, and no task without it has them.")
+        import torch
+
+        values = torch.from_numpy(self._booster.outputs(self.task.table_in(batch, self.hops)))
+        return Block(batch.n_id.cpu().numpy(), values, values[:, :0])
 
     def _aggregates(self, graph: GraphView) -> "Aggregates":
         from raygraph.learners.trees.aggregates import Aggregates

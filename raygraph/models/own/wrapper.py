@@ -45,10 +45,7 @@ class OwnModel(Model):
         }
         edges = {key: batch[key].edge_index.clone() for key in self._edge_types}
         out = self._outputs(x, edges if self._is_typed else batch.edge_index.clone())
-        if self.training:  # DDP needs a gradient for each weight, also for one that is not used.
-            weights = [each.flatten()[:1] for each in self.parameters() if each.requires_grad]
-            out = out + 0 * torch.cat(weights).sum()
-        return out[: batch.batch_size], out[: batch.batch_size, :0]
+        return touching_all(out, self)[: batch.batch_size], out[: batch.batch_size, :0]
 
     def offered_layers(self) -> list[Layer] | None:
         return self._layers
@@ -122,3 +119,11 @@ class OwnModel(Model):
                 f"shape {wanted}, and gave {found}."
             )
         return out
+
+
+def touching_all(out: Tensor, model: nn.Module) -> Tensor:
+    """DDP needs a gradient for each weight, also for one that is not used."""
+    if not model.training:
+        return out
+    weights = [each.flatten()[:1] for each in model.parameters() if each.requires_grad]
+    return out + 0 * torch.cat(weights).sum()

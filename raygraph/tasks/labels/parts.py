@@ -111,7 +111,7 @@ class GraphTask(_PartsTask):
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeTask(_PartsTask):
-    asked, noun, settings_type = EDGES, "edge", EdgeSettings
+    asked, noun, title, settings_type = EDGES, "edge", "labelled edges", EdgeSettings
     defining = (*NodeTask.defining, "label_delay")
     models: ClassVar = {name: replace(model, hidden=64) for name, model in NodeTask.models.items()}
 

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from raygraph import progress
-from raygraph.batching.settings import ALL_NODES
 from raygraph.errors import InputError
 from raygraph.inference.whole import Outputs, Span, spans_of
 from raygraph.inference.writing import Piece, Rows, Sums, Work, added, total_of
@@ -24,8 +23,6 @@ from raygraph.store.graph import GraphStore
 from raygraph.store.plan import Arrays
 from raygraph.store.predictions import label_columns, prediction_rows
 from raygraph.store.schema import SPLITS, UNLABELLED, is_labelled
-from raygraph.streaming.stream import Split
-from raygraph.tasks.labels.planning import planned_splits
 
 if TYPE_CHECKING:
     from raygraph.inference.layered import Block
@@ -119,17 +116,11 @@ class Predictor:
     def outputs(
         self, workers: Workers, placement: Placement, served: Features | None = None
     ) -> Iterator[Outputs]:
-        store, request = self.store, self.request
-        if not self.task.has_exact_inference:
-            request = replace(request, inference="batches")
-        with workers.predicting(store, served) as (workers, features):
-
-            def batches() -> Split:
-                where = workers, features, replace(placement, row_cache_bytes=0)
-                return planned_splits(self.task, store, [ALL_NODES], *where)[0][ALL_NODES]
-
-            with self.fitted.outputs(workers, features, batches, request) as outputs:
-                yield outputs
+        with (
+            workers.predicting(self.store, served) as (workers, features),
+            self.task.outputs(self.fitted, workers, features, placement, self.request) as outputs,
+        ):
+            yield outputs
 
     @contextmanager
     def _work(self, workers: Workers, placement: Placement) -> Iterator[Work]:

@@ -14,6 +14,7 @@ from raygraph.batching.in_time import training_period
 from raygraph.batching.schedule import permutation
 from raygraph.batching.settings import Batching
 from raygraph.inference.writing import Sums, matrix_of
+from raygraph.leaderboard import CONSTANT
 from raygraph.metrics import Metrics
 from raygraph.runtime.interface import BatchCache
 from raygraph.runtime.settings import Placement
@@ -25,9 +26,7 @@ from raygraph.seams.task import Answered, Objective, Prepared, Questions, Task, 
 from raygraph.store.graph import GraphStore
 from raygraph.store.schema import FEATURES, NodeType
 from raygraph.streaming.stream import Split
-from raygraph.streaming.unused import check_unused_times, warn_of_unused_attributes
 from raygraph.tasks.labels.labels import labels_in
-from raygraph.tasks.labels.planning import planned_splits
 from raygraph.tasks.labels.predictor import Predictor
 
 if TYPE_CHECKING:
@@ -54,8 +53,7 @@ def prepared_labels(
 ) -> Iterator["PreparedLabels"]:
     if not is_resumed:
         task.labels.check_splits(store)
-        check_unused_times(store, task.batching, task.signature.attributes)
-    warn_of_unused_attributes(store, [*task.signature.edge_columns, *task.signature.summed_columns])
+    task.check_unused(store, is_resumed=is_resumed)
     names = ["train", "val"] if len(store.labelled(store.nodes, "val")) else ["train"]
     runtime, splits, plans = workers.runtime, {}, []
     runtime.require_shared(store.location, "the graph")
@@ -68,9 +66,7 @@ def prepared_labels(
     ):
         for batching in dict.fromkeys([task.batching, *batchings]):
             other = replace(task, batching=batching)
-            splits[batching], own = planned_splits(
-                other, store, names, workers, features, placement
-            )
+            splits[batching], own = other.splits(store, names, workers, features, placement)
             plans += own
         yield PreparedLabels(
             task=task,
@@ -113,7 +109,7 @@ class PreparedLabels(Prepared):
             return store.labelled(nodes, "train")
         if store.has_targets and store.is_timed(nodes):
             return thinned(np.flatnonzero(store.times(nodes) <= training_period(store)[1]))
-        return thinned(range(nodes.count))
+        return super().scaling_rows(nodes)
 
     def objective(self, model: "Model", *, is_new: bool) -> Objective:
         from raygraph.tasks.labels.objective import LabelObjective, fit_head
@@ -173,10 +169,12 @@ class PreparedLabels(Prepared):
             metrics["threshold"] = task.labels.threshold
         if contenders and unseen:
             found = {name: self.held_out(each, workers) for name, each in contenders.items()}
-            constant = constant_outputs(
-                fitted.head, labels_in(self.store, "train"), task.labels.width
-            )
-            metrics |= leaderboard(fitted.head, constant, found, metrics, task.settings.metric)
+            head, training = fitted.head, labels_in(self.store, "train")
+            constant = constant_outputs(head, training, task.labels.width)
+            first = next(iter(found.values())).items()
+            always = {split: Answered(constant.expand(len(y), -1), y) for split, (_, y) in first}
+            rows, metric = {CONSTANT: always, **found}, task.settings.metric
+            metrics |= leaderboard(head, rows, metrics, metric, are_serial=task.are_serial)
         return task, metrics
 
     def _sums(self, fitted: Fitted, workers: Workers) -> Sums:

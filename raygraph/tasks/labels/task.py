@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from raygraph.batching.plans import output_nodes
 from raygraph.batching.settings import (
+    ALL_NODES,
     BATCHING_FLAGS,
     Batching,
     BatchWise,
@@ -20,13 +21,15 @@ from raygraph.batching.settings import (
 )
 from raygraph.errors import InputError, require_choice
 from raygraph.inference.known import MOST_LABEL_COLUMNS
+from raygraph.inference.whole import Outputs
 from raygraph.inference.writing import Rows
 from raygraph.metrics import Metrics, described_by_split
 from raygraph.models.choice import chosen_model, is_stock
-from raygraph.models.settings import STOCK_MODELS, WITH_TREES
+from raygraph.models.settings import SPACE_OF_TREES, STOCK_MODELS, WITH_TREES
 from raygraph.models.signature import Signature, node_input
 from raygraph.models.structure import EdgeReading
 from raygraph.progress import counted
+from raygraph.runtime.interface import Features
 from raygraph.runtime.settings import Placement
 from raygraph.runtime.workers import Workers
 from raygraph.seams.learner import Fitted
@@ -36,9 +39,13 @@ from raygraph.settings import Flags, among, flags_of
 from raygraph.spelling import as_flag
 from raygraph.store.graph import GraphStore
 from raygraph.store.job import PREDICTIONS
+from raygraph.store.location import Location
 from raygraph.store.run import RunRecord
 from raygraph.store.schema import FEATURES, NodeType
+from raygraph.streaming.stream import Split
+from raygraph.streaming.unused import check_unused_times, warn_of_unused_attributes
 from raygraph.tasks.labels.labels import Labels
+from raygraph.tasks.labels.planning import planned_splits
 from raygraph.tasks.labels.predictor import Predictor
 from raygraph.tasks.labels.prepared import prepared_labels
 from raygraph.tasks.labels.scorer import NodeScorer
@@ -60,11 +67,6 @@ _SPACE: Space = {
     "residual": [False, True],
     "lr": (0.002, 0.03),
     "weight_decay": (1e-6, 0.01),
-}
-_SPACE_OF_TREES: Space = {
-    "model_arg.leaves": [7, 31, 63],
-    "model_arg.least_rows": [5, 10, 40],
-    "model_arg.shrinkage": [0.02, 0.05, 0.1],
 }
 # A deep network starts too slowly to survive among drawn trials. These three also differ enough
 # from the defaults and from one another to make a good blend.
@@ -90,7 +92,9 @@ class NodeTask(Task):
     """`drawn_split` says how the import drew the split of the run's graph, if it did."""
 
     settings_type: ClassVar[type[LabelSettings]] = LabelSettings
+    title: ClassVar[str] = "labels"
     noun: ClassVar[str] = "node"
+    are_serial: ClassVar[bool] = False  # whether rows that follow one another are alike
     models: ClassVar = {name: STOCK_MODELS[name] for name in (*WITH_TREES, "sage", "gcn", "gat")}
     batchings: ClassVar[Sequence[type[Batching]]] = (NodeWise, BatchWise, Neighbors, WholeGraph)
     defining: ClassVar[Sequence[str]] = ("node_type",)
@@ -192,7 +196,7 @@ class NodeTask(Task):
     @classmethod
     def search_space(cls, store: GraphStore, flags: Flags) -> Space:
         model = chosen_model(flags, cls.models)
-        of_trees = _SPACE_OF_TREES if model in WITH_TREES else {}
+        of_trees = SPACE_OF_TREES if model in WITH_TREES else {}
         if model == "trees":
             return of_trees
         space = {**_SPACE, **of_trees, **_SPACE_OF_BATCHING.get(cls.batching_of(flags).kind, {})}
@@ -230,6 +234,39 @@ class NodeTask(Task):
     ) -> AbstractContextManager[Prepared]:
         store = store.focused(self.signature.node_type)
         return prepared_labels(self, store, workers, placement, batchings, is_resumed=is_resumed)
+
+    def check_unused(self, store: GraphStore, *, is_resumed: bool) -> None:
+        signature = self.signature
+        if not is_resumed:
+            check_unused_times(store, self.batching, signature.attributes)
+        warn_of_unused_attributes(store, [*signature.edge_columns, *signature.summed_columns])
+
+    def splits(
+        self,
+        store: GraphStore,
+        names: Sequence[str],
+        workers: Workers,
+        features: Features,
+        placement: Placement,
+    ) -> tuple[dict[str, Split], list[Location]]:
+        """Also returns the folders of their plans."""
+        return planned_splits(self, store, names, workers, features, placement)
+
+    def outputs(
+        self,
+        fitted: Fitted,
+        workers: Workers,
+        features: Features,
+        placement: Placement,
+        request: Request,
+    ) -> AbstractContextManager[Outputs]:
+        def batches() -> Split:
+            where = workers, features, replace(placement, row_cache_bytes=0)
+            return self.splits(fitted.store, [ALL_NODES], *where)[0][ALL_NODES]
+
+        if not self.has_exact_inference:
+            request = replace(request, inference="batches")
+        return fitted.outputs(workers, features, batches, request)
 
     def check_request(self, request: Request) -> None:
         if request.recommends or request.pairs is not None:

@@ -44,6 +44,7 @@ class LinkTask(Task):
     """The signature's `node_type` is that of the sources, and its outputs are a node's vector."""
 
     name = LINK
+    title = f"--task {LINK}"
     settings_type = LinkSettings
     models: ClassVar = {
         "lightgcn": STOCK_MODELS["lightgcn"],

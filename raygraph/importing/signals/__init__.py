@@ -1,0 +1,1 @@
+"""Importing recordings: a signal to forecast, or one to decode a table of targets from."""

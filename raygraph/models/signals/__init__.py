@@ -1,0 +1,1 @@
+"""Models of recordings: what they read, and their networks."""

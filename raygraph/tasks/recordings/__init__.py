@@ -1,0 +1,1 @@
+"""Forecasting a signal, and decoding targets from one. See docs/windows.md."""
