@@ -14,14 +14,14 @@ PARTS = [
     *["accuracy", "final", "ppr", "size", "actors", "cut", "partition", "loaders"],
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
     *["raw", "encoding", "embeddings", "links", "lightgcn", "f1", "temporal", "gpu"],
-    *["answer", "blend", "feed", "warm", "billion", "parts", "copies", "signals"],
+    *["answer", "blend", "feed", "warm", "billion", "parts", "copies", "signals", "journey"],
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling", "temporal"},
     "data": {
         *["job", "ray", "import", "tune", "accuracy", "final", "cache", "score"],
         *["raw", "encoding", "links", "lightgcn", "f1", "temporal", "answer", "parts", "copies"],
-        "signals",
+        *["signals", "journey"],
     },
     "script": {"job"},
 }
@@ -116,6 +116,7 @@ def main() -> None:
             "billion": lambda: module("billion").by_stage(scratch),
             "parts": lambda: module("parts").with_defaults(args.data, scratch),
             "signals": lambda: module("signals").with_defaults(args.data, scratch),
+            "journey": lambda: module("in_time").of_households(args.data, scratch),
             "copies": lambda: module("parts").by_size(args.data, scratch),
             "gpu": lambda: module("gpu").on_device(scratch),
         }

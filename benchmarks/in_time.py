@@ -9,10 +9,16 @@ from pyarrow import parquet
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.measure import Table, probe
+from benchmarks.scale import measured
 from benchmarks.whole_job import RAYGRAPH, timed
 from raygraph import Graph, Run
 
 FLOOR, MOST_SECONDS, TARGET = 0.82, 300, 2
+JOURNEYS = [
+    ("leaves", 1, "roc_auc", 0.84),
+    ("spend", 1, "mae", 45),
+    ("leaves", 10, "roc_auc", 0.84),
+]
 
 
 def schema_in(data: Path, scratch: Path) -> Path:
@@ -85,3 +91,32 @@ def beside_pyg(data: Path, peer: Path, scratch: Path) -> Table:
     cells = f"{ours[0]:.2f}", f"{ours[1]:,.0f}", f"{ours[2]:,.0f}", f"{ratio:.2f}"
     table.row("raygraph", *cells, met=ratio >= TARGET)
     return table
+
+
+def of_households(data: Path, scratch: Path) -> Table:
+    """Each copy has households of its own, in the same stores and with the same products."""
+    table = Table("complete_journey", "Label", "Copies", "Metric", "Test", "Seconds", "GB")
+    for label, copies, metric, target in JOURNEYS:
+        write_journey(data / "complete_journey", folder := scratch / "journey", label, copies)
+        usage = measured(folder, "run --schema schema.yaml --out job")
+        score = Run.open(folder / "job/run").metrics[f"test_{metric}"]
+        met = copies > 1 or (usage.peak <= 2 and (score <= target) == (metric == "mae"))
+        cells = f"{score:.4g}", f"{usage.seconds:.0f}", f"{usage.peak:.2f}"
+        table.row(label, copies, metric, *cells, met=met)
+        shutil.rmtree(folder)
+    return table
+
+
+def write_journey(source: Path, folder: Path, label: str, copies: int) -> None:
+    folder.mkdir()
+    schema = (source / "schema.yaml").read_text()
+    (folder / "schema.yaml").write_text(schema.replace("label: leaves", f"label: {label}"))
+    for file in source.glob("*.parquet"):
+        rows, key = parquet.read_table(file), "id" if file.stem == "households" else "household"
+        with parquet.ParquetWriter(folder / file.name, rows.schema) as writer:
+            if (place := rows.schema.get_field_index(key)) < 0:
+                writer.write_table(rows)
+            for copy in range(copies * (place >= 0)):
+                writer.write_table(
+                    rows.set_column(place, key, [rows[key].to_numpy() + 10**4 * copy])
+                )

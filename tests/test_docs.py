@@ -111,6 +111,8 @@ def test_from_a_database_to_who_will_leave(tmp_path, monkeypatch, capsys):
     assert main(shlex.split(blocks("docs/databases.md", "sh")[0])[1:]) == 0
     printed = "".join(capsys.readouterr()).replace(str(tmp_path), ".")
     assert_shows(blocks("docs/databases.md", "text")[0], printed, "ROC AUC", 0.03)
+    exec(blocks("docs/databases.md", "python")[1], {})
+    assert "'id': 7, 'time': datetime.datetime(2026, 1, 15" in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -14,13 +14,15 @@ from raygraph.importing.like import recipe_at
 from raygraph.importing.nodes import with_labels
 from raygraph.importing.ogb import read_ogb
 from raygraph.importing.options import StoreOptions, TableOptions, TextOptions, WorkOptions
+from raygraph.importing.readers.databases import kind_of_database
+from raygraph.importing.schema_draft import write_draft
 from raygraph.importing.schema_file import tables_in_schema
 from raygraph.importing.signals.reading import read_signal
 from raygraph.importing.sources import Files, files_of_tables, files_under, stamp_of
 from raygraph.importing.tables import read_tables
 from raygraph.importing.write import GraphInput
 from raygraph.runtime.importing import Input, import_graph
-from raygraph.settings import SHARES
+from raygraph.settings import SHARES, among, declared
 from raygraph.store.description import describe
 from raygraph.store.graph import GraphStore
 from raygraph.store.location import Location, PathLike
@@ -110,13 +112,17 @@ class Graph:
 
         Args:
             schema: A YAML file, as in docs/import.md. Or a dict of the same form, in which a pandas
-                or Arrow table can stand wherever the file has a path.
+                or Arrow table can stand wherever the file has a path. For a folder of tables, or a
+                SQLite or DuckDB file, a draft is written beside `out`, and an error says so.
         """
         if not isinstance(schema, str | os.PathLike | Mapping):
             raise InputError(
                 f"schema must be the path of a YAML file or a dict, not a {type(schema).__name__}."
             )
         given = schema if isinstance(schema, Mapping) else Location.of(schema)
+        if isinstance(given, Location) and (given.is_folder() or kind_of_database(given)):
+            place, reading = Location.of(out), among(options, declared(TextOptions))
+            write_draft(given, place.parent / f"{place.name}.yaml", TableOptions(**reading))
         like, shares = _recipe_in(options), _shares_in(options)
 
         def read(workspace: Workspace, chosen: TableOptions) -> GraphInput:

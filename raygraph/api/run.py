@@ -230,7 +230,8 @@ class Run:
         Args:
             nodes, edges: New or changed rows and new edges, as tables with the import's columns.
                 They count for this call only. A heterogeneous graph takes a dict of tables by node
-                type, and one by edge type. A run of labelled edges takes no `ids`, and scores each
+                type, and one by edge type. A database's rows come with their references and their
+                time. A run of labelled edges takes no `ids`, and scores each
                 row of `edges`. One of labelled graphs takes the nodes and edges of new graphs.
             graphs: The rows of those new graphs, if the run reads columns of theirs.
             time: For a graph with targets, when the question is asked: once, or for each id.

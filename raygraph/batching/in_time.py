@@ -53,14 +53,15 @@ class Timeline:
         for nodes in filter(store.is_timed, store.node_types):
             self._node_times[first[nodes.name] :][: nodes.count] = store.times(nodes)
         shifts: dict[str, list[int]] = {name: [] for name in first}
-        pieces, num_runs = [], 0
+        pieces, num_runs, self._first_runs = [], 0, {}
         for edges in store.edge_types:
             incoming = store.incoming(edges)
             pieces += [(edges, span) for span in incoming.spans(_EDGES_PER_PIECE)]
             shifts[edges.dst].append(num_runs - first[edges.dst])
+            self._first_runs[edges.key] = num_runs
             num_runs += incoming.num_rows
         arrays = spilled(executor.map(_sorted, (store, executor.share(self._node_times)), pieces))
-        self._runs = CSR(offsets_of(arrays["lengths"]), arrays["senders"])
+        self._indptr, self._senders = offsets_of(arrays["lengths"]), arrays["senders"]
         self._edge_ids, self._edge_times = arrays["ids"], arrays["times"]
         # For each node type, what a node's number is short of each of its runs'.
         sizes = np.array([len(own) for own in shifts.values()])
@@ -79,7 +80,7 @@ class Timeline:
         self, nodes: np.ndarray, times: np.ndarray, fanouts: Sequence[int], targets: np.ndarray
     ) -> Arrays:
         """A plan's batch. Its outputs are numbered as `targets`, whatever those ask about."""
-        times, nodes = times.astype(self.dtype), nodes.astype(np.int64) + self._first_asked
+        times, nodes = times.astype(self.dtype), self._numbered(nodes.astype(np.int64))
         exists = self._node_times[nodes] <= times
         met = Numbering(len(self._node_times), nodes[exists], np.flatnonzero(exists))
         degrees, places, src, dst, hop_ends = self._grown(met, times, fanouts)
@@ -90,7 +91,7 @@ class Timeline:
         e_id = np.append(self._first_question + targets[exists], self._edge_ids[places])
         ages = self._ages(met.nodes, now, places, src)
         return {
-            "n_id": n_id.astype(self._runs.indices.dtype),
+            "n_id": n_id.astype(self._senders.dtype),
             "seed_time": np.append(times, now),
             "age": np.concatenate([np.full(count, np.nan), ages], dtype=np.float32),
             "in_degree": np.append(exists, degrees),
@@ -113,11 +114,11 @@ class Timeline:
             first = hop_ends[-1]
             hop_ends.append(len(met.nodes))
             nodes, trees = met.nodes[first:], met.trees[first:]
-            kinds = self._node_offsets[1:].searchsorted(nodes, "right")
+            kinds = self._kinds(nodes)
             owners = np.arange(len(nodes)).repeat(np.diff(self._shifts.indptr).take(kinds))
-            runs = nodes.take(owners) + self._shifts.entries_of(kinds)
-            starts, ends = self._runs.indptr.take(runs), self._runs.indptr[1:].take(runs)
-            ends = ends_in_time(self._edge_times, starts, ends, times.take(trees).take(owners))
+            starts, ends = self._spans(
+                nodes.take(owners), self._shifts.entries_of(kinds), times.take(trees).take(owners)
+            )
             degrees = np.bincount(owners, ends - starts, len(nodes)).astype(np.int32)
             places = src = dst = np.empty(0, np.int64)
             if fanout:
@@ -126,9 +127,22 @@ class Timeline:
                     starts, ends, -1, replace=False, weights=None, key=0, first_row=0
                 )
                 dst = owners.take(run)
-                src = met.number(self._runs.indices.take(places), trees.take(dst), add=True)
+                src = met.number(self._senders.take(places), trees.take(dst), add=True)
             hops.append((degrees, places, src, first + dst))
         return *map(np.concatenate, zip(*hops, strict=True)), np.array(hop_ends[1:])
+
+    def _numbered(self, asked: np.ndarray) -> np.ndarray:
+        return asked + self._first_asked
+
+    def _kinds(self, nodes: np.ndarray) -> np.ndarray:
+        return self._node_offsets[1:].searchsorted(nodes, "right")
+
+    def _spans(
+        self, nodes: np.ndarray, shifts: np.ndarray, latest: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Where each node's run of one type starts, and where it ends at that time."""
+        starts, ends = self._indptr.take(nodes + shifts), self._indptr[1:].take(nodes + shifts)
+        return starts, ends_in_time(self._edge_times, starts, ends, latest)
 
     def _ages(
         self, nodes: np.ndarray, now: np.ndarray, places: np.ndarray, src: np.ndarray

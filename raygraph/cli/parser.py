@@ -26,7 +26,10 @@ _SOURCES = {
     "graphs": ("TABLE", "a row for each graph to predict, which the nodes name in a column graph"),
     "signal": ("TABLE", "a recording: time and a column for each sensor, or time, id and values"),
     "decode": ("TABLE", "times, and the values or classes to predict at them from --signal"),
-    "schema": ("FILE", "YAML that names several tables, such as those of a database"),
+    "schema": (
+        "FILE",
+        "YAML that names several tables; or a folder or a database, to draft it for",
+    ),
     "ogb": ("FOLDER", "an OGB dataset's raw and split folders"),
     "pyg": ("NAME", "a PyG dataset, such as Planetoid/Cora"),
     "pyg_partitions": ("FOLDER", "a Partitioner's folder; --nodes adds labels"),

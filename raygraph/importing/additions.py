@@ -16,6 +16,7 @@ from raygraph.importing.encoders.rows import EncodedRows
 from raygraph.importing.features import Matrix
 from raygraph.importing.id_search import IdSearch
 from raygraph.importing.ids import read_ids, read_node_ids, rows_of
+from raygraph.importing.joined_keys import join_keys
 from raygraph.importing.options import USUAL_NAMES, TextOptions
 from raygraph.importing.precision import as_if_stored
 from raygraph.importing.readers import cells
@@ -165,7 +166,8 @@ class StoredTables:
         given = [name for name in self._optional if table.find([name], "its exact name")]
         names = [name for name in (*self._edge_columns, *given) if edges.attribute(name)]
         count = table.num_rows  # of the pairs that are no reverses
-        columns = {name: _values_of(table, name, date_format) for name in names}
+        sources = {each.name: each.source for each in edges.attributes}
+        columns = {name: _values_of(table, sources[name], date_format) for name in names}
         if "directed" in read_as:  # Edges that came from no table were kept exactly as given.
             is_symmetric = edges.src == edges.dst and not read_as["directed"]
             rows, turning = without_repeats(
@@ -236,6 +238,16 @@ class StoredTables:
         earlier = self._store.roles(rows)
         said = {name: earlier[name] for name in ("decimal", "encoding", "quote") if name in earlier}
         table = Table.open(workspace, source, noun, expected, TextOptions(**said))
+        keys = [
+            edges.name
+            for edges in self._store.edge_types
+            if edges.src == rows.name and not edges.reverse_of
+        ]
+        keys += [earlier.get(role) or "" for role in roles]
+        join_keys(
+            table,
+            [key for key in keys if all(table.find([part.strip()], "") for part in key.split("+"))],
+        )
         table.recall(deepcopy(earlier.get("judged", {})))
         return table
 
@@ -251,7 +263,9 @@ class StoredTables:
     def _edge_tables(self, given: Any) -> list[tuple[EdgeType, Any]]:
         if given is None:
             return []
-        types = [edges for edges in self._store.edge_types if edges.reverse_of is None]
+        types = [
+            e for e in self._store.edge_types if not e.reverse_of and e.dst != self._store.asked
+        ]
         by_name = given if self._store.typed and isinstance(given, Mapping) else {None: given}
         found: dict[str, tuple[EdgeType, Any]] = {}
         for name, source in by_name.items():

@@ -6,13 +6,28 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from raygraph import progress
+from raygraph.importing.joined_keys import join_keys
 from raygraph.importing.like import with_roles
 from raygraph.importing.names import is_called
 from raygraph.importing.options import NONE, TableOptions, TextOptions
+from raygraph.importing.readers.databases import read_database
 from raygraph.importing.readers.table import Table
 from raygraph.progress import listed
 from raygraph.store.recipe import Roles
 from raygraph.store.workspace import Workspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """What a schema asks about the later rows of `table`. `predict` has a measure and a column."""
+
+    table: str
+    measure: str
+    column: str | None
+    within: str
+    every: str | None = None
+    active: str | None = None
+    where: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -24,6 +39,8 @@ class Given:
     references: Mapping[str, str] = field(default_factory=dict)
     time: str | None = None  # a column, or TYPE.COLUMN of a row that is referred to
     node_type: str | None = None  # of the targets
+    question: Question | None = None  # that gives the targets, in place of a source
+    table: str | None = None  # its name, if the source is a database
     is_asked: bool = False  # whether it has the graphs, or edges with labels
     earlier: Roles = field(default_factory=dict)  # how the table of --like was read
 
@@ -37,7 +54,12 @@ class Given:
         expected = [name for role in roles for name in options.names(role)]
         expected += [name for name in named if not name.isdecimal()]
         expected = [name for name in expected if name != NONE]
-        table = Table.open(workspace, self.source, noun, expected, options)
+        expected += [part for name in expected if "+" in name for part in name.split("+")]
+        if self.table is None:
+            table = Table.open(workspace, self.source, noun, expected, options)
+        else:
+            table = read_database(workspace, self.source, self.table)
+        join_keys(table, [options.id, options.src, options.dst, *self.references])
         table.recall(deepcopy(self.earlier.get("judged", {})))
         if table.notes:
             progress.say(f"Reading {table.name}: {', '.join(table.notes)}.")
@@ -68,6 +90,6 @@ class Given:
 
 
 def report_unused(table: Table, used: Sequence[str | None]) -> None:
-    taken = set(used)
+    taken = {*used, *table.parts_of_keys}
     if unused := [column for column in table.columns if column not in taken]:
         progress.say(f"Not used from {table.name}: {listed(unused)}.")

@@ -63,10 +63,10 @@ def _stored_values(
 
 
 def _given_values(table: Table, attribute: Attribute, date_format: str | None) -> list[Any]:
-    has_it = attribute.name in table.columns
-    if (found := read_attribute(table, attribute.name, date_format) if has_it else None) is None:
+    has_it = (name := attribute.source) in table.columns
+    if (found := read_attribute(table, name, date_format) if has_it else None) is None:
         raise InputError(
-            f'{table.name} has no column "{attribute.name}", which decides whether an edge that '
+            f'{table.name} has no column "{name}", which decides whether an edge that '
             "the graph has already is a repeat or another event. Add that column."
         )
     values = found.values(table.num_rows)

@@ -11,12 +11,14 @@ from typing import Any
 import yaml
 
 from raygraph.errors import InputError
-from raygraph.importing.given import Given
+from raygraph.importing.given import Given, Question
 from raygraph.importing.options import TableOptions
+from raygraph.settings import among
 from raygraph.store.location import Location
 from raygraph.store.tasks import TARGETS
 
 _SECTIONS = ("nodes", "edges", "targets")
+_OF_A_QUESTION = ["table", "predict", "within", "every", "active", "where"]
 _LISTS = ("features", "attributes", "null", "encode")
 _MOST_BYTES = 1 << 20
 _MOST_LEVELS = 20
@@ -54,7 +56,7 @@ def tables_in_schema(
             'have "targets".'
         )
     nodes = {
-        kind: _given(file, entry, defaults, "references", "time")
+        kind: _given(file, entry, defaults, "references", "time", "table")
         for kind, entry in content.get("nodes", {}).items()
     }
     edges: dict[tuple[str, str, str], Given] = {}
@@ -68,7 +70,7 @@ def tables_in_schema(
         if key in edges:
             raise InputError(f'{file.name} has the edges {key} twice. Give each its own "name".')
         entry = {"edge_label" if name == "label" else name: value for name, value in entry.items()}
-        edges[key] = _given(file, entry, defaults, "time")
+        edges[key] = _given(file, entry, defaults, "time", "table")
     if not nodes and not edges:
         raise InputError(f"{file.name} names no table.")
     _check_references(file, nodes)
@@ -76,14 +78,48 @@ def tables_in_schema(
         raise InputError(f'{file.name} must have "nodes" with "references", or a list of "edges".')
     if "targets" not in content:
         return nodes, edges, None
-    targets = _given(file, content["targets"], defaults, "time", "node_type")
+    entry, question = content["targets"], None
+    if isinstance(entry, dict) and "predict" in entry:
+        question, entry = _question(file, entry, nodes), among(entry, ["node_type"])
+    targets = replace(
+        _given(file, entry, defaults, "time", "node_type", "table"), question=question
+    )
     kinds = list(dict.fromkeys([*nodes, *(end for key in edges for end in key[::2])]))
-    if targets.source is None or targets.node_type not in kinds or TARGETS in kinds:
+    if (
+        (targets.source is None and question is None)
+        or targets.node_type not in kinds
+        or TARGETS in kinds
+    ):
         raise InputError(
-            f'{file.name}: "targets" needs a "file", and a "node_type" among {kinds}, of which '
-            f'none may be called "{TARGETS}".'
+            f'{file.name}: "targets" needs a "file" or "predict", and a "node_type" among {kinds}, '
+            f'of which none may be called "{TARGETS}".'
         )
     return nodes, edges, targets
+
+
+def _question(file: Location, entry: dict[str, Any], nodes: dict[str, Given]) -> Question:
+    own = {name: value for name, value in entry.items() if name != "node_type"}
+    if unknown := [name for name in own if name not in _OF_A_QUESTION]:
+        raise InputError(f'{file.name}: a question has {_OF_A_QUESTION}, and no "{unknown[0]}".')
+    where = own.pop("where", {})
+    if not isinstance(where, dict) or {*map(type, [*own.values(), *where.values()])} - {str}:
+        raise InputError(
+            f'{file.name}: each key of the question, and of its "where", has one value.'
+        )
+    if own.get("table") not in nodes or "within" not in own:
+        raise InputError(
+            f'{file.name}: the question needs "within", and a "table" among {list(nodes)}.'
+        )
+    if not (
+        asked := re.fullmatch(
+            r"(?s)(none|any|count)|(sum|mean|max)\((.+)\)", own.pop("predict").strip()
+        )
+    ):
+        raise InputError(
+            f'{file.name}: "predict" must be none, any, count, sum(COLUMN), mean(COLUMN) or '
+            f'max(COLUMN), not "{entry["predict"]}".'
+        )
+    return Question(**own, measure=asked[1] or asked[2], column=asked[3], where=where)
 
 
 def _check_references(file: Location, nodes: dict[str, Given]) -> None:

@@ -16,6 +16,7 @@ from raygraph.importing.node_features import Chosen
 from raygraph.importing.nodes import Context, bare_nodes, read_nodes
 from raygraph.importing.opened import OpenedTables
 from raygraph.importing.options import NONE, TableOptions, is_split
+from raygraph.importing.question import targets_of
 from raygraph.importing.references import reference_edges
 from raygraph.importing.row_times import RowTimes, span_of
 from raygraph.importing.target_leaks import Key, TargetLeaks
@@ -61,7 +62,9 @@ class _Reading:
         )
         self._times = {kind: own for kind in tables.nodes if (own := times.of(kind)) is not None}
         self._targets = None
-        if (given := tables.targets) is not None:
+        if tables.targets is not None and tables.targets.question is not None:
+            self._targets = targets_of(tables, self._times, shares)
+        elif (given := tables.targets) is not None:
             ids = tables.ids[str(given.node_type)]
             self._targets = Targets.of_file(workspace, given, ids, shares)
         elif (kind := tables.own_rows) is not None:
@@ -126,6 +129,7 @@ class _Reading:
         tables = self._tables
         touching = (e for key, e in tables.edges.items() if kind in key[::2] and key != PLAIN_EDGES)
         keys = [column for edges in touching for column in edges.ends]
+        keys += tables.nodes[kind].parts_of_keys
         if kind == PLAIN_NODES and tables.options(kind).split == NONE:
             asks_others = tables.graph_column or tables.labelled
             keys += filter(is_split, tables.nodes[kind].columns) if asks_others else ()

@@ -36,8 +36,16 @@ class Targets:
     """
 
     def __init__(
-        self, table: Table, given: Given, kind: str, asked: np.ndarray, time: Column, shares: Shares
+        self,
+        table: Table,
+        given: Given,
+        kind: str,
+        asked: np.ndarray,
+        time: Column,
+        shares: Shares,
+        within: float | None = None,
     ) -> None:
+        """`within` is the length of the window after a target that its label is about."""
         self._table, self.kind, self.asked, self.time = table, kind, asked, time
         label, split = (given.optional(table, role) for role in ("label", "split"))
         splits, split_columns = given_splits(table, split, given.options)
@@ -53,6 +61,8 @@ class Targets:
             self.splits = self._by_time(np.flatnonzero(labelled), starts, shares)
         else:
             self.splits = {name: np.concatenate([*read()]) for name, read in splits.items()}
+        if within is not None:
+            self._part_windows(within)
         scored = {name: rows[labelled[rows]] for name, rows in self.splits.items()}
         training = scored.pop("train", np.empty(0, np.int64))
         end = self.times[training].max() if len(training) else None
@@ -61,7 +71,14 @@ class Targets:
             self._check_order(rows[self.times[rows] < end], training, given.options.split)
 
     @classmethod
-    def of_file(cls, workspace: Workspace, given: Given, nodes: Ids, shares: Shares) -> Self:
+    def of_file(
+        cls,
+        workspace: Workspace,
+        given: Given,
+        nodes: Ids,
+        shares: Shares,
+        within: float | None = None,
+    ) -> Self:
         table = given.open(workspace, "the targets", "id", "time")
         if not table.num_rows:
             raise InputError(f"{table.name} has no rows, so there is nothing to predict.")
@@ -72,7 +89,7 @@ class Targets:
             fault = unknown(table, id, row, rows.null_count, nodes)
             raise InputError(f"{fault} Add the nodes, or remove those targets.")
         times = own_time(table, time, given.options.date_format)
-        targets = cls(table, given, str(given.node_type), rows.to_numpy(), times, shares)
+        targets = cls(table, given, str(given.node_type), rows.to_numpy(), times, shares, within)
         targets.roles["id"] = id
         report_unused(table, [id, time, *targets.columns])
         return targets
@@ -118,6 +135,19 @@ class Targets:
             progress.say("There is no split, so the latest rows are for validation and testing.")
         self.roles["starts"], level = starts, levels_at(times, starts)
         return {name: rows[level == n] for n, name in enumerate(SPLITS) if (level == n).any()}
+
+    def _part_windows(self, within: float) -> None:
+        """A target whose window reaches past the first time of the next split is in none."""
+        self.roles["within"] = within
+        for (name, rows), later in zip(
+            list(self.splits.items()), list(self.splits.values())[1:], strict=False
+        ):
+            self.splits[name] = rows[self.times[rows] + within <= self.times[later].min()]
+        if not all(map(len, self.splits.values())):
+            raise InputError(
+                "The data is too short to keep the windows of training, validation and testing "
+                'apart. Give the question a shorter "within", or see --split-shares.'
+            )
 
     def _check_order(self, earlier: np.ndarray, training: np.ndarray, named: str | None) -> None:
         """A split that the user has `named` may hold out whole nodes and not the latest times."""

@@ -1,6 +1,7 @@
 """What the network of `--model auto` reads of a node beside its features."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -42,11 +43,14 @@ class Context:
         visible = np.where(np.arange(len(nodes)) < num_outputs, -1, nodes)
         return self._with_labels(self._tables[name][nodes], name, visible)
 
-    def check_batch(self, name: str, nodes: np.ndarray, degrees: np.ndarray) -> None:
-        """Refuses the nodes of another graph, whose numbers would mean other nodes here."""
+    def check_batch(self, name: str, nodes: np.ndarray, marks: np.ndarray) -> None:
+        """Refuses the nodes of another graph, by their degrees or the targets' times."""
         store = self.graph.store
         kind = store.node_type(name)
-        if nodes.max(initial=-1) >= kind.count or np.any(store.in_degree(kind, nodes) != degrees):
+        marks_of = (
+            store.times(kind).take if self.signature.history else partial(store.in_degree, kind)
+        )
+        if nodes.max(initial=-1) >= kind.count or np.any(marks_of(nodes) != marks):
             raise InputError(
                 f"The model reads {store.location} beside each batch, and this batch is of another "
                 "graph. Get the module for that graph with run.model(graph)."

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from raygraph.errors import InputError
 from raygraph.inference.evidence import evidence_of
+from raygraph.inference.history import history_of
 from raygraph.inference.view import GraphView
 from raygraph.models.signature import Signature
 from raygraph.models.structure import EdgeReading
@@ -40,7 +41,13 @@ def structure_of(
     ]
     if signature.evidence is not None and kind.name == signature.node_type:
         parts.append(evidence_of(graph, signature.evidence, nodes))
-    values = np.hstack(parts)
+    if signature.history is not None and kind.name == signature.node_type:
+        parts.append(history_of(graph, signature.history, nodes))
+    return on_a_log_scale(np.hstack(parts))
+
+
+def on_a_log_scale(values: np.ndarray) -> np.ndarray:
+    values = values.astype(np.float64)
     return (np.sign(values) * np.log1p(np.abs(values))).astype(np.float32)
 
 

@@ -48,7 +48,7 @@ def known_labels(prepared: Prepared) -> KnownLabels:
     from raygraph.models.heads import Multiclass
 
     (nodes, labels), task = prepared.questions("train"), prepared.task
-    if task.signature.has_parts:  # No message could carry them.
+    if task.signature.has_parts or task.signature.history:  # No message could carry them.
         nodes, labels = nodes[:0], labels[:0]
     are_classes = isinstance(task.head(), Multiclass)
     return KnownLabels.of(nodes, labels, task.signature.num_outputs, are_classes=are_classes)

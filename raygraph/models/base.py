@@ -86,10 +86,11 @@ class Model(nn.Module):
         """Gives the batch's nodes the field `context`, if the model reads it and they lack it."""
         for given in self.signature.inputs if self.signature.readings is not None else ():
             nodes = self.nodes_of(batch, given.name)
-            if "context" not in nodes:
+            if "context" not in nodes and self.signature.context_width(given.name):
                 ids = nodes.n_id.as_subclass(Tensor)
-                degrees = nodes.in_degree.as_subclass(Tensor)
-                self.context.check_batch(given.name, ids.cpu().numpy(), degrees.cpu().numpy())
+                marks = nodes.seed_time if self.signature.history else nodes.in_degree
+                marks = marks.as_subclass(Tensor).cpu().numpy()
+                self.context.check_batch(given.name, ids.cpu().numpy(), marks)
                 outputs = batch.batch_size * (given.name == self.signature.node_type)
                 rows = self.context.in_batch(given.name, ids.cpu().numpy(), outputs)
                 nodes.context = torch.from_numpy(rows).to(ids.device)

@@ -3,7 +3,7 @@
 `inference/evidence.py` computes those numbers.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,43 +20,73 @@ _SAMPLE = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evidence:
-    """It is chosen on the training edges, and stored with the run.
+class LabelColumns:
+    """Labels as a few standardised numbers.
 
     Attributes:
         classes: If the labels are classes, those that have a column, as text.
-        centres, spreads: For each column of the labels. Empty where no label counts.
-        amounts: The features of other edges that are averaged.
-        period: With times, the length of the training period.
-        delay: With times, how long after an edge its label is known.
-        reads_reverses: Without times, whether an edge's reverse has a label of its own.
+        centres, spreads: For each column. Empty where no label counts.
     """
 
     classes: list[str] | None
     centres: list[float]
     spreads: list[float]
-    amounts: list[int]
-    period: float | None
-    delay: float | None
-    reads_reverses: bool
 
-    @classmethod
-    def of(cls, store: GraphStore, delay: float | None) -> "Evidence":
-        asked, names, classes, period = store.nodes, store.classes(store.nodes), None, None
-        training = store.labelled(asked, "train")
+    @staticmethod
+    def of(store: GraphStore, training: np.ndarray) -> "LabelColumns":
+        asked, names, classes = store.nodes, store.classes(store.nodes), None
         y = np.asarray(store.target(asked))[training[:: -(-len(training) // _SAMPLE)]]
         if asked.target and asked.target.categorical and names is not None:
             common = np.argsort(-np.bincount(y, minlength=len(names)), kind="stable")
             chosen = common[1:] if len(names) == 2 else common[:_MOST_LABELS]
             classes, y = [_as_text(names[n].as_py()) for n in chosen], y[:, None] == chosen
         y = np.ma.masked_invalid(y.reshape(len(y), -1)[:, :_MOST_LABELS].astype(np.float64))
-        if store.is_timed(asked):
-            period = float(np.ptp(store.values_at(asked, TIME, training))) or 1.0
-            y = y[:, :0] if delay is None else y
+        spreads = [spread or 1.0 for spread in y.std(0).filled(1).tolist()]
+        return LabelColumns(classes=classes, centres=y.mean(0).filled(0).tolist(), spreads=spreads)
+
+    def values(self, store: GraphStore, rows: np.ndarray) -> np.ndarray:
+        """NaN where a row has no label."""
+        y, names = np.asarray(store.target(store.nodes))[rows], store.classes(store.nodes)
+        if self.classes is not None and names is not None:
+            texts = np.array([*map(_as_text, names.to_pylist()), ""])
+            y = np.where(y[:, None] < 0, np.nan, texts[y][:, None] == self.classes)
+        y = y[:, None] if y.ndim == 1 else y
+        return (y[:, : len(self.centres)] - self.centres) / self.spreads
+
+    def are_in(self, store: GraphStore) -> bool:
+        target, names = store.nodes.target, store.classes(store.nodes)
+        if target is None or target.categorical != (self.classes is not None):
+            return False
+        if self.classes is None or names is None or len(names) == 1:
+            return True
+        return bool({*map(_as_text, names.to_pylist())} & {*self.classes})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence(LabelColumns):
+    """It is chosen on the training edges, and stored with the run.
+
+    Attributes:
+        amounts: The features of other edges that are averaged.
+        period: With times, the length of the training period.
+        delay: With times, how long after an edge its label is known.
+        reads_reverses: Without times, whether an edge's reverse has a label of its own.
+    """
+
+    amounts: list[int]
+    period: float | None
+    delay: float | None
+    reads_reverses: bool
+
+    @classmethod
+    def chosen_for(cls, store: GraphStore, delay: float | None) -> "Evidence":
+        training, period = store.labelled(store.nodes, "train"), None
+        labels = LabelColumns.of(store, training)
+        if store.is_timed(store.nodes):
+            period = float(np.ptp(store.values_at(store.nodes, TIME, training))) or 1.0
+            labels = replace(labels, centres=[], spreads=[]) if delay is None else labels
         return cls(
-            classes=classes,
-            centres=y.mean(0).filled(0).tolist() if y.size else [],
-            spreads=[spread or 1.0 for spread in y.std(0).filled(1).tolist()] if y.size else [],
+            **vars(labels),
             amounts=_amounts(store),
             period=period,
             delay=delay,
@@ -71,29 +101,20 @@ class Evidence:
 
     def labels_of(self, store: GraphStore, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whether each edge's label may be read, and its standardised columns, or else zeros."""
-        asked, names = store.nodes, store.classes(store.nodes)
         if not self.centres:
             return np.zeros(len(edges), bool), np.zeros((len(edges), 0))
-        y = np.asarray(store.target(asked))[edges]
-        if self.classes is not None and names is not None:
-            texts = np.array([*map(_as_text, names.to_pylist()), ""])
-            y = np.where(y[:, None] < 0, np.nan, texts[y][:, None] == self.classes)
-        y = (y.reshape(len(y), -1)[:, : len(self.centres)] - self.centres) / self.spreads
-        is_known = ~np.isnan(y).all(1)
+        is_known = ~np.isnan(y := self.values(store, edges)).all(1)
         if self.period is None:
-            is_known &= store.in_split(asked, "train", edges)
+            is_known &= store.in_split(store.nodes, "train", edges)
         return is_known, np.nan_to_num(y) * is_known[:, None]
 
     def check_applies_to(self, store: GraphStore) -> None:
-        asked, target = store.nodes, store.nodes.target
-        if store.is_timed(asked) != (self.period is not None):
+        if store.is_timed(store.nodes) != (self.period is not None):
             raise InputError(
                 f"Only one of the run and {store.location} has times. Import it with --like."
             )
-        is_alike = target is not None and target.categorical == (self.classes is not None)
-        if is_alike and self.classes and (names := store.classes(asked)) is not None:
-            is_alike = len(names) < 2 or bool({*map(_as_text, names.to_pylist())} & {*self.classes})
-        if self.centres and not (is_alike and (self.period or len(store.labelled(asked, "train")))):
+        has_some = self.period or len(store.labelled(store.nodes, "train"))
+        if self.centres and not (self.are_in(store) and has_some):
             raise InputError(
                 f"The run reads the known labels of other edges, and {store.location} has none "
                 "of those. Import all edges with --like, and leave unknown labels empty."

@@ -23,7 +23,7 @@ class ModelChoice(Settings):
         None,
         text("NAME"),
         "auto (a blend of a network and trees), trees, sage, gcn, gat, tcn, one of PyG's such as "
-        "GIN, or yours as FILE.py:NAME or MODULE:NAME (default: auto; with targets sage; for links "
+        "GIN, or yours as FILE.py:NAME or MODULE:NAME (default: auto; for links "
         "lightgcn)",
     )
     model_args: dict[str, Any] | None = setting(

@@ -7,6 +7,7 @@ from typing import Any
 from raygraph.errors import InputError
 from raygraph.models.edge_inputs import check_kinds, check_weights, kinds_in
 from raygraph.models.evidence import Evidence
+from raygraph.models.history import History
 from raygraph.models.signal_reading import SignalReading
 from raygraph.models.structure import EdgeReading, structure_columns
 from raygraph.settings import among
@@ -47,6 +48,7 @@ class Signature:
     label_width: int = 0  # the columns in which a network reads the known labels of other nodes
     graph_size: float | None = None  # if whole graphs are predicted, their mean number of nodes
     evidence: Evidence | None = None  # if edges are predicted
+    history: History | None = None  # if targets read aggregates of their nodes' rows
     signal: SignalReading | None = None  # if it reads a recording, in place of any `inputs`
 
     @classmethod
@@ -64,6 +66,8 @@ class Signature:
             known["readings"] = [EdgeReading(**each) for each in entry["readings"]]
         if entry.get("evidence") is not None:
             known["evidence"] = Evidence(**entry["evidence"])
+        if entry.get("history") is not None:
+            known["history"] = History.stored(entry["history"])
         if entry.get("signal") is not None:
             known["signal"] = SignalReading(**entry["signal"])
         return cls(**known)
@@ -104,8 +108,8 @@ class Signature:
 
     def structure_columns(self, node_type: str) -> list[str | None]:
         """For each number that its edges give a node, their column or None."""
-        is_edge = self.evidence is not None and node_type == self.node_type
-        of_others = [None] * self.evidence.width if self.evidence and is_edge else []
+        summed = self.evidence or self.history
+        of_others = [None] * summed.width if summed and node_type == self.node_type else []
         return [*structure_columns(self.readings or [], node_type), *of_others]
 
     def context_width(self, node_type: str) -> int:
@@ -132,8 +136,8 @@ class Signature:
             raise InputError(
                 f"{store.location} has the edge types {edge_types}, and the run {self.edge_types}."
             )
-        if self.evidence is not None:
-            self.evidence.check_applies_to(store)
+        if (summed := self.evidence or self.history) is not None:
+            summed.check_applies_to(store)
         if (store.has_targets or self.evidence) and store.time_unit != self.time_unit:
             raise InputError(
                 f"{store.location} has {store.time_unit} as times, and the run {self.time_unit}."

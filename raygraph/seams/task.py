@@ -85,6 +85,7 @@ class Task(ABC):
         refuses: Flags that do not go with it, though no other task has them to itself.
         output: The name of the file that `raygraph run` writes.
         unit: The key under which a result counts the rows that were written.
+        cache_share: Of the usual memory for batches that are kept.
         without_embeddings: Ends a message with another way, if there is one.
         fingerprint: Of the graph that it was made for.
     """
@@ -101,6 +102,7 @@ class Task(ABC):
     refuses: ClassVar[Sequence[str]] = ()
     output: ClassVar[str]
     unit: ClassVar[str]
+    cache_share: ClassVar[float] = 1.0
     without_embeddings: ClassVar[str] = ""
 
     signature: Signature
@@ -173,6 +175,10 @@ class Task(ABC):
     def fit_defaults(self, store: GraphStore, workers: int) -> Flags:
         """A network's `epochs`, `patience` and `weight_decay`, and any other default."""
 
+    def tree_defaults(self, store: GraphStore) -> Flags:
+        """Those that differ from the trees' own."""
+        return {}
+
     @abstractmethod
     def head(self) -> "Head":
         """A new one, which has not been trained."""
@@ -181,7 +187,7 @@ class Task(ABC):
         return encoder(self.signature, self.head())
 
     def table_in(self, batch: Any, hops: int) -> np.ndarray:
-        """For trees on a signal, a row for each of the batch's questions."""
+        """For trees that predict from batches, a row for each of the batch's questions."""
         raise NotImplementedError
 
     def vote_columns(self) -> np.ndarray:

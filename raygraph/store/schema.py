@@ -72,6 +72,11 @@ class Attribute:
         return np.dtype(self.dtype)
 
     @property
+    def source(self) -> str:
+        """Its column in a table. A time is stored as `TIME`, whatever its column is called."""
+        return self.columns[0] if self.name == TIME and self.task else self.name
+
+    @property
     def width(self) -> int:
         """A row's last dimension."""
         return self.shape[-1] if self.shape else 1

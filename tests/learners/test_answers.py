@@ -237,7 +237,7 @@ def test_a_search_of_the_defaults_goes_on_in_the_space_that_it_began_with(
 ):
     graph = runs["trees"]._record.graph
     with monkeypatch.context() as patch:
-        patch.setattr("raygraph.tasks.labels.task._SPACE_OF_TREES", {"model_arg.leaves": [3]})
+        patch.setattr("raygraph.tasks.labels.task.SPACE_OF_TREES", {"model_arg.leaves": [3]})
         raygraph.tune(graph, tmp_path, "trees", trials=1)
     trials = raygraph.tune(graph, tmp_path, "trees", trials=2).metrics["trials"]
     assert [trial["settings"] for trial in trials] == [{}, {"model_arg.leaves": 3}]

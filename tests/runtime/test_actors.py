@@ -194,6 +194,7 @@ def test_a_download_is_no_time_out(tmp_path):
         asked = store.nodes, [a for a in store.nodes.attributes if a.name == "x"], np.array([3])
         hasty = replace(features, timeout=1)
         assert hasty.lookup(*asked).result()["x"].tolist() == [[3, -3]]
-        features.actors[0].__ray_call__.remote(lambda _: time.sleep(60))
+        for _ in range(2):  # It has a thread for each core.
+            features.actors[0].__ray_call__.remote(lambda _: time.sleep(60))
         with pytest.raises(RaygraphError, match="has not answered for 1 s"):
             hasty.lookup(*asked).result()

@@ -28,6 +28,7 @@ _BYTES_PER_TASK = 256 << 20
 
 # From a chunk and the number of its first row to a mask over its rows for each question.
 Questions = Callable[[pa.RecordBatch, int], Mapping[str, np.ndarray]]
+Derive = Callable[[pa.RecordBatch, int], pa.Array]  # likewise, to text
 
 
 class Hits(NamedTuple):
@@ -57,6 +58,7 @@ class Table:
         self.judged: dict[str, Any] = {"decimal_comma": marks == {"comma"}} if marks else {}
         self._are_numbers: dict[str, bool] = {}
         self._nulls: dict[str, Sequence[str]] = {}
+        self._derived: dict[str, tuple[list[str], Derive]] = {}
         self.schema = self._common_schema()
         self.columns: list[str] = self.schema.names
         self.notes = [counted(len(parts), "file")] if len(parts) > 1 else []
@@ -101,6 +103,17 @@ class Table:
             self._nulls[column] = spellings
             vars(self).pop("sample", None)
             self._are_numbers.pop(column, None)
+
+    def derive(self, name: str, parts: list[str], make: Derive) -> None:
+        """Adds a key that is made of other columns."""
+        self._derived[name] = parts, make
+        self.schema = self.schema.append(pa.field(name, pa.string()))
+        self.columns = self.schema.names
+        vars(self).pop("sample", None)
+
+    @property
+    def parts_of_keys(self) -> list[str]:
+        return [part for parts, _ in self._derived.values() for part in parts]
 
     def find(self, names: Sequence[str], flag: str) -> str | None:
         """The column of the first name, else the one that is spelled like any of them."""
@@ -176,6 +189,19 @@ class Table:
         rows: int | None = None,
     ) -> Iterator[pa.RecordBatch]:
         """The rows from `start` to `stop`. No chunk is empty."""
+        if derived := {name: self._derived[name] for name in columns if name in self._derived}:
+            stored = [
+                *dict.fromkeys([*(c for c in columns if c not in derived), *self.parts_of_keys])
+            ]
+            for chunk in self.chunks(stored, start, stop, rows):
+                made = {
+                    name: make(chunk.select(parts), start)
+                    for name, (parts, make) in derived.items()
+                }
+                arrays = [made[name] if name in made else chunk[name] for name in columns]
+                yield self._with_nulls(pa.record_batch(arrays, names=list(columns)))
+                start += len(chunk)
+            return
         rows = rows or min(
             max(self.workspace.chunk_bytes // self.row_bytes(columns), 1), ROWS_PER_CHUNK
         )

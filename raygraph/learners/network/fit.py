@@ -57,7 +57,7 @@ def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
     data = DataModule(loaders.__getitem__, has_validation="val" in loaders)
     with _without_lightnings_advice():
         trainer = _trainer(job, gpu)
-        _tune(loaders, model, trainer)
+        _tune(loaders, model, trainer, prepared.task.cache_share)
         on_epoch = report if trainer.is_global_zero else lambda _: None
         module = TrainingLoop(model, objective, job.settings, list(loaders.values()), on_epoch)
         with last.on_disk(uuid.uuid4().hex) if last else nullcontext() as path:
@@ -67,12 +67,14 @@ def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
     return weights.getvalue(), _summary(module, list(loaders.values()))
 
 
-def _tune(loaders: dict[str, Loader], model: Model, trainer: pl.Trainer) -> None:
+def _tune(
+    loaders: dict[str, Loader], model: Model, trainer: pl.Trainer, cache_share: float
+) -> None:
     device, (_, world_size) = trainer.strategy.root_device, rank_and_world_size()
     # Beside a step that keeps every core busy, another thread costs more than it saves.
     has_idle_core = torch.get_num_threads() * world_size < (os.cpu_count() or 1)
     tuning = Tuning(prepare=model.precompute, overlaps=has_idle_core)
-    budget = default_cache_bytes() / world_size
+    budget = cache_share * default_cache_bytes() / world_size
     if device.type == gpus.NAME:
         to_gpu = ToGpu(device)
         tuning = Tuning(finish=lambda batch: to_gpu(model.with_sparse_edges(batch)))

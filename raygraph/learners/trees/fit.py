@@ -17,6 +17,7 @@ from raygraph.inference.whole import Outputs
 from raygraph.inference.writing import matrix_of
 from raygraph.learners.trees.aggregates import WIDEST_OWN, WIDEST_SENT, Aggregates
 from raygraph.learners.trees.booster import MOST_PAIRS, Booster, Examples
+from raygraph.learners.trees.histories import Histories
 from raygraph.learners.trees.linear import projection_of
 from raygraph.learners.trees.settings import TreeSettings
 from raygraph.learners.trees.substructures import Substructures
@@ -50,6 +51,7 @@ def fit_trees(
     table = (_table_of_batches if reads_batches else _table_of_nodes)(
         prepared, workers, head, hops, seed
     )
+    most_pairs = MOST_PAIRS * (2 if prepared.task.signature.history else 1)  # Its trees are small.
     booster, history = Booster.fit(
         table.training,
         table.validation,
@@ -58,7 +60,7 @@ def fit_trees(
         are_quantities=isinstance(head, Regression),
         settings=settings,
         seed=seed,
-        most_pairs=MOST_PAIRS if hops else _MOST_PAIRS_OF_A_BASELINE,
+        most_pairs=most_pairs if hops else _MOST_PAIRS_OF_A_BASELINE,
     )
     weights = prefixed(HEAD, head.state_dict()) | prefixed(TREES, booster.stored()) | table.weights
     return as_data(weights), history, len(booster.forest.roots)
@@ -97,8 +99,10 @@ def _table_of_nodes(
     known, width = known_labels(prepared), signature.num_outputs
     with workers.on_cpus().predicting(store, prepared.features) as (workers, features):
         graph = GraphView(store, features)
-        projections = _projections(prepared, graph, hops)
+        projections = {} if signature.history else _projections(prepared, graph, hops)
         aggregates, more = Aggregates(signature, graph, known, projections, hops), {}
+        if signature.history is not None:
+            aggregates = Histories(signature, graph, known, {}, 0, has_rows=hops > 0)
         if signature.graph_size is not None:
             aggregates = Substructures(signature, graph, known, projections, 0)
             if hops:

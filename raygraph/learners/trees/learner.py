@@ -60,7 +60,8 @@ class Trees(Learner):
 
     @classmethod
     def of(cls, task: Task, store: GraphStore, flags: Flags, workers: int) -> Self:
-        return cls(CommonSettings._among(flags), TreeSettings.of(flags.get("model_args")))
+        given = {**task.tree_defaults(store), **flags.get("model_args", {})}
+        return cls(CommonSettings._among(flags), TreeSettings.of(given))
 
     @classmethod
     def stored(cls, record: RunRecord) -> Self:
@@ -130,15 +131,18 @@ class FittedTrees(FromWeights):
         import torch
 
         values = torch.from_numpy(self._booster.outputs(self.task.table_in(batch, self.hops)))
-        return Block(batch.n_id.cpu().numpy(), values, values[:, :0])
+        return Block(np.arange(len(values)), values, values[:, :0])
 
     def _aggregates(self, graph: GraphView) -> "Aggregates":
         from raygraph.learners.trees.aggregates import Aggregates
+        from raygraph.learners.trees.histories import Histories
         from raygraph.learners.trees.substructures import Substructures
 
         signature, arrays = self.task.signature, self._arrays(f"{TREES}projections.")
         projections = {signature.inputs[int(place)].name: arrays[place] for place in arrays}
         finish = self._booster.outputs
+        if signature.history is not None:
+            return Histories(signature, graph, self._known, {}, 0, finish, has_rows=self.hops > 0)
         if signature.graph_size is not None:
             colours = self._arrays(TREES)["colours"].view(np.uint64) if self.hops else None
             return Substructures(

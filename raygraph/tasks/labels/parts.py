@@ -25,7 +25,7 @@ from raygraph.store.graph import GraphStore
 from raygraph.store.schema import PLAIN_NODES, NodeType
 from raygraph.store.tasks import EDGES, GRAPHS
 from raygraph.tasks.labels.scorer_of_parts import EdgeScorer, GraphScorer
-from raygraph.tasks.labels.settings import EdgeSettings
+from raygraph.tasks.labels.settings import DelaySettings
 from raygraph.tasks.labels.task import NodeTask
 
 _FEWEST_BATCHES, _MOST_NODES_IN_A_BATCH = 16, 20_000
@@ -111,22 +111,22 @@ class GraphTask(_PartsTask):
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeTask(_PartsTask):
-    asked, noun, title, settings_type = EDGES, "edge", "labelled edges", EdgeSettings
+    asked, noun, title, settings_type = EDGES, "edge", "labelled edges", DelaySettings
     defining = (*NodeTask.defining, "label_delay")
     models: ClassVar = {name: replace(model, hidden=64) for name, model in NodeTask.models.items()}
 
-    settings: EdgeSettings
+    settings: DelaySettings
 
     @classmethod
     def _with_context(
         cls, signature: Signature, store: GraphStore, flags: Flags, batches: int
     ) -> Signature:
-        given, delay = EdgeSettings._among(flags).label_delay, None
+        given, delay = DelaySettings._among(flags).label_delay, None
         if given is not None and not store.is_timed(store.nodes):
             raise InputError("--label-delay needs edges with times. Import with --edge-time.")
         if given is not None:
             delay = length_of("--label-delay", given, store.time_unit)
-        evidence, unit = Evidence.of(store, delay), store.time_unit
+        evidence, unit = Evidence.chosen_for(store, delay), store.time_unit
         return replace(signature, readings=cls._readings(store), evidence=evidence, time_unit=unit)
 
     def keys_of(self, store: GraphStore, nodes: np.ndarray) -> dict[str, pa.Array]:

@@ -16,6 +16,7 @@ from raygraph.batching.settings import Batching
 from raygraph.inference.writing import Sums, matrix_of
 from raygraph.leaderboard import CONSTANT
 from raygraph.metrics import Metrics
+from raygraph.models.history import asked_type
 from raygraph.runtime.interface import BatchCache
 from raygraph.runtime.settings import Placement
 from raygraph.runtime.tuning import default_cache_bytes
@@ -61,7 +62,9 @@ def prepared_labels(
         closing(runtime.serve_features(store)) as features,
         # A cached batch saves less time if all of its rows are on this machine anyway.
         closing(
-            runtime.batch_cache(default_cache_bytes() // 2 if features.near.all() else None)
+            runtime.batch_cache(
+                int(task.cache_share * default_cache_bytes()) // 2 if features.near.all() else None
+            )
         ) as cache,
     ):
         for batching in dict.fromkeys([task.batching, *batchings]):
@@ -122,6 +125,7 @@ class PreparedLabels(Prepared):
         has_rows = any(len(self.store.labelled(self.store.nodes, split)) for split in _HELD_OUT)
         is_whole = self.task.signature.graph_size is not None  # Then it is without the edges.
         own = self.store.node_types if is_whole else [self.store.nodes]
+        own = [asked_type(self.store)] if self.task.signature.history else own
         return has_rows and any(nodes.attribute(FEATURES) for nodes in own)
 
     def fitted_head(self) -> "Head":

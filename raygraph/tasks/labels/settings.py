@@ -35,9 +35,9 @@ class LabelSettings(CommonSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EdgeSettings(LabelSettings):
+class DelaySettings(LabelSettings):
     label_delay: str | None = setting(
         None,
         Takes({"metavar": "LENGTH"}, lambda _, length: str(length)),
-        "with times, how long after an edge its label is known, such as 3d or 0 (default: never)",
+        "how long until a label is known, such as 3d or 0 (default: never, or a question's within)",
     )

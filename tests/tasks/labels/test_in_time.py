@@ -93,7 +93,7 @@ def test_score_gives_the_files_rows_for_any_times(run, tmp_path):
         ({}, "needs a time"),
         ({"time": [1, 2]}, "1 ids and 2 times"),
         ({"time": datetime.date(2020, 1, 1)}, "times are numbers, and these are dates"),
-        ({"time": 5, "nodes": {}}, "takes no new rows"),
+        ({"time": 5, "graphs": {}}, "takes no graphs"),
     ):
         with pytest.raises(RaygraphError, match=message):
             run.score([1], **arguments)

@@ -149,7 +149,7 @@ def test_a_newer_recording_is_forecast_from_its_own_past(run, tmp_path):
     assert "test_rmse" not in run.predict(
         tmp_path / "out", graph=imported(WIDE[:300], tmp_path / "old")
     )
-    with pytest.raises(RaygraphError, match="Import the recording with --like"):
+    with pytest.raises(RaygraphError, match="Import the recording with `like`"):
         run.predictions(graph=imported(WIDE[::2], tmp_path / "coarse"))
     with pytest.raises(RaygraphError, match='"s9" is not among the ids'):
         imported(newer.replace("s3", "s9"), tmp_path / "other", like=run)
