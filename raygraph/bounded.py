@@ -1,9 +1,13 @@
 """The one map that keeps order and runs only a few pieces ahead of its reader."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
+
+from raygraph.errors import InputError
 
 Piece = TypeVar("Piece")
 Call = TypeVar("Call")
@@ -46,4 +50,29 @@ def thread_map(
             submit=lambda piece: pool.submit(work, piece),
             result=Future.result,
             cancel=Future.cancel,
+        )
+
+
+_most_neighbours: ContextVar[int | None] = ContextVar("most_neighbours", default=None)
+
+
+class TooMuchWorkError(InputError):
+    """A request would read more than it may."""
+
+
+@contextmanager
+def work_limited(neighbours: int) -> Iterator[None]:
+    """In this thread, no hop may read more."""
+    token = _most_neighbours.set(neighbours)
+    try:
+        yield
+    finally:
+        _most_neighbours.reset(token)
+
+
+def check_work(neighbours: int) -> None:
+    if (most := _most_neighbours.get()) is not None and neighbours > most:
+        raise TooMuchWorkError(
+            f"One hop of this request has {neighbours:,} neighbours, and the limit is {most:,}. "
+            "Ask for fewer at a time, or look them up in the predictions."
         )

@@ -58,6 +58,10 @@ def described_leaderboard(metrics: Metrics) -> list[str]:
     """A table, and then the first baseline that the run does not beat, if there is one."""
     if "leaderboard" not in metrics:
         return []
+    return aligned(leaderboard_table(metrics)) + verdicts(metrics)
+
+
+def leaderboard_table(metrics: Metrics) -> list[list[str]]:
     metric, rows = metrics["leaderboard_metric"], metrics["leaderboard"]
 
     def figure(value: float | None) -> str:
@@ -67,8 +71,12 @@ def described_leaderboard(metrics: Metrics) -> list[str]:
     for row in rows:
         interval = " to ".join(map(figure, row["interval"] or ()))
         table.append([row["name"], figure(row["val"]), figure(row["test"]), interval])
-    level = [row["name"] for row in rows if row["name"] in _VERDICTS and not row["beaten"]]
-    return aligned(table) + [_VERDICTS[name] for name in level[:1]]
+    return table
+
+
+def verdicts(metrics: Metrics) -> list[str]:
+    unbeaten = (row["name"] for row in metrics["leaderboard"] if not row["beaten"])
+    return [_VERDICTS[name] for name in unbeaten if name in _VERDICTS][:1]
 
 
 def aligned(table: list[list[str]]) -> list[str]:

@@ -7,7 +7,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-RENAMED = {"num_actors": "actors", "labels": "with-labels", "model_args": "model-arg"}
+RENAMED = {
+    "num_actors": "actors",
+    "labels": "with-labels",
+    "model_args": "model-arg",
+    "start": "from",
+}
 SWITCHES = {"changed_model", "directed", "drop_dangling", "embeddings", "labels", "overwrite"}
 SWITCHES |= {"json", "probabilities", "residual", "resume", "verbose"}
 

@@ -103,6 +103,17 @@ def test_recordings(tmp_path, monkeypatch, capsys, place):
     assert_shows(shown, "".join(capsys.readouterr()).replace(str(tmp_path), "."), "RMSE", 0.05)
 
 
+def test_a_day_in_production(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    tables, explaining = blocks(page := "docs/production.md", "python")
+    exec(tables, {})
+    for line in blocks(page, "sh")[0].splitlines():
+        assert main(shlex.split(line)[1:]) == 0
+    exec(explaining, {})
+    printed = "".join(capsys.readouterr()).replace(str(tmp_path), ".")
+    assert_shows("".join(blocks(page, "text")), printed, "ROC AUC", 0.03)
+
+
 @pytest.mark.slow
 def test_from_a_database_to_who_will_leave(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -151,7 +151,7 @@ class Graph:
             tuple(
                 field.name
                 for field in fields(TableOptions)
-                if field.name not in ("encode", "edge_label", "edge_time")
+                if field.name not in ("encode", "edge_label", "edge_time", "accept")
             ),
         )
 

@@ -6,9 +6,11 @@ import weakref
 from contextlib import ExitStack
 from typing import Any
 
+from raygraph.api.reporting import write_report
 from raygraph.api.run import Run
 from raygraph.api.setup import SETTINGS, Setup, check_flags, given_flags
 from raygraph.api.stages import import_stage, train_stage, write_stage
+from raygraph.api.start import run_at
 from raygraph.errors import InputError
 from raygraph.inference.kept import layers_kept
 from raygraph.learners.loggers import Loggers
@@ -18,7 +20,7 @@ from raygraph.runtime.settings import Placement
 from raygraph.seams.settings import Request
 from raygraph.seams.task import Task
 from raygraph.settings import Flags, among, declared, flags_of
-from raygraph.store.job import JobFolder
+from raygraph.store.job import REPORT, JobFolder
 from raygraph.store.location import Location, PathLike
 from raygraph.store.lock import one_writer
 from raygraph.store.predictions import check_replaceable
@@ -40,8 +42,8 @@ def run(nodes: Any = None, edges: Any = None, out: PathLike | None = None, **fla
     Args:
         nodes, edges: Each a pandas or Arrow table, or a file, folder or pattern of Parquet or text.
             Without `nodes`, they are taken from the edges.
-        out: A folder for the graph, the run and the predictions. Calling again with the same
-            folder goes on from the stages that are finished. Without `out`, the job is kept in a
+        out: A folder for the graph, the run, the predictions and a report. Calling again with
+            it goes on from the stages that are finished. Without `out`, the job is kept in a
             temporary folder, which is deleted with the returned `Run`.
         **flags: The command's other flags, such as `label`, `task`, `model` or `epochs`. See
             docs/commands.md. In place of the two tables, `schema` can be a YAML file, or a dict of
@@ -53,7 +55,9 @@ def run(nodes: Any = None, edges: Any = None, out: PathLike | None = None, **fla
     given = flags | {"nodes": nodes, "edges": edges}
     given = {name: value for name, value in given.items() if value is not None}
     if out is not None:
-        return _job(JobFolder(Location.of(out)), given)
+        finished = _job(job := JobFolder(Location.of(out)), dict(given))
+        write_report(finished, job.folder / REPORT, given | {"out": out})
+        return finished
     with ExitStack() as on_failure:
         folder = tempfile.mkdtemp(prefix="raygraph-job-")
         on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -73,13 +77,23 @@ def _job(job: JobFolder, flags: dict[str, Any]) -> Run:
     watching = _take(flags, [*declared(Watching), "logger"])
     placement = _placement(_take(flags, declared(Placement)), flags.get("num_actors"))
     where = flags_of(placement)
-    tasks = possible_tasks(training, _may_be_asked(flags))
+    tasks, going_on = possible_tasks(training, _may_be_asked(flags)), {"resume": resume}
+    if (start := flags.pop("start", None)) is not None:
+        if "like" in flags:
+            raise InputError("--from takes the roles and the encoders too, so leave --like out.")
+        flags["like"] = going_on["start"] = earlier = run_at(start, training.get("model"))
+        tasks = [type(earlier._task)]
     with one_writer(job.folder), layers_kept(), ExitStack() as stack:
         Successor(job.folder).finish()
         # A run that goes on has its own settings.
         is_new = not (resume and (job.has_training or job.successor.has_training))
+        is_finished = not (is_new or overwrite or job.has_checkpoint or job.successor.has_training)
+        # A finished run takes another threshold without training.
+        threshold = training.pop("threshold", None) if is_finished else None
         request = tasks[0].request(**columns)
-        _check_before_import(tasks, training if is_new else None, watching, placement)
+        _check_before_import(
+            tasks, training if is_new and start is None else None, watching, placement
+        )
         check_replaceable(job.folder / tasks[0].output)
         new = job
         if overwrite and job.has_training:
@@ -91,14 +105,15 @@ def _job(job: JobFolder, flags: dict[str, Any]) -> Run:
         if graph.path != new.graph.address:  # The tables are the earlier job's.
             new.graph.remove()
             new = job if resume and job.has_checkpoint and not new.has_training else new
-        if is_new and columns:
+        if is_new and columns and start is None:
             setup = Setup.of(graph._store, training, 1)
             setup.task.check_request(request)
             setup.learner.check(setup.task, request)
-        going_on = {"resume": resume, "overwrite": overwrite and new is job}
+        going_on["overwrite"] = overwrite and new is job
         trained = train_stage(
             graph, new.run.address, training | watching | where | going_on, job.run
         )
+        trained = trained if threshold is None else trained.with_threshold(threshold)
         output, request = trained._task.output, trained._task.request(**columns)
         where |= {"graph": graph, "resume": True}
         write_stage(trained, request, (new.folder / output).address, where, job.folder / output)

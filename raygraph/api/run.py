@@ -1,5 +1,6 @@
 """A finished run, and its predictions."""
 
+import copy
 import hashlib
 import os
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from raygraph.runtime.interface import Runtime
 from raygraph.runtime.settings import Placement
 from raygraph.seams.learner import Fitted
 from raygraph.seams.settings import Request
-from raygraph.seams.task import Scored, Scorer
+from raygraph.seams.task import Scored, Scorer, table_of_ids
 from raygraph.settings import among, declared
 from raygraph.store.location import Location, PathLike
 from raygraph.store.manifest import digest_of
@@ -66,6 +67,7 @@ class Run:
             raise RUN_FORMAT.damaged(folder, str(error)) from error
         self.metrics = read_metrics(folder)
         self._scorers: dict[str, tuple[str, Scorer]] = {}  # with the graphs' fingerprints
+        self._changes: list[Any] = []  # what else than the stored run decides its rows
         self._checked: set[tuple[bool, str]] = set()
         # The file that `raygraph.run` wrote, and the options that it was written with.
         self._output: tuple[Location, dict[str, Any]] | None = None
@@ -213,6 +215,7 @@ class Run:
         *,
         graphs: Any = None,
         time: Any = None,
+        top: int | None = None,
         graph: Graph | PathLike | None = None,
         probabilities: bool = False,
         embeddings: bool = False,
@@ -236,20 +239,60 @@ class Run:
             graphs: The rows of those new graphs, if the run reads columns of theirs.
             time: For a graph with targets, when the question is asked: once, or for each id.
                 Where the targets are a table's own rows, it defaults to each row's time.
+            top: For a link run, the rows are those of `recommend`, so many for each id.
             graph, probabilities, embeddings: As for `predict`.
 
         Raises:
             RaygraphError: For an unknown id, a missing column or a bad value, which it names.
         """
-        request = Request(probabilities=probabilities, embeddings=embeddings)
+        columns = {"probabilities": probabilities, "embeddings": embeddings}
+        request = self._task.request(**{name: given for name, given in columns.items() if given})
+        if top is not None and not request.recommends:
+            raise InputError("top is for a run that was trained with --task link.")
+        scorer = self._scorer(graph)
+        self._task.check_request(request := replace(request, top=top))
+        self._check_learner(request)
+        return scorer.table(Scored(ids, nodes, edges, graphs, time), request)
+
+    def explain(
+        self, ids: Any, *, time: Any = None, graph: Graph | PathLike | None = None
+    ) -> pa.Table:
+        """Up to ten causes of each prediction, as `id`, `cause`, `kind` and `effect`.
+
+        A cause is a column or a neighbour, and its effect is the score less the score without it.
+        See docs/production.md.
+
+        Example:
+            >>> run.explain([7]).to_pylist()[0]
+            {'id': 7, 'cause': 'spend', 'kind': 'column', 'effect': 0.31}
+
+        Args:
+            ids: As for `score`, or the path of a table of them. For edges, their rows' numbers.
+            time: For targets, as for `score`. By default that of the latest ones.
+        """
+        is_table = isinstance(ids, str | os.PathLike)
+        return self._scorer(graph).explained(ids if is_table else table_of_ids(ids), time)
+
+    def with_threshold(self, threshold: float | str) -> "Run":
+        """This run with another least probability for the greater of two classes.
+
+        "auto" has the rarer class's best F1 on validation, and "precision=0.9" its best recall at
+        that precision. The stored run stays as it is.
+        """
+        other = copy.copy(self)
+        other._task = self._task.with_threshold(threshold, self.metrics)
+        other._fitted = replace(self._fitted, task=other._task)
+        if other._task != self._task:
+            other._changes = [other._task.entries()["problem"]["threshold"]]
+        return other
+
+    def _scorer(self, graph: Graph | PathLike | None) -> Scorer:
         key = graph.path if isinstance(graph, Graph) else os.fspath(graph or "")
         kept = self._scorers.get(key)
         if not kept or (isinstance(graph, Graph) and kept[0] != graph._store.fingerprint):
             fitted = self._fitted_for(graph)
             kept = self._scorers[key] = fitted.store.fingerprint, self._task.scorer(fitted)
-        self._task.check_request(request)
-        self._check_learner(request)
-        return kept[1].table(Scored(ids, nodes, edges, graphs, time), request)
+        return kept[1]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_scorers": {}}
@@ -279,7 +322,9 @@ class Run:
     def _source(self, fitted: Fitted, request: Request) -> str:
         """The digest that a file of these rows has. Empty if a user's table decides them."""
         key, weights = self._task.key_of(request), hashlib.sha256(fitted.data).hexdigest()
-        return "" if key is None else digest_of([weights, fitted.store.fingerprint, *key])
+        if key is None:
+            return ""
+        return digest_of([weights, fitted.store.fingerprint, *key, *self._changes])
 
     def _fitted_for(self, graph: Graph | PathLike | None, request: Request | None = None) -> Fitted:
         if request is not None:

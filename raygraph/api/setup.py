@@ -76,24 +76,32 @@ class Setup:
                 "--overwrite to start again."
             )
         setup = cls.stored(record, folder)
-        stored, given = setup.flags(), dict(flags)
-        if not is_stock(stored["model"]):
-            setup = replace(setup, learner=setup.learner.with_model(given.pop("model", None)))
+        if not is_stock(setup.flags()["model"]):
+            setup = replace(setup, learner=setup.learner.with_model(flags.get("model")))
             setup.learner.check(setup.task)
+        if differing := setup.differing(flags):
+            name, stored, given = differing
+            raise InputError(
+                f"The run in {folder} has {name} {stored} and not {given}. Leave that flag out to "
+                "keep the run, or pass --overwrite to start again."
+            )
+        setup._tell_kept_settings(store, flags, record.workers)
+        return setup
+
+    def differing(self, flags: Flags) -> tuple[str, Any, Any] | None:
+        """The first flag that says otherwise: its name, this set-up's value, and its own."""
+        stored, given = self.flags(), dict(flags)
+        if not is_stock(stored["model"]):
+            given.pop("model", None)  # Naming it again has checked that.
         elif "model" in given:
             given["model"] = name_of(given["model"])
         if "model_args" in stored:
             given["model_args"] = stored["model_args"] | as_arguments(flags.get("model_args", {}))
         if given.get("node_features") == "auto" or "node_features" not in stored:
             given.pop("node_features", None)
-        for name, value in _as_stored(given).items():
-            if stored.get(name) != value:
-                raise InputError(
-                    f"The run in {folder} has {name} {stored.get(name)} and not {value}. Leave "
-                    "that flag out to keep the run, or pass --overwrite to start again."
-                )
-        setup._tell_kept_settings(store, flags, record.workers)
-        return setup
+        pairs = ((name, stored.get(name), value) for name, value in _as_stored(given).items())
+        # A length may be given as a number, and is stored as text.
+        return next((pair for pair in pairs if pair[1] not in (pair[2], str(pair[2]))), None)
 
     def record(self, store: GraphStore, plans: PathLike | None, workers: int) -> RunRecord:
         of_task, of_learner = self.task.entries(), self.learner.entries()

@@ -57,6 +57,10 @@ def train_stage(
         progress.conclude(f"The run in {run.path} is finished already.")
     for line in run._task.described_metrics(run.metrics) + described_leaderboard(run.metrics):
         progress.conclude(line)
+    if scores := "".join(
+        described(run.metrics.get("earlier", {}), s, flags.get("metric")) for s in ("val", "test")
+    ):
+        progress.conclude(f"On the same rows, the earlier run has{scores[1:]}.")
     kept = f"Kept epoch {run.metrics['best_epoch']}{scores_of(run, flags)}"
     progress.conclude(f"{kept}. The run is in {shown or run.path}")
     return run

@@ -9,6 +9,7 @@ from raygraph import progress
 from raygraph.api.graph import Graph, store_of
 from raygraph.api.run import ModelName, Run
 from raygraph.api.setup import Setup, given_flags
+from raygraph.api.start import Start, run_at
 from raygraph.errors import RaygraphError
 from raygraph.inference.kept import layers_kept
 from raygraph.learners.loggers import Loggers
@@ -40,6 +41,7 @@ def train(
     runtime: str | Runtime = "auto",
     resume: bool = False,
     overwrite: bool = False,
+    start: Run | PathLike | None = None,
     plans: PathLike | None = None,
     checkpoint_steps: int | None = None,
     row_cache_bytes: int = 0,
@@ -65,6 +67,8 @@ def train(
             cluster. A Ray that is started here stays up for later calls.
         resume: Goes on with the run at `out`, under the settings that it began with. A finished
             one is returned as it is, and without any, training starts from the beginning.
+        start: An earlier job or run, whose model and weights it begins with. The graph has to be
+            imported `like` that run. See docs/production.md.
         logger: A Lightning logger, or several. They get each epoch's metrics, in this process.
         tensorboard: A folder for TensorBoard's logs.
         **flags: The command's other flags, such as `epochs`, `model_args` or `batch_size`. See
@@ -83,11 +87,16 @@ def train(
     )
     steps = Watching(checkpoint_steps=checkpoint_steps).checkpoint_steps
     flags, store, folder = given_flags(flags | {"model": model}), store_of(graph), Location.of(out)
+    begun = None if start is None else Start(run_at(start, model), store)
     with one_writer(folder):
         earlier = run_to_resume(folder, resume=resume, overwrite=overwrite)
         checkpoint = Checkpoint(folder)
         if earlier is None:
-            setup = Setup.of(store, flags, placement.workers)
+            setup = (
+                begun.setup(flags, placement.workers)
+                if begun
+                else Setup.of(store, flags, placement.workers)
+            )
             setup.learner.check(setup.task)
         else:
             setup = Setup.resumed(earlier, folder, store, flags)
@@ -107,7 +116,11 @@ def train(
                 if earlier is None:
                     checkpoint.start(setup.record(store, plans, started.count))
                 saving = Saving(checkpoint.file, steps)
-                fitted, metrics = setup.learner.fit(prepared, started, loggers.log_epoch, saving)
+                learning = replace(prepared, start=begun.weights) if begun else prepared
+                fitted, metrics = setup.learner.fit(learning, started, loggers.log_epoch, saving)
+                if begun is not None:
+                    with progress.redirected(lambda _: None):
+                        metrics["earlier"] = begun.metrics(prepared, started)
                 rows = contenders(setup.learner, fitted, prepared, started)
                 task, exact = prepared.evaluate(fitted, started, rows)
             loggers.log_result(metrics := exact | metrics)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from raygraph.batching.in_time import Timeline
+from raygraph.bounded import check_work
 from raygraph.kernels.csr import offsets_of
 from raygraph.kernels.sampling import ends_in_time
 from raygraph.store.graph import GraphStore
@@ -31,7 +32,7 @@ class _Joined:
 
 
 class GrownTimeline(Timeline):
-    """New nodes are numbered on from all stored ones. A run that gains an edge is laid out anew.
+    """New nodes are numbered on from all stored ones. A run that changes is laid out anew.
 
     A new edge has the id of its type's first.
     """
@@ -42,8 +43,9 @@ class GrownTimeline(Timeline):
         store: GraphStore,
         new_nodes: Mapping[str, tuple[int, np.ndarray | None]],
         new_edges: Mapping[EdgeKey, tuple[np.ndarray, np.ndarray | None]],
+        removed: Mapping[EdgeKey, np.ndarray],
     ) -> None:
-        """By type, the number of new nodes or the pairs of new edges, and any times."""
+        """By type: new nodes' number or new edges' pairs, with any times; and stored edges' ids."""
         vars(self).update(vars(stored))
         self._stored, self._store = stored, store
         given = [new_nodes.get(kind.name, (0, None)) for kind in store.node_types]
@@ -54,20 +56,26 @@ class GrownTimeline(Timeline):
             tuple[int, int], int
         ] = {}  # by node and shift, of the runs laid out anew
         runs = [np.empty((3, 0), self.dtype)]
-        for edges in (edges for edges in store.edge_types if edges.key in new_edges):
-            (src, dst), own = new_edges[edges.key]
+        for edges in (e for e in store.edge_types if e.key in new_edges or e.key in removed):
+            (src, dst), own = new_edges.get(edges.key, (np.empty((2, 0), np.int64), None))
+            gone = removed.get(edges.key, src[:0])
+            losing = store.incoming(edges).indptr.searchsorted(gone, "right") - 1
             src, receivers = self._among_all(edges.src, src), self._among_all(edges.dst, dst)
             own = np.maximum(self._as_times(len(src), own), self._node_times[src])
             shift = self._first_runs[edges.key] - store.offset(store.node_type(edges.dst))
             added = np.stack([src, np.full(len(src), store.offset(edges)), own], dtype=self.dtype)
-            for node in np.unique(receivers).tolist():
+            for node in np.union1d(receivers, self._among_all(edges.dst, losing)).tolist():
                 span = (
                     slice(*self._indptr[node + shift :][:2]) if node < store.num_nodes else slice(0)
                 )
                 before = stored._senders[span], stored._edge_ids[span], stored._edge_times[span]
-                run = np.hstack([np.stack(before, dtype=self.dtype), added[:, receivers == node]])
+                check_work(len(before[0]))
+                kept = np.stack(before, dtype=self.dtype)[
+                    :, ~np.isin(before[1], gone + store.offset(edges))
+                ]
+                run = np.hstack([kept, added[:, receivers == node]])
                 self._places[node, shift] = len(runs) - 1
-                runs.append(run[:, run[2].argsort(kind="stable")])
+                runs.append(run[:, np.lexsort(run[[0, 2]])])
         self._new_indptr = offsets_of(np.array([run.shape[1] for run in runs[1:]], np.int64))
         senders, ids, self._new_times = np.hstack(runs)
         self._senders: Any = _Joined(stored._senders, senders.astype(np.int64))

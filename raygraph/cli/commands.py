@@ -5,14 +5,19 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+import pyarrow as pa
+
 import raygraph
 from raygraph.api.stages import import_stage, plan_stage, scores_of, train_stage, write_stage
 from raygraph.cli.info import as_text
 from raygraph.cli.trials import trials_as_text
 from raygraph.leaderboard import described_leaderboard
+from raygraph.progress import counted
 from raygraph.runtime.choice import choose_runtime
 from raygraph.seams.settings import Request
 from raygraph.settings import among
+from raygraph.store.location import Location
+from raygraph.store.predictions import check_replaceable, publish_predictions
 
 Given = dict[str, Any]  # only the flags that the user gave
 
@@ -62,8 +67,29 @@ def recommend(flags: Given) -> None:
     _write(flags | {"recommends": True})
 
 
+def explain(flags: Given) -> None:
+    check_replaceable(file := Location.of(flags["out"]))
+    causes = _run_of(flags).explain(flags["nodes"], **among(flags, ("time", "graph")))
+    publish_predictions(
+        file, [pa.record_batch([c.combine_chunks() for c in causes.columns], causes.schema)], ""
+    )
+    print(f"Wrote {counted(len(causes), 'cause')} to {file}")
+
+
+def serve(flags: Given) -> None:
+    from raygraph.api.http import serve_run
+
+    with _runtime(flags := flags | {"runtime": "ray"}):
+        serve_run(flags)
+
+
+def _run_of(flags: Given) -> "raygraph.Run":
+    run = raygraph.Run.open(flags["run"], **among(flags, ("model", "changed_model")))
+    return run.with_threshold(flags["threshold"]) if "threshold" in flags else run
+
+
 def _write(flags: Given) -> None:
-    trained = raygraph.Run.open(flags["run"], **among(flags, ("model", "changed_model")))
+    trained = _run_of(flags)
     with _runtime(flags):
         write_stage(trained, Request._among(flags), flags["out"], flags)
 
@@ -90,4 +116,6 @@ COMMANDS: dict[str, Callable[[Given], None]] = {
     "tune": tune,
     "predict": predict,
     "recommend": recommend,
+    "explain": explain,
+    "serve": serve,
 }

@@ -12,10 +12,11 @@ from raygraph.batching.settings import ALL_NODES, BATCHING_FLAGS, BATCHINGS
 from raygraph.importing.options import StoreOptions, TableOptions, TextOptions, WorkOptions
 from raygraph.learners.network.settings import FitSettings
 from raygraph.learners.settings import SearchSettings, Watching
+from raygraph.literals import value_of
 from raygraph.models.settings import ModelChoice, StockSettings
 from raygraph.runtime.settings import Placement
 from raygraph.seams.settings import CommonSettings, GraphSettings, Request
-from raygraph.settings import SWITCH, Declared, Takes, choice, declared, text
+from raygraph.settings import SWITCH, Declared, Takes, choice, declared, integer, text
 from raygraph.spelling import as_flag
 from raygraph.store.tasks import LINK
 from raygraph.tasks.settings import TASK_SETTINGS
@@ -68,6 +69,8 @@ def build_parser() -> ArgumentParser:
         ("tune", _tune, "GRAPH --out FOLDER", "search for the settings that validate best"),
         ("predict", _predict, "RUN --out FILE", "write each node's prediction, or pairs' scores"),
         ("recommend", _recommend, "RUN --out FILE", "write each source's best new links"),
+        ("explain", _explain, "RUN --nodes TABLE --out FILE", "write the causes of predictions"),
+        ("serve", _serve, "RUN", "answer requests for scores over HTTP"),
     ):
         command = commands.add_parser(
             name,
@@ -120,11 +123,12 @@ class _Command:
 
 def _run(command: _Command) -> None:
     command.group("most jobs need only these", ["nodes", "edges", "schema"])
-    command.out("JOB", "a folder for the graph, the run and the predictions")
+    command.out("JOB", "a folder for the graph, the run, the predictions and a report")
     command.add("label", "task", "split", "features", "model", "epochs", "workers")
     command.own("overwrite", SWITCH, "train anew; without it, finished stages are kept")
     command.group("going on")
     command.own("resume", SWITCH, "go on from a checkpoint even with --overwrite")
+    command.own("start", text("OLD_JOB"), "take its roles, encoders, splits, model and weights")
     _import_flags(command)
     _training_flags(command)
     command.group("predictions", declared(Request))
@@ -183,7 +187,7 @@ def _predict(command: _Command) -> None:
     _flags_of_a_run(command)
     command.own("nodes", text("TABLE"), "predict only these ids, in this process")
     command.own("pairs", text("TABLE"), "for a link run, the sources and destinations to score")
-    command.group("predictions", declared(Request))
+    command.group("predictions", [*declared(Request), "threshold"])
     command.group("where it runs", _WHERE)
 
 
@@ -194,9 +198,28 @@ def _recommend(command: _Command) -> None:
     command.group("where it runs", [name for name in _WHERE if name != "plans"])
 
 
-def _flags_of_a_run(command: _Command) -> None:
+def _explain(command: _Command) -> None:
+    _flags_of_a_run(command, "for the causes")
+    command.own("nodes", text("TABLE"), "the ids, or for edges their rows' numbers", required=True)
+    when = Takes({"type": value_of, "metavar": "TIME"})
+    command.own("time", when, "for targets (default: that of the latest ones)")
+    command.add("verbose")
+
+
+def _serve(command: _Command) -> None:
     command.parser.add_argument("run", metavar="RUN")
-    command.out("FILE.parquet", "or a FOLDER/ for parts")
+    command.own("graph", text("GRAPH"), "one with the run's columns (default: its own)")
+    command.own("model", text("NAME"), "the run's model again, unless it is a stock one")
+    command.own("host", text("ADDRESS"), "any but the default, 127.0.0.1, needs RAYGRAPH_TOKEN")
+    command.own("port", integer(1), "(default: 8000)")
+    command.own("workers", integer(1), "replicas, each on one core (default: 1)")
+    command.own("max_nodes", integer(1), "the most neighbours in a hop (default: 250000)")
+    command.add("threshold", "verbose")
+
+
+def _flags_of_a_run(command: _Command, out: str = "or a FOLDER/ for parts") -> None:
+    command.parser.add_argument("run", metavar="RUN")
+    command.out("FILE.parquet", out)
     command.own("graph", text("GRAPH"), "the run's graph if it has moved, or one with its columns")
     command.own("model", text("NAME"), "the run's model again, unless it is a stock one")
     command.own("changed_model", SWITCH, "the model's code was edited, but suits the weights")

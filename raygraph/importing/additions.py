@@ -37,6 +37,7 @@ class Additions:
     times: dict[str, np.ndarray] = field(default_factory=dict)  # of the new nodes
     edges: dict[EdgeKey, np.ndarray] = field(default_factory=dict)  # [2, E], by dst
     edge_columns: dict[EdgeKey, dict[str, pa.Array]] = field(default_factory=dict)
+    removed: dict[EdgeKey, np.ndarray] = field(default_factory=dict)  # stored edges, by their ids
     are_reverses: dict[EdgeKey, np.ndarray] = field(default_factory=dict)
     # The ends and columns of rows that add no edge, since they are the other way of one.
     other_ways: dict[EdgeKey, tuple[np.ndarray, dict[str, pa.Array]]] = field(default_factory=dict)

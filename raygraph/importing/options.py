@@ -122,6 +122,11 @@ class TableOptions(TextOptions):
     task: str | None = setting(
         None, choice(*TASKS, LINK), "the kind of label, or link to recommend (default: judged)"
     )
+    accept: Sequence[str] | None = setting(
+        None,
+        texts("COLUMN"),
+        "with --like or --from, columns that are meant to have changed wholly",
+    )
     directed: bool = setting(False, SWITCH, "do not add the reverse of each edge")
     drop_dangling: bool = setting(False, SWITCH, "drop edges with an unknown end")
     fill_missing: float | None = setting(

@@ -19,7 +19,7 @@ from raygraph.store.tasks import TARGETS
 
 _SECTIONS = ("nodes", "edges", "targets")
 _OF_A_QUESTION = ["table", "predict", "within", "every", "active", "where"]
-_LISTS = ("features", "attributes", "null", "encode")
+_LISTS = ("features", "attributes", "null", "encode", "accept")
 _MOST_BYTES = 1 << 20
 _MOST_LEVELS = 20
 _MOST_VALUES = 1_000_000  # with each alias written out

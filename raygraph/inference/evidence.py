@@ -60,6 +60,7 @@ class _Questions:
         edges, whole = self.incidence.by_key, self.incidence.run(self.ends[end], role)
         seen, labels = self._seen(edges, whole, self.keys), 1 + len(self.evidence.centres)
         is_own = self._counts_itself & ((end == role) | (self.ends[0] == self.ends[1]))
+        is_own &= self.ends[end] >= 0
         own = self.incidence.values.take(self.edges, 0, mode="clip") * is_own[:, None]
         count = seen.sizes - is_own
         amounts = (edges.total(seen) - own)[:, labels:] / UNIT / count.clip(1)[:, None]
@@ -79,7 +80,7 @@ class _Questions:
         whole = edges.with_other(self.incidence.run(src, role), dst)
         seen, is_repeat = self._seen(edges, whole, self.keys), (src == dst) | (role == 0)
         known = self._known(edges, whole, self.keys, hides_fold=False)
-        count = seen.sizes - (self._counts_itself & is_repeat)
+        count = seen.sizes - (self._counts_itself & is_repeat & (np.minimum(src, dst) >= 0))
         if self.evidence.period is not None:
             return [count, self._votes(known), self._age(edges, seen, seen.ends - 1)]
         return [count, self._votes(known * (~is_repeat & self.evidence.reads_reverses)[:, None])]

@@ -152,4 +152,12 @@ def _out_degree(graph: GraphView, edges: EdgeType, nodes: np.ndarray) -> np.ndar
         stored = _out_degrees[key] = graph.store.incoming(edges).column_counts(count + 1)
     added = np.sort(graph.additions.edges.get(edges.key, np.empty((2, 0)))[0])
     new = added.searchsorted(nodes, "right") - added.searchsorted(nodes)
-    return stored.take(nodes, mode="clip") + new
+    gone = graph.store.incoming(edges).indices[
+        np.unique(graph.additions.removed.get(edges.key, nodes[:0]))
+    ]
+    gone.sort()
+    return (
+        stored.take(nodes, mode="clip")
+        + new
+        - (gone.searchsorted(nodes, "right") - gone.searchsorted(nodes))
+    )

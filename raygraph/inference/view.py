@@ -1,4 +1,4 @@
-"""A graph as a forward pass reads it: the store, with any new rows and edges laid over it."""
+"""A graph as a forward pass reads it: the store, with any changes laid over it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from raygraph.bounded import check_work
 from raygraph.importing.additions import Additions
 from raygraph.kernels.csr import CSR, offsets_of
 from raygraph.models.edge_inputs import EdgeInputs, EdgeValues
@@ -28,14 +29,13 @@ class GraphView:
     def incoming(self, edges: EdgeType, nodes: np.ndarray) -> CSR:
         """A row of senders for each node. `indptr` may start anywhere in `indices`."""
         stored = self.store.incoming(edges)
-        known = nodes[nodes < stored.num_rows]
-        places, senders = self._added(edges, nodes)
-        if len(known) == len(nodes) == nodes[-1] - nodes[0] + 1 and not len(places):
+        (places, senders), lengths = self._added(edges, nodes), self._lengths(edges, nodes)
+        check_work(int(lengths.sum()))
+        is_plain = not len(places) and edges.key not in self.additions.removed
+        if is_plain and nodes[-1] < stored.num_rows and len(nodes) == nodes[-1] - nodes[0] + 1:
             return CSR(stored.indptr[nodes[0] : nodes[-1] + 2], stored.indices)
-        lengths = stored.lengths_of(nodes)
-        entries = np.insert(
-            stored.entries_of(known).astype(np.int64), offsets_of(lengths)[places], senders
-        )
+        entries = stored.indices[self._ids(edges, nodes)].astype(np.int64)
+        entries = np.insert(entries, offsets_of(lengths)[places], senders)
         return CSR(offsets_of(lengths + np.bincount(places, minlength=len(nodes))), entries)
 
     def edge_values(self, edges: EdgeType, nodes: np.ndarray, inputs: EdgeInputs) -> EdgeValues:
@@ -51,8 +51,7 @@ class GraphView:
         self, edges: EdgeType, nodes: np.ndarray, columns: Collection[str]
     ) -> tuple[np.ndarray, Arrays]:
         """The ids of the stored edges into the nodes, and those of the columns that they have."""
-        incoming = self.store.incoming(edges)
-        ids = incoming.places_of(nodes[nodes < incoming.num_rows])
+        ids = self._ids(edges, nodes)
         attributes = [each for each in edges.attributes if each.name in columns]
         return ids, self.features.lookup(edges, attributes, ids).result() if attributes else {}
 
@@ -60,13 +59,13 @@ class GraphView:
         self, edges: EdgeType, nodes: np.ndarray, stored: np.ndarray, added: np.ndarray
     ) -> np.ndarray:
         """A value for each edge of `incoming`, from those of `stored_edges` and the new edges."""
-        starts = offsets_of(self.store.incoming(edges).lengths_of(nodes))
+        starts = offsets_of(self._lengths(edges, nodes))
         is_own = np.isin(self.additions.edges[edges.key][1], nodes)
         return np.insert(stored, starts[self._added(edges, nodes)[0]], added[is_own])
 
     def in_degree(self, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
         added = np.bincount(self._added(edges, nodes)[0], minlength=len(nodes))
-        return added + self.store.incoming(edges).lengths_of(nodes)
+        return added + self._lengths(edges, nodes)
 
     def loops(self, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
         stored = self.store.incoming(edges)
@@ -94,6 +93,20 @@ class GraphView:
         )
         rows[places] = values[among_given]
         return rows
+
+    def _ids(self, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
+        stored, removed = self.store.incoming(edges), self.additions.removed.get(edges.key)
+        ids = stored.places_of(nodes[nodes < stored.num_rows])
+        return ids if removed is None else ids[~np.isin(ids, removed)]
+
+    def _lengths(self, edges: EdgeType, nodes: np.ndarray) -> np.ndarray:
+        stored, removed = self.store.incoming(edges), self.additions.removed.get(edges.key)
+        if removed is None:
+            return stored.lengths_of(nodes)
+        ends = stored.indptr.searchsorted(np.unique(removed), "right") - 1
+        return stored.lengths_of(nodes) - (
+            ends.searchsorted(nodes, "right") - ends.searchsorted(nodes)
+        )
 
     def _added(self, edges: EdgeType, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For the new edges into these nodes: the places among them, ascending, and senders."""

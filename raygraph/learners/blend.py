@@ -88,6 +88,9 @@ class Blend(Learner):
         fitted, blend = _blended({"network": network, "trees": grow()}, weights, prepared, workers)
         return fitted, metrics | {"seconds": time.perf_counter() - start, "blend": blend}
 
+    def continued(self, task: Task, store: GraphStore, flags: Flags, workers: int) -> Self:
+        return replace(self, network=self.network.continued(task, store, flags, workers), others={})
+
     def joined(
         self,
         fitted: Fitted,

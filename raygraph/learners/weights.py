@@ -1,6 +1,7 @@
 """A run's weights: one torch file of named tensors, in which each learner has its own prefix."""
 
 import io
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -9,16 +10,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from raygraph import progress
+from raygraph.importing.ids import rows_of
 from raygraph.inference.known import KnownLabels, has_the_same_nodes
 from raygraph.models.own.factory import users_code
+from raygraph.models.signature import Signature
 from raygraph.seams.learner import Fitted
 from raygraph.seams.task import Prepared
+from raygraph.store.graph import GraphStore
 from raygraph.store.plan import Arrays
 
 if TYPE_CHECKING:
     from raygraph.models.heads import Head
 
 HEAD, KNOWN, TREES, BLEND = "task.", "known.", "trees.", "blend."
+
+_STD_OF_A_NEW_EMBEDDING = 0.001
 
 
 def weights_in(data: bytes) -> dict[str, Any]:
@@ -38,6 +44,38 @@ def as_data(weights: Mapping[str, Any]) -> bytes:
     }
     torch.save(tensors, file := io.BytesIO())
     return file.getvalue()
+
+
+def of_the_network(weights: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: each for name, each in weights.items() if not name.startswith((KNOWN, TREES, BLEND))
+    }
+
+
+def with_embeddings_by_id(
+    data: bytes, signature: Signature, earlier: GraphStore, store: GraphStore
+) -> bytes:
+    """The weights for the nodes of a newer graph. A new node's embedding starts close to 0."""
+    import torch
+
+    weights = weights_in(data)
+    for place, given in enumerate(signature.inputs):
+        if given.kind == "embedding":
+            ids = (each.ids(each.node_type(given.name)) for each in (store, earlier))
+            rows = torch.tensor(rows_of(*ids).fill_null(-1).to_numpy()).long()
+            for name in (
+                n for n in weights if re.fullmatch(rf"inputs\.{place}\.(inner\.)?table\.weight", n)
+            ):
+                drawn = torch.randn(
+                    len(rows), weights[name].size(1), generator=torch.Generator().manual_seed(0)
+                )
+                weights[name] = torch.where(
+                    rows[:, None] < 0, _STD_OF_A_NEW_EMBEDDING * drawn, weights[name][rows]
+                )
+    for name in (name for name in weights if name.startswith(BLEND) and name != f"{BLEND}weights"):
+        inner = with_embeddings_by_id(weights[name].numpy().tobytes(), signature, earlier, store)
+        weights[name] = np.frombuffer(inner, np.uint8)
+    return as_data(weights)
 
 
 def prefixed(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from raygraph.metrics import Metrics
 from raygraph.models.inputs import as_matrix
 
 _SCORE_BINS = 1 << 14
+_POINTS_OF_A_CURVE = 200
 
 
 class Head(nn.Module):
@@ -143,15 +144,26 @@ class Binary(Multiclass):
             "average_precision": float((precision * rare).sum() / rare.sum()),
         } | super().metrics(counts)
 
-    def best_threshold(self, sums: Tensor) -> float:
-        """That of the rare class's best F1, midway between the two scores beside it."""
+    def curve(self, sums: Tensor) -> list[list[float]]:
+        """Thresholds with the rare class's precision and recall, where no other has more of both.
+
+        Each lies midway between the two scores beside it.
+        """
         others, rare = self._ranked(sums[2:])
-        taken = (rare + others).cumsum(0)
-        last = int((rare.cumsum(0) / (taken + rare.sum())).argmax())
-        following = int(torch.searchsorted(taken, taken[last], right=True))
-        share = (last + 1 + following) / 2 / _SCORE_BINS
-        angle = math.pi * (0.5 - share if self._rare_class else share - 0.5)
-        return float(torch.tensor(math.tan(angle)).sigmoid().clamp(1e-30, 1 - 1e-7))
+        taken, found = (rare + others).cumsum(0), rare.cumsum(0)
+        if not (others.sum() and len(lasts := rare.nonzero()[:, 0])):
+            return []
+        precisions = (found / taken)[lasts]
+        is_best = precisions == precisions.flip(0).cummax(0).values.flip(0)
+        lasts, best_f1 = lasts[is_best], (found / (taken + rare.sum())).argmax()
+        thinned = lasts[torch.linspace(0, len(lasts) - 1, _POINTS_OF_A_CURVE).round().long()]
+        lasts = torch.cat([thinned, best_f1[None]]).unique()
+        shares = (lasts + 1 + torch.searchsorted(taken, taken[lasts], right=True)) / 2 / _SCORE_BINS
+        angles = math.pi * (0.5 - shares.double() if self._rare_class else shares.double() - 0.5)
+        thresholds = angles.tan().float().sigmoid().clamp(1e-30, 1 - 1e-7).double()
+        return torch.stack(
+            [thresholds, (found / taken)[lasts], found[lasts] / rare.sum()], 1
+        ).tolist()
 
     def _more_counts(self, out: Tensor, y: Tensor) -> list[Tensor]:
         margin = (out[:, 1] - out[:, 0]).nan_to_num()

@@ -130,7 +130,8 @@ class Signature:
         if self.signal is not None:
             self.signal.check_applies_to(store)
             return
-        found = sorted((node_input(store, nodes, "degree") for nodes in store.node_types), key=str)
+        inputs = [node_input(store, nodes, "degree") for nodes in store.node_types], self.inputs
+        found, own = (sorted((e for e in side if e.kind == "features"), key=str) for side in inputs)
         edge_types = sorted(list(edges.key) for edges in store.edge_types) if store.typed else None
         if edge_types != (self.edge_types and sorted(self.edge_types)):
             raise InputError(
@@ -142,14 +143,14 @@ class Signature:
             raise InputError(
                 f"{store.location} has {store.time_unit} as times, and the run {self.time_unit}."
             )
-        if {each.encoders for each in found} != {each.encoders for each in self.inputs}:
+        if {None, *(each.encoders for each in found)} != {None, *(each.encoders for each in own)}:
             raise InputError(
                 f"The features of {store.location} were encoded otherwise than those that the run "
                 "was trained on. Import its tables again with --like and the run's folder."
             )
-        if found != sorted(self.inputs, key=str):
+        if found != own:
             theirs, ours = (
-                [(each.size, each.columns[:20]) for each in side] for side in (found, self.inputs)
+                [(each.size, each.columns[:20]) for each in side] for side in (found, own)
             )
             raise InputError(
                 f"{store.location} has other features than the run was trained on: {theirs} and "

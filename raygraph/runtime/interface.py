@@ -252,3 +252,21 @@ class Runtime(Protocol):
         self, search: Search, work: TrialWork, count: int, *, workers: int, gpu: bool
     ) -> None:
         """Runs `count` trials, `workers` at a time. A report ends a poor one by raising."""
+
+
+class Answer(NamedTuple):
+    status: int
+    body: bytes  # JSON
+
+
+class Handler(Protocol):
+    """What a server's replica gives its requests to, from several threads."""
+
+    most_bytes: int
+
+    def refusal(self, method: str, header: Callable[[str], str | None]) -> Answer | None: ...
+
+    def answer(self, body: bytes) -> Answer: ...
+
+    def refresh(self) -> None:
+        """It is called every second."""

@@ -77,6 +77,10 @@ class Learner(ABC):
         Without `saving` it is a trial, which runs quietly in this process.
         """
 
+    def continued(self, task: Task, store: GraphStore, flags: Flags, workers: int) -> Self:
+        """The same model, with the settings for going on from its weights."""
+        return self
+
     def joined(
         self,
         fitted: "Fitted",

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from raygraph.metrics import Metrics
 from raygraph.models.choice import model_of
 from raygraph.models.settings import StockSettings
 from raygraph.models.signature import Signature
+from raygraph.report.findings import Findings
 from raygraph.runtime.interface import Features, Runtime
 from raygraph.runtime.settings import Placement
 from raygraph.runtime.workers import Workers
@@ -68,6 +69,12 @@ class Scored(NamedTuple):
 
 class Scorer(Protocol):
     def table(self, given: Scored, request: Request) -> pa.Table: ...
+
+    def warm(self) -> None:
+        """Does now what the first call would, and fails if any would."""
+
+    def explained(self, ids: Any, time: Any) -> pa.Table:
+        """`ids` is a table of them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +171,18 @@ class Task(ABC):
             "fingerprint": record.graph_fingerprint,
         }
 
+    def continued(self, earlier: GraphStore, store: GraphStore) -> Self:
+        """This task, for a model that goes on learning on a newer graph than its own."""
+        self.signature.check_applies_to(store)
+        inputs = [
+            replace(each, size=store.node_type(each.name).count)
+            if each.kind == "embedding"
+            else each
+            for each in self.signature.inputs
+        ]
+        signature = replace(self.signature, inputs=inputs)
+        return replace(self, signature=signature, fingerprint=store.fingerprint)
+
     # Learning it
 
     @classmethod
@@ -242,8 +261,16 @@ class Task(ABC):
     def rows(self, fitted: "Fitted", request: Request, placement: Placement) -> Rows:
         """The rows for the graph that `fitted` reads, still to be computed."""
 
-    def scorer(self, fitted: "Fitted") -> Scorer:
-        raise InputError("This run does not score single nodes. See Run.predict and Run.recommend.")
+    @abstractmethod
+    def scorer(self, fitted: "Fitted") -> Scorer: ...
+
+    def with_threshold(self, threshold: Any, metrics: Metrics) -> Self:
+        """`metrics` are the run's."""
+        raise InputError("--threshold is for two classes.")
+
+    def findings(self, fitted: "Fitted", rows: Location) -> Findings | None:
+        """For the report, from the file of its rows."""
+        return None
 
     @abstractmethod
     def described_rows(self, request: Request, count: int) -> str:
@@ -277,6 +304,7 @@ class Prepared(ABC):
     """A task with its data at hand. It is sent to each worker.
 
     `replace(prepared, task=other)` serves a task that differs in the settings that a search varies.
+    `start` has an earlier run's weights, if a network is to begin with those.
     """
 
     task: Task
@@ -285,6 +313,7 @@ class Prepared(ABC):
     features: Features
     placement: Placement
     plans: list[Location] = field(default_factory=list)
+    start: bytes | None = field(default=None, repr=False)
 
     def questions(self, split: str) -> Questions:
         """Not for a forecast, whose questions are no nodes."""
@@ -352,3 +381,12 @@ class Prepared(ABC):
 def thinned(rows: np.ndarray | range) -> np.ndarray:
     """For `Prepared.scaling_rows`: evenly spaced rows, and no more than scaling needs."""
     return np.asarray(rows[:: max(-(-len(rows) // _MOST_SCALING_ROWS), 1)], np.int64)
+
+
+def table_of_ids(ids: Any) -> dict[str, pa.Array]:
+    if isinstance(ids, str | bytes) or not hasattr(ids, "__len__"):
+        raise InputError(f"ids must be a list or an array of ids, such as [{ids!r}].")
+    try:
+        return {"id": pa.array(ids.tolist() if hasattr(ids, "tolist") else ids)}
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot use the ids: {error}. Give integers, or strings.") from error

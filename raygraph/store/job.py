@@ -13,6 +13,7 @@ from raygraph.store.schema import GRAPH_FORMAT
 from raygraph.store.successor import Successor
 
 PREDICTIONS, RECOMMENDATIONS = "predictions.parquet", "recommendations.parquet"
+REPORT = "report.html"
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from raygraph.inference.view import GraphView
 from raygraph.learners.network.checkpoints import EverySoManySteps
 from raygraph.learners.network.fitted import untrained_model
 from raygraph.learners.network.loop import TrainingLoop
-from raygraph.learners.weights import known_labels
+from raygraph.learners.weights import known_labels, of_the_network, weights_in
 from raygraph.models.base import Model
 from raygraph.models.statistics import scale_inputs
 from raygraph.runtime.interface import Report
@@ -51,9 +51,12 @@ def fit(job: "Job", report: Report, gpu: bool) -> tuple[bytes, dict[str, Any]]:
     if (signature := prepared.task.signature).readings is not None:
         graph = GraphView(prepared.store, prepared.features)
         model.context = Context(signature, graph, known_labels(prepared))
-    if last is None:
+    is_new = last is None and prepared.start is None
+    if prepared.start is not None:
+        model.load_state_dict(of_the_network(weights_in(prepared.start)))
+    if is_new:
         scale_inputs(model, prepared.store, prepared.features, prepared.scaling_rows)
-    objective = prepared.objective(model, is_new=last is None)
+    objective = prepared.objective(model, is_new=is_new)
     data = DataModule(loaders.__getitem__, has_validation="val" in loaders)
     with _without_lightnings_advice():
         trainer = _trainer(job, gpu)

@@ -19,7 +19,7 @@ from raygraph.inference.context import Context
 from raygraph.inference.kept import outputs_once
 from raygraph.inference.view import GraphView
 from raygraph.inference.whole import Outputs
-from raygraph.learners.weights import BLEND, HEAD, KNOWN, TREES, FromWeights
+from raygraph.learners.weights import BLEND, HEAD, TREES, FromWeights, of_the_network
 from raygraph.models.choice import ModelSettings
 from raygraph.models.edge_inputs import EdgeInputs
 from raygraph.models.own.factory import users_code
@@ -60,8 +60,7 @@ class FittedNetwork(FromWeights):
     def model(self) -> "Model":
         model = untrained_model(self.settings, self.task)
         with users_code(f"The run's weights do not fit the model {self.settings.kind}"):
-            names = (name for name in self._weights if not name.startswith((KNOWN, TREES, BLEND)))
-            model.load_state_dict({name: self._weights[name] for name in names})
+            model.load_state_dict(of_the_network(self._weights))
         if self.graph is not None and self.task.signature.readings is not None:
             graph = GraphView(self.store, Workers.here().runtime.serve_features(self.store))
             model.context = Context(self.task.signature, graph, self._known)

@@ -22,6 +22,8 @@ from raygraph.settings import Flags
 from raygraph.store.graph import GraphStore
 from raygraph.store.run import RunRecord
 
+_SHARE_OF_EPOCHS_TO_GO_ON, _FEWEST_EPOCHS_TO_GO_ON, _SHARE_OF_THE_RATE = 0.1, 2, 0.2
+
 
 @dataclass(frozen=True)
 class Network(Learner):
@@ -80,6 +82,18 @@ class Network(Learner):
             weights = as_data(weights_in(weights) | prefixed(KNOWN, known))
         fitted = replace(self.load(prepared.task, weights), graph=prepared.store, gpu=workers.gpu)
         return fitted, {"seconds": time.perf_counter() - start, **metrics}
+
+    def continued(self, task: Task, store: GraphStore, flags: Flags, workers: int) -> Self:
+        usual = FitSettings._among(task.fit_defaults(store, workers))
+        epochs = max(round(usual.epochs * _SHARE_OF_EPOCHS_TO_GO_ON), _FEWEST_EPOCHS_TO_GO_ON)
+        short = {
+            "epochs": epochs,
+            "patience": None,
+            "lr": min(self.settings.lr, usual.lr * _SHARE_OF_THE_RATE),
+        }
+        return replace(
+            self, settings=FitSettings._among({**asdict(self.settings), **short, **flags})
+        )
 
     def load(self, task: Task, data: bytes) -> Fitted:
         if isinstance(stock := self.model, StockSettings):  # Building it could take all memory.

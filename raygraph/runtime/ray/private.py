@@ -130,3 +130,12 @@ def silence_raylet() -> None:
 def session_folder() -> str:
     node: Any = ray._private.worker._global_node
     return str(node.get_session_dir_path())
+
+
+def keep_the_replica_on_loopback() -> None:
+    """For calls from other deployments, a replica would listen on all interfaces. None calls it."""
+    from ray.serve._private import replica
+
+    module: Any = replica
+    add_port = module.add_port_to_grpc_server
+    module.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")

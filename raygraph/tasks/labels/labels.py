@@ -119,8 +119,10 @@ def _check_settings(store: GraphStore, kind: str, settings: LabelSettings) -> No
         raise InputError("--class-weight needs classes, and these labels are quantities.")
     if settings.threshold is not None and kind != "binary":
         raise InputError(f"--threshold is for two classes, and this task is {kind}.")
-    if settings.threshold == "auto" and len(np.unique(labels_in(store, "val"))) < 2:
-        raise InputError("--threshold auto needs validation nodes of both classes.")
+    if isinstance(settings.threshold, str) and len(np.unique(labels_in(store, "val"))) < 2:
+        raise InputError(
+            f"--threshold {settings.threshold} needs validation nodes of both classes."
+        )
 
 
 def _rare_class(store: GraphStore) -> int:

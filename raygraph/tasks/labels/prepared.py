@@ -163,12 +163,14 @@ class PreparedLabels(Prepared):
         from raygraph.tasks.labels.leaderboard import constant_outputs, leaderboard
 
         task, sums = self.task, self._sums(fitted, workers)
-        if task.settings.threshold == "auto":
-            task = _with_best_threshold(task, sums)
+        curve = _curve_of(task, sums)
+        if isinstance(task.settings.threshold, str):
+            task = task.with_threshold(task.settings.threshold, curve)
             sums = replace(self, task=task)._sums(fitted := replace(fitted, task=task), workers)
         _warn_of_one_answer(task, sums)
         unseen = {split: sums[split] for split in sums if split != "train"}
         metrics = Predictor(task, fitted, Request()).metrics(unseen)
+        metrics |= curve
         if task.labels.threshold is not None:
             metrics["threshold"] = task.labels.threshold
         if contenders and unseen:
@@ -206,16 +208,14 @@ class PreparedLabels(Prepared):
         return max(_MOST_HELD_OUT_CELLS // self.task.labels.width, _FEWEST_HELD_OUT_ROWS)
 
 
-def _with_best_threshold(task: "NodeTask", sums: Sums) -> "NodeTask":
+def _curve_of(task: "NodeTask", sums: Sums) -> Metrics:
     import torch
 
     from raygraph.models.heads import Binary
 
-    labels = task.labels
-    threshold = Binary(labels.rare_class).best_threshold(torch.tensor(sums["val"]))
-    rare = labels.name_of(labels.rare_class)
-    progress.say(f'Threshold: {threshold:.4g}, where "{rare}" has its best F1 on validation.')
-    return replace(task, labels=replace(labels, threshold=threshold))
+    if task.labels.kind != "binary" or "val" not in sums:
+        return {}
+    return {"thresholds": Binary(task.labels.rare_class).curve(torch.tensor(sums["val"]))}
 
 
 def _warn_of_one_answer(task: "NodeTask", sums: Sums) -> None:

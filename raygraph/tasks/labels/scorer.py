@@ -1,6 +1,7 @@
 """Scoring chosen nodes of one graph, again and again, in the calling process."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from raygraph.bounded import TooMuchWorkError, work_limited
 from raygraph.errors import InputError
 from raygraph.importing.additions import Additions, StoredTables
 from raygraph.inference.view import GraphView
@@ -16,11 +18,16 @@ from raygraph.runtime.interface import Features
 from raygraph.runtime.workers import Workers
 from raygraph.seams.learner import Fitted
 from raygraph.seams.settings import Request
-from raygraph.seams.task import Scored
+from raygraph.seams.task import Scored, table_of_ids
+from raygraph.tasks.labels.causes import Causes, Subjects, causes_of_nodes
+from raygraph.tasks.labels.explaining import explained
 from raygraph.tasks.labels.predictor import Predictor
 
 if TYPE_CHECKING:
+    from raygraph.inference.layered import Block
     from raygraph.tasks.labels.task import NodeTask
+
+_NEIGHBOURS_TO_WARM = 250_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,30 @@ class NodeScorer:
             raise InputError("With this run, score takes no time, as its graph has no targets.")
         additions = self._additions(given)
         return pa.table(self._near(request, asked, additions, with_metrics=False).rows)
+
+    def warm(self) -> None:
+        with suppress(TooMuchWorkError), work_limited(_NEIGHBOURS_TO_WARM):
+            list(self.blocks(self.subjects_among(np.zeros(1, np.int64)), Additions()))
+
+    def explained(self, ids: Any, time: Any) -> pa.Table:
+        return explained(self, self.subjects(ids, time))
+
+    def subjects(self, ids: Any, time: Any) -> Subjects:
+        """`ids` is a table."""
+        if time is not None:
+            raise InputError("With this run, explain takes no time, as its graph has no targets.")
+        return Subjects(*self._tables.asked_for(ids, Additions()))
+
+    def subjects_among(self, nodes: np.ndarray) -> Subjects:
+        return Subjects(nodes, self.fitted.store.ids(self.fitted.store.nodes).take(nodes))
+
+    def blocks(self, subjects: Subjects, additions: Additions) -> Iterator["Block"]:
+        """For ascending ones."""
+        graph = GraphView(self.fitted.store, self._features, additions)
+        return self.fitted.outputs_near(graph, subjects.nodes)
+
+    def causes(self, subjects: Subjects) -> Causes:
+        return causes_of_nodes(self.fitted.store, subjects)
 
     def rows(self, request: Request) -> Rows:
         """For the ids in the table `request.nodes`, with the metrics among them."""
@@ -76,12 +107,3 @@ class NodeScorer:
     @property
     def _features(self) -> Features:
         return Workers.here().runtime.serve_features(self.fitted.store)
-
-
-def table_of_ids(ids: Any) -> dict[str, pa.Array]:
-    if isinstance(ids, str | bytes) or not hasattr(ids, "__len__"):
-        raise InputError(f"ids must be a list or an array of ids, such as [{ids!r}].")
-    try:
-        return {"id": pa.array(ids.tolist() if hasattr(ids, "tolist") else ids)}
-    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
-        raise InputError(f"Cannot use the ids: {error}. Give integers, or strings.") from error

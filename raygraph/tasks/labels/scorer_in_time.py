@@ -26,7 +26,7 @@ from raygraph.inference.writing import Piece
 from raygraph.kernels.csr import offsets_of
 from raygraph.models.history import asked_type
 from raygraph.seams.settings import Request
-from raygraph.seams.task import Scored
+from raygraph.seams.task import Scored, table_of_ids
 from raygraph.store.columns import ranges
 from raygraph.store.plan import Arrays
 from raygraph.store.predictions import time_column
@@ -35,8 +35,9 @@ from raygraph.store.tasks import TARGETS
 from raygraph.store.workspace import temporary_workspace
 from raygraph.streaming.contents import Contents
 from raygraph.streaming.joining import with_far_rows, with_near_rows
+from raygraph.tasks.labels.causes import Causes, Subjects, causes_of_targets
 from raygraph.tasks.labels.predictor import Predictor
-from raygraph.tasks.labels.scorer import NodeScorer, table_of_ids
+from raygraph.tasks.labels.scorer import NodeScorer
 
 if TYPE_CHECKING:
     from raygraph.inference.layered import Block
@@ -55,6 +56,30 @@ class TargetScorer(NodeScorer):
         if ids is None and self._has_own_times:
             ids = additions.new_ids.get(asked_type(self.fitted.store).name)
         return pa.table(self._at(given.time, table_of_ids(ids), request, additions))
+
+    def subjects(self, ids: Any, time: Any) -> Subjects:
+        """Without a time, each is asked about at its own, or at the latest target's."""
+        store = self.fitted.store
+        (nodes, ids), stored = self._tables.asked_for(ids, Additions()), store.times(store.nodes)
+        if time is not None:
+            return Subjects(nodes, ids, self._times(time, len(nodes)))
+        return Subjects(
+            nodes, ids, stored[nodes] if self._has_own_times else stored.max().repeat(len(nodes))
+        )
+
+    def subjects_among(self, targets: np.ndarray) -> Subjects:
+        store = self.fitted.store
+        nodes = store.incoming(store.edges_into(store.nodes)[0]).indices[targets].astype(np.int64)
+        return Subjects(
+            nodes, store.ids(store.nodes).take(targets), store.times(store.nodes)[targets]
+        )
+
+    def blocks(self, subjects: Subjects, additions: Additions) -> Iterator["Block"]:
+        assert subjects.times is not None
+        return self._blocks(subjects.nodes, subjects.times, Request(), additions)
+
+    def causes(self, subjects: Subjects) -> Causes:
+        return causes_of_targets(self.fitted.store, subjects)
 
     def _requested(self, request: Request) -> Piece:
         if not self._has_own_times:
@@ -140,7 +165,7 @@ class TargetScorer(NodeScorer):
         nodes = {
             name: (len(ids), additions.times.get(name)) for name, ids in additions.new_ids.items()
         }
-        return GrownTimeline(self._timeline, store, nodes, edges)
+        return GrownTimeline(self._timeline, store, nodes, edges, additions.removed)
 
     @property
     def _has_own_times(self) -> bool:

@@ -1,5 +1,6 @@
 """What a user can choose about predicting labels. It imports without torch."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,11 @@ from raygraph.settings import COLUMN, Takes, choice, setting, text
 
 
 def _check_threshold(flag: str, value: Any) -> Any:
-    if value != "auto" and not (isinstance(value, float) and 0 < value < 1):
-        raise InputError(f"{flag} must be auto, or lie between 0 and 1, not {value}.")
+    is_wanted = isinstance(value, str) and re.fullmatch(r"auto|precision=(0?\.\d+|1(\.0*)?)", value)
+    if not is_wanted and not (isinstance(value, float) and 0 < value < 1):
+        raise InputError(
+            f"{flag} must be auto, or lie between 0 and 1, or be like precision=0.9, not {value}."
+        )
     return value
 
 
@@ -28,7 +32,7 @@ class LabelSettings(CommonSettings):
     )
     threshold: str | float | None = setting(
         None,
-        Takes({"type": value_of, "metavar": "auto|P"}, _check_threshold),
+        Takes({"type": value_of, "metavar": "auto|P|precision=P"}, _check_threshold),
         "of two classes, the greater's least probability; auto has the best F1 on validation",
     )
     order: str = setting("rand", choice(*ORDERS), "of the training batches")

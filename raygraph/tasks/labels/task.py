@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raygraph.batching.plans import output_nodes
 from raygraph.batching.settings import (
@@ -29,6 +30,7 @@ from raygraph.models.settings import SPACE_OF_TREES, STOCK_MODELS, WITH_TREES
 from raygraph.models.signature import Signature, node_input
 from raygraph.models.structure import EdgeReading
 from raygraph.progress import counted
+from raygraph.report.findings import Findings
 from raygraph.runtime.interface import Features
 from raygraph.runtime.settings import Placement
 from raygraph.runtime.workers import Workers
@@ -41,15 +43,17 @@ from raygraph.store.graph import GraphStore
 from raygraph.store.job import PREDICTIONS
 from raygraph.store.location import Location
 from raygraph.store.run import RunRecord
-from raygraph.store.schema import FEATURES, NodeType
+from raygraph.store.schema import FEATURES, TIME, NodeType
 from raygraph.streaming.stream import Split
 from raygraph.streaming.unused import check_unused_times, warn_of_unused_attributes
+from raygraph.tasks.labels.findings import findings_of
 from raygraph.tasks.labels.labels import Labels
 from raygraph.tasks.labels.planning import planned_splits
 from raygraph.tasks.labels.predictor import Predictor
 from raygraph.tasks.labels.prepared import prepared_labels
 from raygraph.tasks.labels.scorer import NodeScorer
 from raygraph.tasks.labels.settings import LabelSettings
+from raygraph.tasks.labels.thresholds import chosen_threshold
 
 if TYPE_CHECKING:
     from raygraph.models.heads import Head
@@ -193,6 +197,42 @@ class NodeTask(Task):
     def flags(self) -> dict[str, Any]:
         return super().flags() | flags_of(self.settings)
 
+    def continued(self, earlier: GraphStore, store: GraphStore) -> Self:
+        task = super().continued(earlier, store)
+        earlier, store = (each.focused(self.signature.node_type) for each in (earlier, store))
+        labels = Labels.of(store, self.settings)
+        if (labels.kind, labels.width, str(labels.classes)) != (
+            self.labels.kind,
+            self.labels.width,
+            str(Labels.of(earlier, self.settings).classes),
+        ):
+            raise InputError(
+                "The labels have other classes than those of --from. Train without it."
+            )
+        held_out = ("val", "test")
+        now = self._keys_in(store, held_out).join(
+            self._keys_in(earlier, held_out), "key", join_type="left anti"
+        )
+        if count := len(now.join(self._keys_in(earlier, ["train"]), "key", join_type="left semi")):
+            raise InputError(
+                f"The run of --from was trained on {count:,} rows that are now held out, so their "
+                "scores would be too good. Keep the earlier split, or train without --from."
+            )
+        return replace(task, drawn_split=store.drawn_split(store.nodes))
+
+    def _keys_in(self, store: GraphStore, splits: Sequence[str]) -> pa.Table:
+        nodes = np.concatenate([store.labelled(store.nodes, split) for split in splits])
+        keys = self.keys_of(store, nodes)
+        if store.is_timed(store.nodes):
+            keys[TIME] = pa.array(store.values_at(store.nodes, TIME, nodes))
+        return pa.table(
+            {
+                "key": pc.binary_join_element_wise(
+                    *(k.cast(pa.string()) for k in keys.values()), "\0"
+                )
+            }
+        )
+
     @classmethod
     def search_space(cls, store: GraphStore, flags: Flags) -> Space:
         model = chosen_model(flags, cls.models)
@@ -294,6 +334,19 @@ class NodeTask(Task):
 
     def scorer(self, fitted: Fitted) -> NodeScorer:
         return NodeScorer(self, fitted)
+
+    def with_threshold(self, threshold: Any, metrics: Metrics) -> Self:
+        if (labels := self.labels).kind != "binary":
+            raise InputError(f"--threshold is for two classes, and this task is {labels.kind}.")
+        wanted, rare = (
+            LabelSettings(threshold=threshold).threshold,
+            labels.name_of(labels.rare_class),
+        )
+        chosen = chosen_threshold(wanted, metrics.get("thresholds"), rare)
+        return replace(self, labels=replace(labels, threshold=chosen))
+
+    def findings(self, fitted: Fitted, rows: Location) -> Findings | None:
+        return findings_of(self, fitted, rows)
 
     def described_rows(self, request: Request, count: int) -> str:
         return f"predictions for {counted(count, self.noun)}"

@@ -66,7 +66,7 @@ def _pieces(
     src, ids = StoredTables(store).sources(request.nodes, edges)
     _warn_of_unknown(src, ids, count)
     spans = source_ranges(len(src), k) or [(0, 0)]
-    return partial(_top, k), [(src[a:b], ids.take(np.arange(a, b))) for a, b in spans]
+    return partial(top_rows, k), [(src[a:b], ids.take(np.arange(a, b))) for a, b in spans]
 
 
 def _warn_of_unknown(sources: np.ndarray, ids: pa.Array, count: int) -> None:
@@ -86,10 +86,10 @@ def _piece(rows_of: _RowsOf, scores: "PairScores", piece: Any) -> Piece:
 
 
 def _top_of_range(k: int, scores: "PairScores", span: tuple[int, int]) -> pa.RecordBatch:
-    return _top(k, scores, (np.arange(*span), _ids(scores, 0, np.arange(*span))))
+    return top_rows(k, scores, (np.arange(*span), _ids(scores, 0, np.arange(*span))))
 
 
-def _top(k: int, scores: "PairScores", piece: tuple[np.ndarray, pa.Array]) -> pa.RecordBatch:
+def top_rows(k: int, scores: "PairScores", piece: tuple[np.ndarray, pa.Array]) -> pa.RecordBatch:
     sources, ids = piece
     ranking = scores.top(sources, k)
     rows, ranks = np.nonzero(ranking.best >= 0)

@@ -30,6 +30,7 @@ from raygraph.tasks.links import choices
 from raygraph.tasks.links.evaluation import described_rankings
 from raygraph.tasks.links.prepared import prepared_links
 from raygraph.tasks.links.rows import link_rows
+from raygraph.tasks.links.scorer import LinkScorer
 from raygraph.tasks.links.settings import RANKING_METRICS, LinkSettings
 
 if TYPE_CHECKING:
@@ -163,6 +164,9 @@ class LinkTask(Task):
 
     def rows(self, fitted: Fitted, request: Request, placement: Placement) -> Rows:
         return link_rows(self.settings, fitted, request, placement)
+
+    def scorer(self, fitted: Fitted) -> LinkScorer:
+        return LinkScorer(self.settings, fitted)
 
     def described_rows(self, request: Request, count: int) -> str:
         return counted(count, "recommendation" if request.recommends else "row")

@@ -30,7 +30,7 @@ from raygraph.store.graph import GraphStore
 from raygraph.store.job import PREDICTIONS
 from raygraph.store.run import RunRecord
 from raygraph.store.schema import DATES, PLAIN_NODES
-from raygraph.store.signal import Signal
+from raygraph.store.signal import TIMES, Signal
 from raygraph.store.tasks import FORECAST
 from raygraph.streaming.contents import Contents
 from raygraph.streaming.graph_batches import GraphBatches
@@ -104,6 +104,24 @@ class ForecastTask(Task):
 
     def flags(self) -> dict[str, Any]:
         return super().flags() | flags_of(self.settings)
+
+    def continued(self, earlier: GraphStore, store: GraphStore) -> Self:
+        task, reading, splits = (
+            super().continued(earlier, store),
+            common.reading_of(self),
+            signal_of(store).splits,
+        )
+        times = store.of_signal(TIMES)
+        firsts = [times[spans[0][0]] for name, spans in splits.items() if name != "train"]
+        if reading.trained_until is None or min(firsts, default=np.inf) <= reading.trained_until:
+            raise InputError(
+                "The run of --from may have been trained on steps that are now held out. "
+                "Train without it."
+            )
+        until = SignalReading.to_forecast(store, reading.horizon).trained_until
+        return replace(
+            task, signature=replace(task.signature, signal=replace(reading, trained_until=until))
+        )
 
     @classmethod
     def search_space(cls, store: GraphStore, flags: Flags) -> Space:

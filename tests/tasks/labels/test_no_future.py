@@ -2,8 +2,9 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
@@ -48,9 +49,13 @@ def database(rng, parents_of, cut):
     return versions
 
 
-@settings(max_examples=5)
+@pytest.mark.parametrize("model", ["sage", "auto"])
+@settings(max_examples=4, phases=[Phase.generate])
 @given(st.data(), st.sampled_from(list(CLOCKS)), st.integers(LAST_TRAINING_DAY, 80), st.booleans())
-def test_another_future_changes_no_earlier_prediction(tmp_path_factory, data, clock, cut, as_rows):
+def test_another_future_changes_no_earlier_prediction(
+    tmp_path_factory, model, data, clock, cut, as_rows
+):
+    """auto is blended on validation and reads earlier labels, so it keeps those up to the cut."""
     parents_of = {"t0": []}
     for number in range(1, data.draw(st.integers(2, 4))):
         parents = st.lists(st.sampled_from(list(parents_of)), min_size=1, max_size=2, unique=True)
@@ -74,8 +79,9 @@ def test_another_future_changes_no_earlier_prediction(tmp_path_factory, data, cl
             "references": {"id": "t0"},
         }
     asked = pd.DataFrame({"id": rng.integers(NODES, size=90), "day": np.arange(11, 101)})
-    is_training, labels = asked.day <= LAST_TRAINING_DAY, rng.integers(2, size=90)
-    asked["split"] = np.where(is_training, "train", np.where(asked.day < 75, "val", "test"))
+    labels, (val, test) = rng.integers(2, size=90), (36, 51) if model == "auto" else (51, 75)
+    asked["split"] = np.where(asked.day < val, "train", np.where(asked.day < test, "val", "test"))
+    is_kept = asked.day <= (cut if model == "auto" else LAST_TRAINING_DAY)
     early_calls = rng.integers([NODES, NODES, cut + 1], size=(40, 3))
 
     found = []
@@ -84,14 +90,15 @@ def test_another_future_changes_no_earlier_prediction(tmp_path_factory, data, cl
         tables["calls"] = pd.DataFrame([*late_calls, *early_calls], columns=["src", "dst", "day"])
         tables["pairs"] = pd.DataFrame({"owner": tables["t1"].id % NODES, "event": tables["t1"].id})
         held_out = rng.integers(2, size=90)
-        tables["asked"] = asked.assign(row=range(90), label=np.where(is_training, labels, held_out))
+        tables["asked"] = asked.assign(row=range(90), label=np.where(is_kept, labels, held_out))
         for table in tables.values():
             for column in {"day", "closed"} & {*table}:
                 table[column] = CLOCKS[clock](table[column])
         folder = tmp_path_factory.mktemp("database")
         graph = imported(folder, tables, yaml.safe_dump(schema))
         # After one epoch, validation has nothing to choose between.
-        train(graph, folder / "run", epochs=1, hidden=8, batch_size=16).predict(folder / "out")
+        run = train(graph, folder / "run", model, epochs=1, hidden=8, batch_size=16)
+        run.predict(folder / "out")
         found.append(parquet.read_table(folder / "out")["probability"].to_numpy())
     is_early = (asked.day <= cut).to_numpy()
     np.testing.assert_allclose(found[1][is_early], found[0][is_early], atol=1e-6)
