@@ -52,9 +52,7 @@ class GrownTimeline(Timeline):
         self._first_new = store.num_nodes + offsets_of(np.array([count for count, _ in given]))
         times = [self._as_times(*each) for each in given]
         self._node_times: Any = _Joined(stored._node_times, np.concatenate(times))
-        self._places: dict[
-            tuple[int, int], int
-        ] = {}  # by node and shift, of the runs laid out anew
+        self._places: dict[tuple[int, int], int] = {}  # of the new runs, by node and shift
         runs = [np.empty((3, 0), self.dtype)]
         for edges in (e for e in store.edge_types if e.key in new_edges or e.key in removed):
             (src, dst), own = new_edges.get(edges.key, (np.empty((2, 0), np.int64), None))

@@ -142,11 +142,10 @@ class _Reading:
         # Those of all time again, as rates since the first row.
         lengths = np.where(starts < ends, times - running.times[starts], 0) / self.history.spans[-1]
         columns.append(np.column_stack(columns[-3:]) / (lengths + _LEAST_LENGTH)[:, None])
-        for first in (
-            np.maximum(starts, ends - 1),
-            np.maximum(starts, ends - _LATEST_ROWS),
-            starts,
-        ):
+        # Rows of one time count together, so that their order does not matter.
+        since = (running.times[np.maximum(starts, ends - count)] for count in (1, _LATEST_ROWS))
+        befores = (np.nextafter(each, -np.inf) for each in since)
+        for first in (*(ends_in_time(running.times, starts, ends, t) for t in befores), starts):
             columns.append((sums[ends] - sums[first]) / _UNIT / (ends - first).clip(1)[:, None])
         day_before = days.searchsorted(days[ends]) - 2  # the last row before the latest day
         for place in (starts, ends - 1, day_before):
