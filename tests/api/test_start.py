@@ -1,5 +1,7 @@
 """Going on from an earlier job, on newer tables."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -45,6 +47,12 @@ def test_it_keeps_the_splits_and_shows_the_earlier_model(earlier, tmp_path, comm
     assert f"test ROC AUC {on_newer['test_roc_auc']:.4f}" in printed.partition("earlier run")[2]
     assert new.metrics["test_roc_auc"] > 0.95
     assert "finished already" in command(*words)
+
+
+def test_a_job_goes_on_in_its_own_folder(earlier, tmp_path):
+    shutil.copytree(earlier, job := tmp_path / "job")
+    run = raygraph.run(NODES, EDGES, job, start=job, overwrite=True, **STILL)
+    assert (run.predictions().num_rows, "earlier" in run.metrics) == (900, True)
 
 
 def test_it_starts_from_the_earlier_weights(earlier):
