@@ -15,13 +15,14 @@ PARTS = [
     *["tour", "sampling", "lookups", "cache", "large", "windows", "stitcher", "scale", "startup"],
     *["raw", "encoding", "embeddings", "links", "lightgcn", "f1", "temporal", "gpu"],
     *["answer", "blend", "feed", "warm", "billion", "parts", "copies", "signals", "journey"],
+    *["start", "explain", "serve"],
 ]
 NEEDS = {
     "peer": {"accuracy", "final", "predict", "loaders", "sampling", "temporal"},
     "data": {
         *["job", "ray", "import", "tune", "accuracy", "final", "cache", "score"],
         *["raw", "encoding", "links", "lightgcn", "f1", "temporal", "answer", "parts", "copies"],
-        *["signals", "journey"],
+        *["signals", "journey", "start", "explain", "serve"],
     },
     "script": {"job"},
 }
@@ -118,6 +119,9 @@ def main() -> None:
             "signals": lambda: module("signals").with_defaults(args.data, scratch),
             "journey": lambda: module("in_time").of_households(args.data, scratch),
             "copies": lambda: module("parts").by_size(args.data, scratch),
+            "start": lambda: module("production").going_on(args.data, scratch),
+            "explain": lambda: module("production").explaining(args.data, scratch),
+            "serve": lambda: module("production").serving(args.data, scratch),
             "gpu": lambda: module("gpu").on_device(scratch),
         }
         missed = [

@@ -18,6 +18,7 @@ from raygraph.importing.options import USUAL_NAMES
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Hits
 from raygraph.importing.row_times import own_time
+from raygraph.importing.shifts import profiles_of_columns
 from raygraph.progress import counted, listed
 from raygraph.store.columns import Column
 from raygraph.store.recipe import Roles
@@ -73,6 +74,10 @@ class EdgeTable:
         table, options, ids = self.table, self.given.options, (nodes[key[0]], nodes[key[2]])
         attributes = [*filter(None, map(self._attribute, self._others)), *extras]
         attributes += [self.time] if self.time else []
+        read = [
+            c for c in attributes if c.attribute.name in self._others.keys() - self.units.keys()
+        ]
+        profiles = profiles_of_columns(table, read * (options.task != LINK), self.given)
         within, dangling = key[0] == key[2], []
 
         def check(results: list[Any]) -> None:
@@ -99,6 +104,7 @@ class EdgeTable:
             "encode": options.kinds or None,
             "time": self.given.time,
             "one_type": self.is_one_type,
+            "profiles": profiles,
         }
         tags = edges.table.survey(["tag"], _kinds_of_tags)
         forward = EdgeInput(

@@ -24,7 +24,7 @@ from raygraph.importing.precision import with_precision
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Table
 from raygraph.importing.row_times import span_of, up_to
-from raygraph.importing.shifts import profiles_of
+from raygraph.importing.shifts import profiles_of_features
 from raygraph.importing.splits import given_splits, in_memory, mask_columns
 from raygraph.progress import listed
 from raygraph.store.columns import Column
@@ -141,9 +141,7 @@ def read_nodes(
     if kept_dates := [column for column in chosen.columns if column in dated]:
         roles["dated"] = {"columns": kept_dates, "through": None if end is None else float(end)}
     stored_as = named if like else None
-    roles["profiles"] = profiles_of(
-        chosen, stored_as or chosen.columns, earlier.get("profiles", {}), options.accept or ()
-    )
+    roles["profiles"] = profiles_of_features(chosen, stored_as or chosen.columns, given)
     nodes = Nodes(
         name=kind,
         ids=ids,

@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,15 @@ import pyarrow as pa
 from raygraph import progress
 from raygraph.errors import InputError
 from raygraph.importing.encoders.rows import QUANTITIES, parser
+from raygraph.importing.given import Given
 from raygraph.importing.node_features import Chosen
 from raygraph.importing.readers import cells
+from raygraph.importing.readers.table import Table
+from raygraph.store.columns import Column
 
 Profile = dict[str, Any]  # `empty`, and `quantiles` with their `ranks`, or hashed `words`
+# A column's share of empty cells, and its sorted numbers or its words' counts.
+_Sample = tuple[float, np.ndarray | Counter[str]]
 
 _SPANS, _ROWS_IN_A_SPAN, _MOST_COLUMNS, _MOST_VALUES = 8, 256, 512, 1 << 16
 _QUANTILES, _MOST_WORDS, _LETTERS_READ = 11, 48, 200
@@ -23,58 +28,80 @@ _FEWEST_ROWS, _LEAST_FILLED, _LEAST_COVERED, _NEARLY_ALL = 20, 0.05, 0.3, 0.9
 _SHOWN, _LEAST_SHIFT = 5, 0.1
 
 
-def profiles_of(
-    chosen: Chosen, names: Sequence[str], earlier: Mapping[str, Profile], accepted: Collection[str]
-) -> dict[str, Profile]:
-    """By `names`, from a sample. It lists the largest shifts, and refuses a break."""
+def profiles_of_features(chosen: Chosen, names: Sequence[str], given: Given) -> dict[str, Profile]:
+    """By `names`, which are those of the columns as they are stored."""
     table, columns = chosen.table, chosen.columns[:_MOST_COLUMNS]
-    if not columns:
+
+    def sampled() -> list[_Sample]:
+        chunks = [each for span in _spans(table) for each in table.numbered(columns, *span)]
+        found, encoders = [], list(chosen.fitted.values())
+        for place, column in enumerate(columns):
+            kind, how = (
+                (encoders[place].kind, encoders[place].settings) if encoders else ("plain", {})
+            )
+            parse = parser(table, column, kind, how, np.nan)
+            parts = [parse(chunk[column], first) for chunk, first in chunks]
+            is_number = kind in (*QUANTITIES, "plain")
+            found.append(
+                _numbers(parts) if is_number else _words(parts, is_whole=kind == "category")
+            )
+        return found
+
+    if not (columns and table.num_rows):
         return {}
     with progress.redirected(lambda _: None, stages=False):  # Encoding it will say the same.
-        values = table.workspace.run("", lambda: _sampled(chosen, columns))
-    profiles, shifts = {}, []
-    for name, own in zip(names, values, strict=False):
-        profiles[name] = _profile(*own)
-        if name in earlier and table.num_rows >= _FEWEST_ROWS:
-            shift, change, is_broken = _compared(earlier[name], *own)
-            if is_broken and name not in accepted:
-                raise InputError(
-                    f'{table.name}: "{name}" is not what was trained on: {change}. Mend it, or if '
-                    f'that is meant, pass --accept "{name}".'
-                )
-            shifts.append((shift, f'"{name}" by {shift:.0%}: {change}'))
-    least = max(_LEAST_SHIFT, 2 / max(table.num_rows, 1) ** 0.5)  # Few rows differ by chance.
+        samples = table.workspace.run("", sampled)
+    return _profiles(table, dict(zip(names, samples, strict=False)), given)
+
+
+def profiles_of_columns(
+    table: Table, columns: Sequence[Column], given: Given
+) -> dict[str, Profile]:
+    def sampled(column: Column) -> _Sample:
+        parts = [part for span in _spans(table) for part in column.read(*span)]
+        if column.categories is None:
+            return _numbers(parts)
+        names = column.categories.whole()
+        return _words([names.take(pa.array(part, mask=part < 0)) for part in parts], is_whole=True)
+
+    if not (columns and table.num_rows):
+        return {}
+    own = {column.attribute.name: column for column in columns[:_MOST_COLUMNS]}
+    samples = table.workspace.run("", lambda: {name: sampled(each) for name, each in own.items()})
+    return _profiles(table, samples, given)
+
+
+def _profiles(table: Table, samples: Mapping[str, _Sample], given: Given) -> dict[str, Profile]:
+    """It lists the largest shifts from the earlier ones, and refuses a break."""
+    earlier, shifts = given.earlier.get("profiles", {}), []
+    for name in (name for name in samples if name in earlier and table.num_rows >= _FEWEST_ROWS):
+        shift, change, is_broken = _compared(earlier[name], *samples[name])
+        if is_broken and name not in (given.options.accept or ()):
+            raise InputError(
+                f'{table.name}: "{name}" is not what was trained on: {change}. Mend it, or if '
+                f'that is meant, pass --accept "{name}".'
+            )
+        shifts.append((shift, f'"{name}" by {shift:.0%}: {change}'))
+    least = max(_LEAST_SHIFT, 2 / table.num_rows**0.5)  # Few rows differ by chance.
     if largest := [line for shift, line in sorted(shifts, reverse=True)[:_SHOWN] if shift >= least]:
         progress.warn(f"The largest shifts in {table.name}: {'; '.join(largest)}.")
-    return profiles
+    return {name: _profile(*sample) for name, sample in samples.items()}
 
 
-def _sampled(chosen: Chosen, columns: list[str]) -> list[tuple[float, np.ndarray | Counter[str]]]:
-    """For each column, its share of empty cells, and its sorted numbers or its words' counts."""
-    table, size = chosen.table, _ROWS_IN_A_SPAN
-    found: list[tuple[float, np.ndarray | Counter[str]]] = []
-    spans = [(0, table.num_rows)]
-    if table.num_rows > _SPANS * size:
-        spans = [
-            (at, at + size)
-            for at in np.linspace(0, table.num_rows - size, _SPANS).astype(int).tolist()
-        ]
-    chunks = [(chunk, first) for span in spans for chunk, first in table.numbered(columns, *span)]
-    encoders = list(chosen.fitted.values())
-    for place, column in enumerate(columns):
-        kind, how = (encoders[place].kind, encoders[place].settings) if encoders else ("plain", {})
-        parse = parser(table, column, kind, how, np.nan)
-        parts = [parse(chunk[column], first) for chunk, first in chunks]
-        if kind in (*QUANTITIES, "plain"):
-            numbers = np.concatenate(parts).astype(np.float64).ravel()
-            numbers = numbers[:: len(numbers) // _MOST_VALUES | 1]
-            found.append((float(np.isnan(numbers).mean()), np.sort(numbers[np.isfinite(numbers)])))
-        else:
-            found.append(_words(parts, is_whole=kind == "category"))
-    return found
+def _spans(table: Table) -> list[tuple[int, int]]:
+    if table.num_rows <= _SPANS * _ROWS_IN_A_SPAN:
+        return [(0, table.num_rows)]
+    starts = np.linspace(0, table.num_rows - _ROWS_IN_A_SPAN, _SPANS).astype(int).tolist()
+    return [(start, start + _ROWS_IN_A_SPAN) for start in starts]
 
 
-def _words(parts: list[pa.Array], *, is_whole: bool) -> Any:
+def _numbers(parts: list[np.ndarray]) -> _Sample:
+    numbers = np.concatenate(parts).ravel()
+    numbers = numbers[:: len(numbers) // _MOST_VALUES | 1].astype(np.float64)
+    return float(np.isnan(numbers).mean()), np.sort(numbers[np.isfinite(numbers)])
+
+
+def _words(parts: list[pa.Array], *, is_whole: bool) -> _Sample:
     filled = [
         cell
         for part in parts

@@ -81,7 +81,8 @@ def read_decoding(workspace: Workspace, given: Given, targets: Given, shares: Sh
     if rows.names is not None:
         columns.append(Column.whole(RECORDING, rows.recordings, "", Values.of(rows.names)))
     roles = {"signal": DECODE, "units": samples.units.to_pylist(), "step": step, "size": size}
-    roles |= {"of_signal": samples.roles | {"features": samples.columns}, **rows.roles()}
+    of_signal = {"features": samples.columns, "profiles": samples.profiles(given)}
+    roles |= {"of_signal": samples.roles | of_signal, **rows.roles()}
     splits = {name: np.flatnonzero(levels == level) for level, name in enumerate(SPLITS)}
     nodes = Nodes(
         ids=(ids := numbered_ids(rows.table.num_rows)),

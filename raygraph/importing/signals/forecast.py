@@ -69,6 +69,7 @@ def read_forecast(
     progress.say(f"Signal: {counted(len(units), 'sensor')}{of_what}. {steps}: {sizes}.")
     roles = {"signal": FORECAST, "units": units.to_pylist(), "step": clock.step}
     roles |= {"channels": channels, "starts": starts or _starts(splits, clock.times)}
+    roles["profiles"] = samples.profiles(given)
     ids = Ids(count=len(units), type=units.type, chunks=lambda: [units], where=table.name)
     shape = len(clock.times), len(units), len(channels)
     read = partial(_grid, samples, clock.times, _places_of_columns(samples, units), shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from raygraph.importing.options import USUAL_NAMES
 from raygraph.importing.readers import cells
 from raygraph.importing.readers.table import Table
 from raygraph.importing.row_times import finite_time
+from raygraph.importing.shifts import Profile, profiles_of_columns
 from raygraph.progress import listed
 from raygraph.store.columns import Column, aligned, row_numbers
 from raygraph.store.schema import DATES
@@ -97,6 +99,17 @@ class Samples:
     def matrix(self) -> Matrix:
         remedy = "Mend it, or name the other columns with --features."
         return Matrix(self.table, self.columns, remedy, fill=np.nan, dtype=np.float32)
+
+    def profiles(self, given: Given) -> dict[str, Profile]:
+        """A wide table's columns count as one, since a single sensor may well fail."""
+
+        def read(place: int | slice, start: int, stop: int) -> Iterator[np.ndarray]:
+            return (rows[:, place] for rows in self.matrix(start, stop))
+
+        places: dict[str, int | slice] = {name: place for place, name in enumerate(self.columns)}
+        places = {"value": slice(None)} if self.id is None or len(places) == 1 else places
+        columns = [Column.of(name, name, partial(read, at), float) for name, at in places.items()]
+        return profiles_of_columns(self.table, columns * bool(self.columns), given)
 
     def times(self) -> Iterator[np.ndarray]:
         read = self.time.read if self.time else row_numbers
