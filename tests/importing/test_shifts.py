@@ -74,3 +74,4 @@ def test_a_recording_is_compared_as_a_whole(tmp_path):
     signal[sensors] += 1000
     with pytest.raises(InputError, match='"value" is not what was trained on'):
         Graph.from_tables(None, None, tmp_path / "c", signal=signal, like=earlier)
+    Graph.from_tables(None, None, tmp_path / "c", signal=signal, like=earlier, accept=["value"])
