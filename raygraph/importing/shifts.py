@@ -33,19 +33,20 @@ def profiles_of_features(chosen: Chosen, names: Sequence[str], given: Given) -> 
     table, columns = chosen.table, chosen.columns[:_MOST_COLUMNS]
 
     def sampled() -> list[_Sample]:
-        chunks = [each for span in _spans(table) for each in table.numbered(columns, *span)]
-        found, encoders = [], list(chosen.fitted.values())
-        for place, column in enumerate(columns):
-            kind, how = (
-                (encoders[place].kind, encoders[place].settings) if encoders else ("plain", {})
-            )
-            parse = parser(table, column, kind, how, np.nan)
-            parts = [parse(chunk[column], first) for chunk, first in chunks]
-            is_number = kind in (*QUANTITIES, "plain")
-            found.append(
-                _numbers(parts) if is_number else _words(parts, is_whole=kind == "category")
-            )
-        return found
+        kinds = [(each.kind, each.settings) for each in chosen.fitted.values()]
+        kinds = kinds[: len(columns)] or [("plain", {})] * len(columns)
+        parsers = [parser(table, c, *kind, np.nan) for c, kind in zip(columns, kinds, strict=True)]
+        parts: list[list[Any]] = [[] for _ in columns]
+        for span in _spans(table):
+            for chunk, first in table.numbered(columns, *span):
+                for column, parse, own in zip(columns, parsers, parts, strict=True):
+                    own.append(_thinned(parse(chunk[column], first)))
+        return [
+            _numbers(own)
+            if kind in (*QUANTITIES, "plain")
+            else _words(own, is_whole=kind == "category")
+            for (kind, _), own in zip(kinds, parts, strict=True)
+        ]
 
     if not (columns and table.num_rows):
         return {}
@@ -58,7 +59,7 @@ def profiles_of_columns(
     table: Table, columns: Sequence[Column], given: Given
 ) -> dict[str, Profile]:
     def sampled(column: Column) -> _Sample:
-        parts = [part for span in _spans(table) for part in column.read(*span)]
+        parts = [_thinned(part) for span in _spans(table) for part in column.read(*span)]
         if column.categories is None:
             return _numbers(parts)
         names = column.categories.whole()
@@ -95,9 +96,15 @@ def _spans(table: Table) -> list[tuple[int, int]]:
     return [(start, start + _ROWS_IN_A_SPAN) for start in starts]
 
 
+def _thinned(part: Any) -> Any:
+    """Wide rows would take much memory. An odd stride goes through their columns."""
+    if not isinstance(part, np.ndarray):
+        return part
+    return part.ravel()[:: part.size // _MOST_VALUES | 1].copy()
+
+
 def _numbers(parts: list[np.ndarray]) -> _Sample:
-    numbers = np.concatenate(parts).ravel()
-    numbers = numbers[:: len(numbers) // _MOST_VALUES | 1].astype(np.float64)
+    numbers = _thinned(np.concatenate(parts)).astype(np.float64)
     return float(np.isnan(numbers).mean()), np.sort(numbers[np.isfinite(numbers)])
 
 

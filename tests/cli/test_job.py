@@ -46,7 +46,8 @@ def folder(tmp_path, monkeypatch):
 
 
 def assert_whole(job, count):
-    assert sorted(path.name for path in job.iterdir()) == ["graph", "predictions.parquet", "run"]
+    names = {path.name for path in job.iterdir()}
+    assert names == {"graph", "predictions.parquet", "report.html", "run"}
     run = raygraph.Run.open(job / "run")
     run.predict(job.parent / "again")
     rows = parquet.read_table(job / "predictions.parquet")

@@ -186,10 +186,11 @@ def test_features_are_read_in_pieces(tmp_path, monkeypatch, partitions, dtype):
             yield piece
 
     monkeypatch.setattr(workspace, "_LARGEST_CHUNK", 8000)
+    monkeypatch.setattr("raygraph.importing.shifts._ROWS_IN_A_SPAN", 1)
     monkeypatch.setattr(tables.Table, "chunks", watched)
     files = tmp_path / "nodes", write_table(tmp_path / "edges", NO_EDGES)
     graph = Graph.from_tables(*files, tmp_path / "graph", partitions=partitions)
-    assert sum(rows_read) == 1000
+    assert sum(rows_read) == 1000 + 8  # with the profile's sample
     assert max(rows_read) <= 100
     assert graph._store.num_partitions == partitions
     np.testing.assert_array_equal(features(graph), x, strict=True)

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 from threadpoolctl import threadpool_limits
 
 from raygraph.scoped import sklearn_leaving_no_trace
@@ -82,5 +81,7 @@ class Ridge(NamedTuple):
 
 
 def _solved(gram: np.ndarray, product: np.ndarray, penalty: float) -> np.ndarray:
+    from scipy import linalg
+
     factor = linalg.cho_factor(gram + penalty * np.eye(len(gram)), check_finite=False)
     return linalg.cho_solve(factor, product, check_finite=False)

@@ -113,7 +113,7 @@ def test_what_cannot_be_answered_names_its_cause(run, numbered, tmp_path):
         (lambda: run.predict(out), "either `pairs` or embeddings=True"),
         (lambda: run.predict(out, pairs={"src": ["c1"], "dst": [77]}), 'no "product" node "77"'),
         (lambda: run.predict(out, pairs={"src": [None], "dst": [7]}), '"src" is empty'),
-        (lambda: run.score(["c1"]), "does not score single nodes"),
+        (lambda: run.score(["c1"], time=3), "takes only the sources"),
         (lambda: run.recommend(out, top=0), "top must be"),
         (lambda: run.recommend(out, graph=other), "an embedding for each node"),
         (lambda: run.recommend(write_table(tmp_path / "own", "text")), "will not touch"),
