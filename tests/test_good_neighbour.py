@@ -107,7 +107,8 @@ def test_starting_ray_and_streaming_leave_no_trace_but_rays_own(numbered):
         ray.shutdown()
     assert {k for k, _ in now["environment"].items() ^ before["environment"].items()} <= rays_own
     assert now["loggers"]["ray.data"] == before["loggers"]["ray.data"]
-    assert now["collector"] == before["collector"]
+    assert now["collector"][:2] == before["collector"][:2]
+    assert now["collector"][2] <= before["collector"][2]  # Frozen objects can still be freed.
 
 
 def test_the_logger_chooses_what_is_said_and_where(numbered, capsys, caplog, monkeypatch):

@@ -74,7 +74,12 @@ def test_a_default_trainer_under_ddp_agrees(alone, tmp_path):
 
 
 @pytest.mark.parametrize("workers", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3))])
-def test_ranks_share_one_long_interval_with_the_same_result(pipeline, alone, tmp_path, workers):
+def test_ranks_share_one_long_interval_with_the_same_result(
+    pipeline, runtime, alone, tmp_path, workers
+):
+    if workers > 1 and runtime == "local":
+        pytest.skip("several workers need the shared Ray")
+
     def train_loop():
         scores, windows = evaluate(
             raygraph.lightning_trainer, pipeline.datamodule(), tmp_path / "rows"
