@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,14 +16,15 @@ from raygraph.errors import RaygraphError
 from raygraph.runtime.interface import Answer, Handler
 from raygraph.runtime.ray import private
 
-_REQUESTS_AT_ONCE, _MOST_WAITING = 2, 256  # in a replica, and before all of them
+# Serve backs off from a full replica, which then idles. So requests wait in the replica first.
+_THREADS, _MOST_IN_A_REPLICA, _MOST_WAITING = 2, 64, 192
 _SECONDS_FOR_A_BODY, _SECONDS_FOR_A_REQUEST = 5.0, 60.0
 
 
 class _Replica:
     def __init__(self, make: Callable[[], Handler]) -> None:
         private.keep_the_replica_on_loopback()
-        self._handler = make()
+        self._handler, self._threads = make(), ThreadPoolExecutor(_THREADS)
         threading.Thread(target=self._watch, daemon=True).start()
 
     async def __call__(self, request: Request) -> Response:
@@ -30,7 +32,7 @@ class _Replica:
         try:
             if answer is None:
                 body = await asyncio.wait_for(self._body(request), _SECONDS_FOR_A_BODY)
-                answer = await asyncio.to_thread(self._handler.answer, body)
+                answer = await asyncio.wrap_future(self._threads.submit(self._handler.answer, body))
         except TimeoutError:
             answer = Answer(408, b'{"error": "The request has not arrived in time."}')
         return Response(answer.body, answer.status, media_type="application/json")
@@ -62,7 +64,7 @@ def serving(make: Callable[[], Handler], host: str, port: int, replicas: int) ->
         _Replica,
         name="raygraph",
         num_replicas=replicas,
-        max_ongoing_requests=_REQUESTS_AT_ONCE,
+        max_ongoing_requests=_MOST_IN_A_REPLICA,
         max_queued_requests=_MOST_WAITING,
         logging_config=quiet,
     )
