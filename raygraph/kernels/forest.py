@@ -54,12 +54,25 @@ def _predict(
     values: np.ndarray,
     children: np.ndarray,
 ) -> np.ndarray:
+    """A pass's rows take each step together, so no step waits for another or is mispredicted."""
     totals = np.zeros(len(rows))
+    nodes, walking = np.empty(_ROWS_PER_PASS, np.uint32), np.empty(_ROWS_PER_PASS, np.uint32)
     for start in range(0, len(rows), _ROWS_PER_PASS):
+        own = rows[start : start + _ROWS_PER_PASS]
         for root in roots:
-            for row in range(start, min(start + _ROWS_PER_PASS, len(rows))):
-                node = root
-                while columns[node] != LEAF:
-                    node = children[node, np.int32(rows[row, columns[node]] > values[node])]
-                totals[row] += values[node]
+            for row in range(len(own)):
+                nodes[row], walking[row] = root, row
+            count = len(own) if columns[root] != LEAF else 0
+            while count:
+                left = np.uint64(0)
+                for place in range(count):
+                    at = walking[place]
+                    node = nodes[at]
+                    side = np.uint32(own[at, np.uint32(columns[node])] > values[node])
+                    child = np.uint32(children[node, side])
+                    nodes[at], walking[left] = child, at
+                    left += np.uint64(columns[child] != LEAF)
+                count = int(np.int64(left))
+            for row in range(len(own)):
+                totals[start + row] += values[nodes[row]]
     return totals
