@@ -128,7 +128,9 @@ def test_a_pod_that_is_being_replaced_is_waited_for():
 
     def worker(name):
         variables = os.environ | pod | {"RAY_CLOUD_INSTANCE_ID": name}
-        return ended_at_exit([*join, "--address=127.0.0.1:6379"], env=variables)
+        variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"  # Without it, no node may join.
+        addresses = "--address=127.0.0.1:6379", "--node-ip-address=127.0.0.1"
+        return ended_at_exit([*join, *addresses], env=variables)
 
     with (
         head_node(["--num-cpus=1"], pod | {"RAY_CLOUD_INSTANCE_ID": "head"}),
